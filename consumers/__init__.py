@@ -1,0 +1,1 @@
+"""The pipeline: scorer, learner, journal, snapshots, brokers and the command line."""

@@ -1,0 +1,135 @@
+"""The one interface behind which every broker sits.
+
+Every read is `read_committed`. Transaction markers use offsets, so a position can move without
+a record being returned: "caught up" always means `position >= end`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from stream_nb.errors import StreamNBError
+
+Partition = tuple[str, int]
+Positions = dict[Partition, int]  # the next offset to read
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class BrokerError(StreamNBError):
+    """Trying again will not help: wrong password, no access, a topic that is not as needed."""
+
+
+class Interrupted(BrokerError):
+    """A time-out, an outage or a lost generation. A commit may or may not have happened.
+
+    Close the reader, member or writer, open new ones, and resume from what is committed.
+    """
+
+
+class Fenced(BrokerError):
+    """Another writer has certainly taken over this transactional id."""
+
+
+class OutOfRange(BrokerError):
+    """A reader's position is no longer, or not yet, in its partition."""
+
+
+class Record(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+    timestamp_ms: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers | None
+
+    @property
+    def source(self) -> str:
+        return f"{self.topic}:{self.partition}:{self.offset}"
+
+
+class Outgoing(NamedTuple):
+    """Records for one topic. They are columns because a scorer makes thousands at a time."""
+
+    topic: str
+    values: Sequence[bytes]
+    keys: Sequence[bytes | None] | None = None
+    headers: Sequence[tuple[str, bytes]] = ()  # the same on every record
+    timestamps_ms: Sequence[int] | None = None  # now, if not given
+
+
+class TopicSpec(NamedTuple):
+    name: str
+    partitions: int
+    permanent: bool  # must have one partition, unlimited retention and no compaction
+
+
+class Reader(Protocol):
+    """Reads given partitions from given offsets. It joins no group and commits nothing."""
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]:
+        """Return as soon as there are records, each partition's in order."""
+
+    def positions(self) -> Positions:
+        """Where each partition stands: past every record returned, and before every other."""
+
+    def pause(self, partitions: Iterable[Partition]) -> None:
+        """Hold back exactly these partitions, and resume all others."""
+
+    def close(self) -> None: ...
+
+
+class Member(Protocol):
+    """One member of a consumer group, with its own transactional writer.
+
+    Calls alternate: every `poll` that returns records is followed by one `commit`.
+    """
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]: ...
+
+    def commit(self, outgoing: Sequence[Outgoing]) -> None:
+        """Write `outgoing` and the offsets past the last poll: both or neither."""
+
+    def caught_up(self, ends: Positions) -> bool:
+        """Whether the group is stable and this member's own partitions have reached `ends`."""
+
+    def close(self) -> None: ...
+
+
+class Writer(Protocol):
+    def commit(self, outgoing: Sequence[Outgoing]) -> None:
+        """Return once every record is stored. With a transactional id, it is all or nothing."""
+
+    def close(self) -> None: ...
+
+
+class Broker(Protocol):
+    """A connection for one thread. Opening it fails with `Interrupted` if nothing answers."""
+
+    description: str  # for logs: the address and the client in use, and no secret
+
+    def ensure_topics(self, specs: Sequence[TopicSpec]) -> None:
+        """Create the missing topics, and refuse permanent ones that could lose records."""
+
+    def starts(self, topic: str) -> Positions:
+        """The first offset still held in each partition; empty if there is no such topic."""
+
+    def ends(self, topic: str, *, stable: bool = False) -> Positions:
+        """The end of each partition; with `stable`, where its first open transaction begins."""
+
+    def offsets_at(self, topic: str, timestamp_ms: int) -> Positions:
+        """The first offset at or after a time in each partition, or the partition's end."""
+
+    def committed(self, group: str, topic: str) -> Positions:
+        """A group's offsets, for the partitions that have one."""
+
+    def delete_before(self, partition: Partition, offset: int) -> None: ...
+
+    def reader(self, positions: Mapping[Partition, int]) -> Reader: ...
+
+    def member(self, group: str, topic: str, transactional_id: str, start: Positions) -> Member:
+        """Join a group. A partition with no committed offset begins at `start`, or its first."""
+
+    def writer(self, transactional_id: str | None = None) -> Writer:
+        """With an id, fence its earlier holder and settle that one's open transaction first."""
+
+    def close(self) -> None: ...

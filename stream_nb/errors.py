@@ -1,0 +1,32 @@
+"""Failures that a user can act on. The command line prints them as one line."""
+
+
+class StreamNBError(Exception):
+    """The message names the cause and, where there is one, the remedy."""
+
+
+class SettingsError(StreamNBError, ValueError):
+    """A setting is unknown, out of range, or at odds with another."""
+
+
+class ModelFileError(StreamNBError, ValueError):
+    """A model file or snapshot is damaged, or was written by a version we cannot reproduce."""
+
+
+class BadFile(StreamNBError, ValueError):
+    """An input file cannot be read at all."""
+
+
+class BadRecord(StreamNBError, ValueError):
+    """One record cannot be used. In the pipeline it becomes a dead letter.
+
+    `reason` is a short code from a fixed set, fit for a metric's label.
+    """
+
+    def __init__(self, reason: str, detail: str) -> None:
+        super().__init__(reason, detail)
+        self.reason = reason
+        self.detail = detail
+
+    def __str__(self) -> str:
+        return self.detail
