@@ -13,6 +13,8 @@ Partition = tuple[str, int]
 Positions = dict[Partition, int]  # the next offset to read
 Headers = Sequence[tuple[str, bytes | None]]
 
+MAX_POLL_BYTES = 32 << 20  # roughly the most that one poll returns
+
 
 class BrokerError(StreamNBError):
     """Trying again will not help: wrong password, no access, a topic that is not as needed."""

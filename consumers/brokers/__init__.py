@@ -1,0 +1,24 @@
+"""Kafka through either client, or the embedded broker, behind the interface in `base`."""
+
+import re
+from pathlib import Path
+
+from consumers.brokers.base import Broker
+from consumers.brokers.settings import Client, KafkaSettings
+
+__all__ = ["connect", "is_kafka"]
+
+_HOST_AND_PORT = re.compile(r"(\w[\w.-]*|\[[0-9a-fA-F:.]+\]):\d+")
+_DEFAULTS = KafkaSettings()
+
+
+def is_kafka(address: str) -> bool:
+    """Whether the address is `host:port[,…]` rather than the embedded broker's folder."""
+    return all(_HOST_AND_PORT.fullmatch(server.strip()) for server in address.split(","))
+
+
+def connect(address: str, client: Client | None = None, kafka: KafkaSettings = _DEFAULTS) -> Broker:
+    """Open a broker. Unless `client` pins one, confluent-kafka is used when it is installed."""
+    from consumers.brokers.embedded.broker import EmbeddedBroker
+
+    return EmbeddedBroker(Path(address).expanduser(), kafka)

@@ -1,0 +1,1 @@
+"""A broker for one machine: topics as SQLite tables, one partition each."""

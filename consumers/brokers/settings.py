@@ -1,0 +1,66 @@
+"""How to reach Kafka, in terms that do not depend on the client."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_serializer, model_validator
+
+Client = Literal["kafka-python", "confluent"]
+Options = dict[str, bool | int | float | str]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class TlsSettings(_Table):
+    """The broker's certificate and host name are always verified."""
+
+    enabled: bool = False
+    ca_file: Path | None = None  # the system's authorities, if not given
+    certificate_file: Path | None = None
+    key_file: Path | None = None
+    key_password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.enabled and (self.ca_file or self.certificate_file):
+            raise ValueError("TLS files are given but TLS is off: set enabled = true")
+        if (self.certificate_file is None) != (self.key_file is None):
+            raise ValueError("certificate_file and key_file go together")
+        if self.key_password is not None and self.key_file is None:
+            raise ValueError("key_password needs key_file")
+        return self
+
+
+class SaslSettings(_Table):
+    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
+    username: str = Field(min_length=1)
+    password: SecretStr = Field(min_length=1)
+
+
+class KafkaSettings(_Table):
+    tls: TlsSettings = TlsSettings()
+    sasl: SaslSettings | None = None
+
+    # How long to wait for any one answer from the broker.
+    connect_timeout_s: float = Field(8, ge=0.5, le=300)
+    # A scorer that is silent for this long loses its partitions. Brokers refuse less than 6.
+    session_timeout_s: float = Field(10, ge=0.5, le=300)
+    # A killed scorer hides later labels from their readers for this long.
+    transaction_timeout_s: float = Field(10, ge=0.5, le=900)
+    # The same for the learner, one of whose transactions may hold a whole snapshot.
+    writer_transaction_timeout_s: float = Field(120, ge=0.5, le=900)
+
+    # Further options, under each client's own names. They may hold secrets.
+    kafka_python: Options = Field(default_factory=dict, repr=False)
+    confluent: Options = Field(default_factory=dict, repr=False)
+
+    @field_serializer("kafka_python", "confluent", when_used="json")
+    def _hide_values(self, options: Options) -> dict[str, str]:
+        return dict.fromkeys(options, "**********")
+
+    @property
+    def security_protocol(self) -> str:
+        transport = "SSL" if self.tls.enabled else "PLAINTEXT"
+        return f"SASL_{transport}" if self.sasl else transport
