@@ -1,0 +1,1 @@
+"""Readers that turn messages, feedback and files into ids, content and labels."""

@@ -1,0 +1,122 @@
+"""JSON bytes to a record, without losing a digit or failing on half an emoji.
+
+orjson reads nearly everything. It refuses lone surrogates and rounds long numbers, so those
+records are read a second time by the standard library, which keeps numbers as written.
+"""
+
+import codecs
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import orjson
+
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES, too_large
+
+Record = dict[str, Any]
+Context = TypeVar("Context")
+Result = TypeVar("Result")
+
+# Escaped backslashes and whole pairs are matched too, so that they are stepped over.
+_LONE_SURROGATE = re.compile(
+    r"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE
+)
+_KEYS_SHOWN = 20
+
+
+class Numeral(str):
+    """A JSON number exactly as it was written."""
+
+
+class RoundedNumber(Exception):
+    """A reader met a float where every digit matters, and needs the exact parse."""
+
+
+def read_json(value: bytes, read: Callable[[Record, Context], Result], context: Context) -> Result:
+    """Return `read(record, context)` for the JSON object in `value`."""
+    if len(value) > MAX_RECORD_BYTES:
+        raise too_large()
+    try:
+        record = orjson.loads(value)
+        if type(record) is dict:
+            return read(record, context)
+    except (orjson.JSONDecodeError, RoundedNumber):
+        pass
+    return read(parse_exactly(value), context)
+
+
+def parse_exactly(value: bytes) -> Record:
+    text = _without_framing(value).decode(errors="replace")
+    text = _LONE_SURROGATE.sub(lambda match: match[1] or "\ufffd", text)
+    try:
+        # NaN is how pandas writes an empty cell. It becomes blank, as null would retract a label.
+        record = json.loads(text, parse_float=Numeral, parse_constant=lambda _: "", strict=False)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        raise BadRecord("bad_json", f"not valid JSON: {error}") from None
+    if not isinstance(record, dict):
+        raise BadRecord("bad_json", f"expected a JSON object, got {describe(record)}")
+    return record
+
+
+def too_deep() -> BadRecord:
+    return BadRecord("too_deep", f"the JSON is nested too deep (the limit is {MAX_JSON_DEPTH})")
+
+
+def _without_framing(value: bytes) -> bytes:
+    """Drop a byte-order mark, or Schema Registry's zero byte and four-byte schema id."""
+    if not value.startswith(b"\0"):
+        return value.removeprefix(codecs.BOM_UTF8)
+    if value[5:].lstrip().startswith(b"{"):
+        return value[5:]
+    raise BadRecord(
+        "binary", "the record looks like Avro or Protobuf from Schema Registry; only JSON is read"
+    )
+
+
+def without_envelope(record: Record) -> Record:
+    """The record inside a Kafka Connect envelope, or `record` if it is not one."""
+    if "payload" not in record or "schema" not in record:
+        return record
+    payload = record["payload"]
+    if payload is None:
+        raise BadRecord("tombstone", "a Kafka Connect tombstone: the payload is null")
+    if type(payload) is str:
+        is_json = payload.startswith("{")
+        return parse_exactly(payload.encode()) if is_json else {"text": payload}
+    return payload if isinstance(payload, dict) else record
+
+
+def at_path(value: Any, path: str) -> Any:
+    """What a dotted path leads to, or None. A key that itself holds the dots comes first."""
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    for step in path.split("."):
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return None
+    return value
+
+
+def text_at(value: Any, *paths: str) -> str | None:
+    """The first string that one of `paths` leads to."""
+    for path in paths:
+        if type(text := at_path(value, path)) is str:
+            return text
+    return None
+
+
+def describe(value: Any) -> str:
+    names = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
+    return "null" if value is None else names.get(type(value), "a number")
+
+
+def list_keys(record: Record) -> str:
+    shown = ", ".join(repr(key[:40]) for key in list(record)[:_KEYS_SHOWN])
+    return (shown or "none") + (", …" if len(record) > _KEYS_SHOWN else "")

@@ -1,0 +1,117 @@
+"""Facts about a mail as tokens, such as `from:example.org` and `link:example.com`.
+
+They describe what the sender did. What was added on or after delivery is left out: it tells
+which mailbox or folder a training mail came from, or what an earlier filter thought of it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from stream_nb.content import MAX_HEADER_BYTES
+from stream_nb.inputs.mime import Headers, Part, first
+
+_MAX_VALUE_CHARS = 500
+_MAX_LINKS = 50
+_ORIGIN_HOPS = 2
+
+_ADDED_ON_DELIVERY = re.compile(
+    r"(?:x-)?(?:received|return-path|deliver|envelope|original-?(?:to|date|arrival)|apparently-to"
+    r"|status|keywords|uid|imap|label|folder|lines|content-length|mozilla|evolution|gm-|gmail"
+    r"|authentication-results|arc-|ms-exchange|forefront|barracuda|proofpoint|bogosity|amavis)"
+    r"|.*(?:spam|virus|scan|junk|pyzor|razor|filter|stream-nb|date$)"
+)
+_ADDRESS_HEADERS = ("from", "reply-to", "sender", "to", "cc")
+_WORD_HEADERS = ("x-mailer", "user-agent", "list-id", "precedence", "x-priority", "organization")
+
+_WORD = re.compile(r"\w{1,30}|[!$%?]")
+_ADDRESS = re.compile(r"(?<![\w.+=-])([\w.+=-]++)@([\w.-]++)")
+_LINK = re.compile(r"://(?:[^\s/@\"'<>]{1,100}+@)?([\w.%-]{1,100})")
+_SENDING_HOST = re.compile(r"from\s(.*?)\sby\s", re.DOTALL)
+_HOST = re.compile(r"(?<![\w.-])[\w-]++(?:\.[\w-]++)++")
+_LOCAL_HOP = re.compile(r"localhost|\b127\.0\.0\.1|with (?:imap|pop|lmtp)")
+_DIGITS = re.compile(r"\d+")
+_LETTERS = re.compile(r"[a-zA-Z0-9]+")
+
+
+def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
+    tokens = [
+        *_structure(parts),
+        *_addresses(headers),
+        *_origin(headers),
+        *_subject(subject[:_MAX_VALUE_CHARS]),
+        *_links(parts),
+        *[f"{name}:{word}" for name in _WORD_HEADERS for word in _words(headers, name)],
+        *[f"has:{name[:60]}" for name in headers if not _ADDED_ON_DELIVERY.match(name[:60])],
+    ]
+    text = " ".join(dict.fromkeys(" ".join(tokens).split()))
+    if len(encoded := text.encode()) > MAX_HEADER_BYTES:
+        return encoded[:MAX_HEADER_BYTES].rpartition(b" ")[0].decode()
+    return text
+
+
+def _value(headers: Headers, name: str) -> str:
+    return first(headers, name)[:_MAX_VALUE_CHARS].lower()
+
+
+def _words(headers: Headers, name: str) -> list[str]:
+    return _WORD.findall(_value(headers, name)) if name in headers else []
+
+
+def _host(field: str, host: str) -> list[str]:
+    """A host and its parent domains, or an IPv4 address's networks."""
+    labels = host.strip(".").split(".")
+    if labels[-1].isdigit():
+        return [f"{field}:ip", f"{field}:{'.'.join(labels[:2])}", f"{field}:{'.'.join(labels[:3])}"]
+    return [f"{field}:{'.'.join(labels[-size:])}" for size in (1, 2, 3)]
+
+
+def _addresses(headers: Headers) -> Iterator[str]:
+    for name in _ADDRESS_HEADERS:
+        if name not in headers:
+            continue
+        value = _value(headers, name)
+        addresses = _ADDRESS.findall(value)
+        yield f"{name}:count={len(addresses).bit_length()}"
+        for user, host in addresses[:3]:
+            yield f"{name}:{user}@"
+            yield from _host(name, host)
+        for word in _WORD.findall(_ADDRESS.sub("", value))[:6]:
+            yield f"{name}:name={word}"
+
+
+def _origin(headers: Headers) -> Iterator[str]:
+    """The first hosts to pass the mail on. Later hops are the recipient's own."""
+    hops = (hop[:_MAX_VALUE_CHARS].lower() for hop in reversed(headers.get("received", ())))
+    senders = (_SENDING_HOST.match(hop) for hop in hops if not _LOCAL_HOP.search(hop))
+    for _, sender in zip(range(_ORIGIN_HOPS), filter(None, senders), strict=False):
+        for host in _HOST.findall(sender[1]):
+            yield from _host("received", host)
+    local, _, host = first(headers, "message-id")[:_MAX_VALUE_CHARS].strip("<> ").partition("@")
+    yield from _host("message-id", host.lower())
+    yield "message-id:shape=" + _LETTERS.sub(lambda run: str(len(run[0])), local)[:30]
+
+
+def _subject(subject: str) -> Iterator[str]:
+    if subject.isupper():
+        yield "subject:case=upper"
+    for word in _WORD.findall(subject.lower()):
+        yield f"subject:{word}"
+
+
+def _structure(parts: list[Part]) -> Iterator[str]:
+    for part in parts[:_MAX_LINKS]:
+        yield f"type:{part.content_type[:80]}"
+        if part.charset:
+            yield f"charset:{part.charset}"
+        if part.transfer_encoding:
+            yield f"encoding:{part.transfer_encoding[:20]}"
+        if part.filename:
+            stem, _, extension = part.filename[-100:].lower().rpartition(".")
+            yield f"attachment:.{extension}"
+            yield from (f"attachment:{word}" for word in _WORD.findall(stem))
+
+
+def _links(parts: list[Part]) -> Iterator[str]:
+    hosts = dict.fromkeys(host for part in parts for host in _LINK.findall(part.text or ""))
+    for host in list(hosts)[:_MAX_LINKS]:
+        yield from _host("link", host.lower())
