@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterator
-from itertools import islice, tee
+from itertools import chain, islice, tee
 
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
@@ -41,10 +41,13 @@ def _score(head: str, delimiter: str, reading: Reading) -> tuple[bool, float]:
 def split_cells(lines: Iterator[str], delimiter: str) -> NumberedCells:
     """A stray quote costs no other row: after one, reading starts again on the next line."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+    top = next(lines, "")
+    lines = chain([top], lines)
+    padded = 0 < top.count(delimiter) == top.count(delimiter + " ")  # as in `text, label`
     number = 1
     while True:
         ahead, lines = tee(lines)  # `lines` stays at the start of the row being read
-        reader = csv.reader(ahead, delimiter=delimiter, strict=True, skipinitialspace=True)
+        reader = csv.reader(ahead, delimiter=delimiter, strict=True, skipinitialspace=padded)
         start = number
         try:
             for cells in reader:
@@ -78,4 +81,4 @@ def _split_alone(line: str, delimiter: str) -> Cells | BadRecord:
         return line.split("\t")
     if line.count('"') % 2:
         return BadRecord("bad_row", "a quote is opened and not closed")
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return next(csv.reader([line], delimiter=delimiter))

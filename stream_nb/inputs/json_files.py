@@ -129,7 +129,9 @@ def _unpacked_rows(
 
 def _row_by_any_names(record: Record, place: Place) -> Row:
     try:
-        return _row(record, place)
+        row = _row(record, place)
+        if (row.id and row.content is not None) or not _has_other_names(tuple(record)):
+            return row
     except BadRecord as error:
         if error.reason not in _MISSING_FIELD:
             raise
@@ -178,6 +180,14 @@ def _renamed_row(record: Record, place: Place) -> Row:
     # Nothing else in the record, such as a tweet's longer text, may stand in for a chosen text.
     fields = renamed if options.text_column else record | renamed
     return _row(fields, (reading, line, None))
+
+
+@lru_cache(maxsize=64)
+def _has_other_names(keys: tuple[str, ...]) -> bool:
+    columns = find_columns(keys, FileOptions())
+    return any(
+        keys[at] not in ("text", "id") for at in (columns.text, columns.id) if at is not None
+    )
 
 
 @lru_cache(maxsize=64)

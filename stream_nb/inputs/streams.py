@@ -95,7 +95,13 @@ def decode(blocks: Iterator[bytes], encoding: str | None, file: str) -> Iterator
 def _detect(sample: bytes, file: str) -> str:
     import chardet
 
-    encoding = chardet.detect(sample, max_bytes=len(sample), prefer_superset=True)["encoding"]
+    # Among all the encodings there have been, a short Windows-1252 file can pass for a Mac one.
+    encoding = chardet.detect(
+        sample,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=len(sample),
+        prefer_superset=True,
+    )["encoding"]
     if encoding is None:
         raise BadFile(f"{file}: not text or any known format; if it is text, give --encoding")
     return encoding

@@ -44,6 +44,8 @@ def find_layout(sample: list[Cells], reading: Reading) -> Layout | None:
             continue
         chosen = (options.text_column, options.label_column, options.id_column)
         by_position = any(chosen) and all(name.isdecimal() for name in chosen if name)
+        if not by_position and not _are_titles(sample[:at], cells):
+            continue  # a data row that holds a word such as `email`
         if by_position and not _is_header(cells, columns, sample[at + 1 :]):
             width = max(usual_width(sample), len(cells))
             return Layout(find_columns([""] * width, options), None, width)
@@ -105,8 +107,17 @@ def _fit(cells: Cells, layout: Layout, delimiter: str) -> Cells:
     return cells + [""] * (width - len(cells))
 
 
+def _filled(cells: Cells) -> int:
+    return sum(map(bool, cells))
+
+
+def _are_titles(above: list[Cells], header: Cells) -> bool:
+    """Titles fill fewer cells than the header, though a comma may split one in two."""
+    return all(_filled(cells) < max(_filled(header), 3) for cells in above)
+
+
 def _is_title(cells: Cells, below: list[Cells]) -> bool:
-    filled = sum(map(bool, cells))
+    filled = _filled(cells)
     return filled == 0 or (filled == 1 and usual_width(below) > 1 and _has_header(below))
 
 
@@ -124,13 +135,13 @@ def _is_header(cells: Cells, columns: Columns, below: list[Cells]) -> bool:
     name = cells[columns.label]
     if name in labels:
         return False
-    one_word = columns.text is not None and cells[columns.text].strip().isidentifier()
     if is_usual_name(name, "label") and name.strip().casefold() != "spam":
         return True
-    return one_word and len(set(labels)) * 2 < len(labels)
+    one_word = columns.text is not None and cells[columns.text].strip().isidentifier()
+    return one_word and 1 < len(set(labels)) <= len(labels) / 2
 
 
 def _no_layout(sample: list[Cells], reading: Reading) -> BadFile:
-    names = max(sample[:10], key=lambda cells: min(sum(map(bool, cells)), 2))
+    names = max(sample[:10], key=lambda cells: min(_filled(cells), 2))
     missing = find_columns(names, reading.options).missing(reading.options, reading.kind)
     return BadFile(f"{reading.file}: {column_advice(missing or 'header', names)}")

@@ -1,0 +1,359 @@
+import bz2
+import gzip
+import io
+import json
+import lzma
+import sys
+import tarfile
+import tracemalloc
+
+import openpyxl
+import pytest
+
+from stream_nb.content import text_of
+from stream_nb.errors import BadFile
+from stream_nb.inputs import streams, text_files
+from stream_nb.inputs.files import BadRow, read_files, total_bytes
+from stream_nb.inputs.settings import FileOptions, InputSettings
+
+EXAMPLES = [("Win €500, don’t wait", "spam"), ("See you at the café", "ham")]
+RECORDS = [{"text": text, "label": label} for text, label in EXAMPLES]
+CSV = 'text,label\n"Win €500, don’t wait",spam\nSee you at the café,ham\n'
+TSV = "text\tlabel\nWin €500, don’t wait\tspam\nSee you at the café\tham\n"
+JSON_LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
+SEPARATOR = "From a@example.org Fri Mar  1 10:00:00 2024\n"
+BY_POSITION = {"text_column": "2", "label_column": "1"}
+
+
+def mail(subject, body="body"):
+    return f"From: a@example.org\nSubject: {subject}\n\n{body}\n"
+
+
+def read(path, kind="examples", **options):
+    return list(read_files([path], FileOptions(**options), kind))
+
+
+def summary(rows):
+    """Text and label for a row; line and reason for a bad one."""
+    return [
+        (row.line, row.error.reason)
+        if isinstance(row, BadRow)
+        else (text_of(row.content), row.label)
+        for row in rows
+    ]
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, data):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+        return path
+
+    return save
+
+
+FORMS = {
+    "clean.csv": CSV,
+    "clean.tsv": TSV,
+    "no-suffix": CSV,
+    "lines.jsonl": JSON_LINES,
+    "array.json": json.dumps(RECORDS),
+    "indented.json": json.dumps(RECORDS, indent=2),
+    "objects.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "wrapped.json": json.dumps({"rows": RECORDS}),
+    "names.jsonl": JSON_LINES.replace('"text"', '"Body"').replace('"label"', '"CLASS"'),
+    "fasttext.txt": "".join(f"__label__{label} {text}\n" for text, label in EXAMPLES),
+    "semicolons.csv": TSV.replace("\t", ";"),
+    "names.csv": CSV.replace("text,label", " TEXT ,Label"),
+    "usual-names.csv": CSV.replace("text,label", "Review Text,airline_sentiment"),
+    "padded.csv": 'label, text\nspam, "Win €500, don’t wait"\nham, See you at the café\n',
+    "blank-rows.csv": "\n" + CSV.replace("spam\n", "spam\n\n,\n  \n"),
+    "title.csv": "Export of March 1, 2024\n\n" + CSV,
+    "title-like-a-header.csv": "Review,\n" + CSV,
+    "repeated-header.csv": CSV.replace("spam\n", "spam\ntext,label\n"),
+}
+SAVED_AS = {
+    "utf-8": str.encode,
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "no-last-newline": lambda text: text.rstrip().encode(),
+    "windows-1252": lambda text: text.encode("cp1252"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+    "bz2": lambda text: bz2.compress(text.encode()),
+}
+
+
+@pytest.mark.parametrize("saved_as", SAVED_AS)
+@pytest.mark.parametrize("name", FORMS)
+def test_a_file_as_people_save_it_gives_the_same_examples(save, name, saved_as):
+    assert summary(read(save(name, SAVED_AS[saved_as](FORMS[name])))) == EXAMPLES
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated", "end"),
+    [
+        ("text,label\r\n", '"é\r\né",ham\r\n', ""),
+        ("", '{"text": "é\\r\\né", "label": "ham"}\r\n', ""),
+        ("[", '{"text": "é\\r\\né", "label": "ham"},', "]"),
+    ],
+)
+def test_rows_may_straddle_blocks(save, monkeypatch, start, repeated, end):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 101)
+    rows = read(save("in", start + repeated * 200 + end))
+    assert summary(rows) == [("é\r\né", "ham")] * 200
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_late_first_accent_is_read_correctly(save, encoding):
+    text = "text,label\n" + "a plain row of ASCII,ham\n" * 30_000 + "See you at the café,ham\n"
+    assert summary(read(save("in.csv", text.encode(encoding)))[-1:]) == EXAMPLES[1:]
+
+
+def test_a_change_of_encoding_stops_the_file_at_its_line(save):
+    data = (CSV + "a plain row of ASCII,ham\n" * 30_000).encode() + b"caf\xe9,ham\n"
+    with pytest.raises(BadFile, match=r"line 30004: .*--encoding"):
+        read(save("in.csv", data))
+
+
+def test_the_encoding_can_be_given(save):
+    path = save("in.csv", "text,label\nж,ham\n".encode("koi8-r"))
+    assert summary(read(path, encoding="koi8-r")) == [("ж", "ham")]
+    with pytest.raises(BadFile, match="not a known encoding"):
+        read(path, encoding="nope")
+
+
+def test_unknown_columns_are_listed_with_the_flags_that_choose_them(save):
+    path = save("in.csv", CSV.replace("text,label", "words,verdict"))
+    with pytest.raises(BadFile, match=r"1 'words', 2 'verdict'.*--text-column and --label-column"):
+        read(path)
+    assert summary(read(path, text_column="Words", label_column="verdict")) == EXAMPLES
+    assert summary(read(path, text_column="words", label_column="2")) == EXAMPLES
+
+
+def test_unknown_keys_are_listed_with_the_flags_that_choose_them(save):
+    path = save("in.jsonl", '{"key": 7, "post": {"words": "hi"}, "verdict": 1}\n')
+    with pytest.raises(BadFile, match=r"'key', 'post', 'verdict'.*--text-column and --label-col"):
+        read(path)
+    [row] = read(path, text_column="post.words", label_column="verdict", id_column="key")
+    assert (row.id, row.content, row.label, row.raw) == ("7", "hi", "1", None)
+
+
+@pytest.mark.parametrize("header", ["", "label\ttext\n", "verdict\twords\n"])
+def test_positions_work_with_or_without_a_header(save, header):
+    path = save("in", header + "spam\tWin\n" + "ham\tSee you\n" * 5)
+    assert summary(read(path, **BY_POSITION)) == [("Win", "spam")] + [("See you", "ham")] * 5
+
+
+def test_a_data_row_is_not_taken_for_the_header(save):
+    with pytest.raises(BadFile, match="1 'channel', 2 'words', 3 'verdict'"):
+        read(save("in.csv", "channel,words,verdict\nsms,Win,spam\nsms,See you,ham\n"))
+
+
+def test_json_keys_go_by_the_usual_column_names(save):
+    path = save(
+        "in.jsonl", '{"id": 1, "body": "a", "label": 0}\n{"ID": 2, "text": "b", "label": 0}'
+    )
+    assert [row[:2] for row in read(path, "feedback")] == [("1", "a"), ("2", "b")]
+
+
+def test_stray_quotes_in_unquoted_tsv_swallow_no_rows(save):
+    texts = ['"opens', "plain", 'closes"', '"quoted" and more', 'a 5" disk', '"never closed', "end"]
+    path = save("in.tsv", "".join(f"ham\t{text}\n" for text in texts))
+    assert [row.content for row in read(path, **BY_POSITION)] == texts
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_quotes_hold_line_breaks(save, delimiter):
+    path = save("in.csv", 'label,text\nham,"one\n""two"""\nspam,three\n'.replace(",", delimiter))
+    assert [(row.line, row.content) for row in read(path)] == [(2, 'one\n"two"'), (4, "three")]
+
+
+def test_a_last_column_of_text_keeps_its_unquoted_commas(save):
+    path = save("in.csv", "label,text,,\nham,yes,please,\nham,no,,\n")
+    assert summary(read(path)) == [("yes,please", "ham"), ("no", "ham")]
+
+
+def test_bad_table_rows_are_reported_by_line(save):
+    path = save("in.csv", 'text,label\na,\nb,ham\nc,d,ham\n"e,ham\nf,ham\n,ham\n')
+    expected = [(2, "bad_label"), ("b", "ham"), (4, "bad_row"), (5, "bad_row"), ("f", "ham")]
+    assert summary(read(path)) == [*expected, (7, "no_text")]
+
+
+def test_bad_json_lines_are_reported_by_line_with_their_bytes(save):
+    rows = read(save("in.jsonl", '{"text": "a"}\n\n{"text": \n{"text": "b", "label": 1}\n'))
+    assert summary(rows) == [(1, "no_label"), (3, "bad_json"), ("b", "1")]
+    assert [row.raw for row in rows[1:]] == [b'{"text": ', b'{"text": "b", "label": 1}']
+
+
+def test_a_broken_array_names_the_line(save):
+    with pytest.raises(BadFile, match="line 3"):
+        read(save("in.json", '[\n{"text": "a", "label": 1},\n{"text": oops}\n]'))
+
+
+def test_fasttext_lines_need_exactly_one_label(save):
+    path = save("in.txt", "__label__a one\n__label__a __label__b two\nthree\n")
+    assert summary(read(path)) == [("one", "a"), (2, "bad_label"), (3, "no_label")]
+
+
+def test_an_overlong_line_costs_only_itself(save, monkeypatch):
+    monkeypatch.setattr(streams, "BLOCK_BYTES", 10)
+    for module in (streams, text_files):
+        monkeypatch.setattr(module, "MAX_RECORD_BYTES", 50)
+    rows = read(save("in.txt", "one\n" + "x" * 500 + "\ntwo\n"), "messages")
+    assert summary(rows) == [("one", None), (2, "too_large"), ("two", None)]
+
+
+def test_feedback_needs_no_text_and_an_empty_cell_does_not_retract(save):
+    first, second = read(save("in.csv", "id,label,ts,source\n1,ham,5,t:0:9\n2,,,\n"), "feedback")
+    assert first[:5] == ("1", None, "ham", 5000, "t:0:9")
+    assert (second.line, second.error.reason) == (3, "bad_label")
+
+
+def test_null_retracts_in_feedback_and_is_no_example(save):
+    path = save("in.jsonl", '{"id": 1, "text": "a", "label": null}\n')
+    assert summary(read(path, "feedback")) == [("a", None)]
+    assert summary(read(path, "examples")) == [(1, "bad_label")]
+
+
+def test_messages_ignore_labels(save):
+    rows = read(save("in.csv", "id,text,label\n7,hi,\n"), "messages")
+    assert [row[:3] for row in rows] == [("7", "hi", None)]
+
+
+def test_a_page_of_tweets_gives_a_row_for_each(save):
+    retweet = {"id": "2", "text": "RT…", "referenced_tweets": [{"type": "retweeted", "id": "9"}]}
+    includes = {"tweets": [{"id": "9", "text": "whole"}]}
+    page = {"data": [{"id": "1", "text": "a"}, retweet], "includes": includes}
+    rows = read(save("in.jsonl", json.dumps(page)), "messages")
+    assert [row[:2] for row in rows] == [("1", "a"), ("2", "whole")]
+
+
+def test_the_text_format_makes_every_line_a_message(save):
+    rows = read(save("in", '{"text": "a"}\n'), "messages", input=InputSettings(format="text"))
+    assert summary(rows) == [('{"text": "a"}', None)]
+
+
+def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Notes on this export"])
+    sheet = workbook.create_sheet()
+    for row in ([], ["March"], ["ID", "Text", "Label"], [7, "hi", 1], [], [8, "no", None]):
+        sheet.append([None, *row])
+    workbook.save(tmp_path / "in.xlsx")
+    good, bad = read(tmp_path / "in.xlsx")
+    assert (good.id, good.content, good.label, good.line) == ("7", "hi", "1", 4)
+    assert (bad.line, bad.error.reason) == (6, "bad_label")
+
+
+def test_an_eml_file_is_one_mail_with_its_bytes(save):
+    path = save("a.eml", mail("hi"))
+    [row] = read(path, "messages")
+    assert (row.content.text, row.raw) == ("hi\nbody", path.read_bytes())
+    assert summary(read(path)) == [(1, "no_label")]
+
+
+def test_an_mbox_is_split_and_labelled_by_its_name(save):
+    data = SEPARATOR + mail("one", ">From me\n\nFrom here on") + "\n" + SEPARATOR + mail("two")
+    rows = read(save("spam.mbox", data))
+    assert summary(rows) == [("one\nFrom me\n\nFrom here on", "spam"), ("two\nbody", "spam")]
+    assert [row.line for row in rows] == [1, 9]
+
+
+def test_folders_give_labels_and_names_give_the_order(save, tmp_path):
+    for name in ("ham/10.txt", "spam/2.txt", "ham/1.txt", "README.md", "ham/.DS_Store", ".git/x"):
+        save(name, f"{name}\nmore")
+    names = ["ham/1.txt", "spam/2.txt", "ham/10.txt"]
+    assert summary(read(tmp_path)) == [(f"{name}\nmore", name.split("/")[0]) for name in names]
+
+
+def test_a_maildir_is_labelled_by_its_mailboxes(save, tmp_path):
+    for number, name in enumerate(["cur/1", "new/2", ".Junk/cur/3", "tmp/4", "dovecot-uidlist"]):
+        save(f"inbox/{name}", mail(number))
+    expected = [("0\nbody", "inbox"), ("1\nbody", "inbox"), ("2\nbody", "Junk")]
+    assert summary(read(tmp_path / "inbox")) == expected
+
+
+def test_a_tar_archive_is_read_like_its_folders(save, tmp_path):
+    with tarfile.open(tmp_path / "in.tar.xz", "w:xz") as archive:
+        for name in ("all/spam/1.eml", "all/README", "all/ham/._2.eml", "all/ham/2.eml"):
+            archive.add(save(name, mail("hi")), name)
+    assert summary(read(tmp_path / "in.tar.xz")) == [("hi\nbody", "spam"), ("hi\nbody", "ham")]
+
+
+@pytest.mark.parametrize(
+    ("data", "texts"),
+    [
+        (JSON_LINES, [text for text, _ in EXAMPLES]),
+        (CSV, [text for text, _ in EXAMPLES]),
+        ("text\nyes, please\n", ["yes, please"]),
+        ("well, hello\n\n[so] it, goes\n", ["well, hello", "[so] it, goes"]),
+        ("what a day\nmessage\nok, text\n", ["what a day", "message", "ok, text"]),
+        (mail("hi"), ["hi\nbody"]),
+        (SEPARATOR + mail("hi"), ["hi\nbody"]),
+        ("", []),
+    ],
+)
+def test_standard_input_may_have_any_format(monkeypatch, data, texts):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data.encode())))
+    assert [text_of(row.content) for row in read("-", "messages")] == texts
+
+
+def test_a_live_feed_of_json_lines_is_not_read_ahead(monkeypatch):
+    feed = iter([b'{"text": "caf\xc3\xa9"}\n', b'{"text": "later"}\n'])
+    monkeypatch.setattr(
+        sys, "stdin", io.TextIOWrapper(io.BufferedReader(streams.BlockStream(feed)))
+    )
+    assert next(read_files(["-"], FileOptions(), "messages")).content == "café"
+    assert list(feed) == [b'{"text": "later"}\n']
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (gzip.compress(CSV.encode())[:-12], "ended before"),
+        (b"PK\x03\x04 not a workbook", "not a readable workbook"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not text"),
+    ],
+    ids=["cut gzip", "zip", "image"],
+)
+def test_an_unusable_file_is_refused_with_the_cause(save, data, cause):
+    with pytest.raises(BadFile, match=cause):
+        read(save("in", data))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(BadFile, match=r"absent\.csv: No such file"):
+        read(tmp_path / "absent.csv")
+
+
+def test_progress_adds_up_to_the_total(save):
+    paths = [save("a.csv.gz", gzip.compress(CSV.encode())), save("ham/1.txt", "hi").parent]
+    steps = []
+    assert len(list(read_files(paths, FileOptions(), "examples", steps.append))) == 3
+    assert sum(steps) == total_bytes(paths) == paths[0].stat().st_size + 2
+    assert total_bytes([*paths, "-"]) is None
+
+
+@pytest.mark.parametrize(
+    ("start", "row"),
+    [
+        ("text,label\n", '"%s\n",ham\n'),
+        ("", '{"text": "%s", "label": "ham"}\n'),
+        ("[", '{"text": "%s", "label": "ham"},'),
+        ("", SEPARATOR + mail("hi", "%s")),
+    ],
+    ids=["csv", "json lines", "json array", "mbox"],
+)
+def test_memory_does_not_grow_with_the_file(save, start, row):
+    path = save("in", start + row % ("word " * 2000) * 2000)
+    tracemalloc.start()
+    count = sum(row.label is not None for row in read_files([path], FileOptions(), "examples"))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert count == 2000
+    assert peak < path.stat().st_size / 2

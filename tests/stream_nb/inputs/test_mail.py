@@ -1,0 +1,188 @@
+import base64
+
+import pytest
+
+from stream_nb.content import MAX_HEADER_BYTES
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.limits import MAX_MIME_DEPTH, MAX_MIME_PARTS
+from stream_nb.inputs.messages import read_message
+
+HEAD = b"From: Sales Desk <sales@shop.example.org>\nSubject: Offer\nMessage-ID: <1@example.org>\n"
+
+
+def mail(headers=b"", body=b"Buy now"):
+    return HEAD + headers + b"\n" + body
+
+
+def multipart(*parts):
+    body = b"".join(b"--cut\n" + part + b"\n" for part in parts) + b"--cut--\n"
+    return mail(b"Content-Type: multipart/mixed; boundary=cut\n", body)
+
+
+def nested(depth):
+    level = b"Content-Type: multipart/mixed; boundary=b%dx\n\n--b%dx\n"
+    return HEAD + b"".join(level % (n, n) for n in range(depth)) + b"\ninnermost"
+
+
+def text(raw):
+    return read_message(raw).content.text
+
+
+def tokens(raw):
+    return set(read_message(raw).content.headers.split(" "))
+
+
+@pytest.mark.parametrize("envelope", [b"", b"From sales@example.org Fri Mar  1 10:00:00 2024\n"])
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+def test_a_mail_gives_its_id_subject_body_and_tokens(envelope, line_end):
+    raw = (envelope + mail()).replace(b"\n", line_end)
+    assert read_message(raw).id == "<1@example.org>"
+    assert text(raw) == "Offer\nBuy now"
+    assert tokens(raw) == tokens(mail())
+    assert {"from:example.org", "from:sales@", "subject:offer", "type:text/plain"} <= tokens(raw)
+
+
+HTML = (
+    b"Content-Type: text/html\n\n<style>p {color: red}</style><script>go()</script>"
+    b'<p>Buy <a href="https://user@www.Example.com/x">now</a></p>'
+)
+
+
+@pytest.mark.parametrize("raw", [HEAD + HTML, multipart(b"Content-Type: text/plain\n\n ", HTML)])
+def test_html_gives_its_visible_text_and_link_hosts(raw):
+    assert text(raw) == "Offer\nBuy now"
+    assert {"link:example.com", "link:www.example.com"} <= tokens(raw)
+
+
+def test_a_harmless_plain_part_does_not_hide_the_html():
+    assert "Buy now" in text(multipart(b"\nMinutes of the meeting", HTML))
+
+
+@pytest.mark.parametrize(
+    ("charset", "codec", "word"),
+    [
+        ("uft-8", "utf-8", "café"),
+        ("unknown-8bit", "utf-8", "café"),
+        ("us-ascii", "utf-8", "café"),
+        ("zlib", "utf-8", "café"),
+        ("punycode", "utf-8", "café"),
+        ('"ISO-8859-1"', "cp1252", "don’t"),
+        ("windows-874", "cp874", "สวัสดี"),
+        ("iso-8859-8-i", "iso-8859-8", "שלום"),
+        ("gb2312", "gbk", "免费"),
+    ],
+)
+def test_charsets_are_read_as_their_senders_mean_them(charset, codec, word):
+    header = f"Content-Type: text/plain; charset={charset}\n".encode()
+    assert text(mail(header, word.encode(codec))) == f"Offer\n{word}"
+
+
+def test_half_a_surrogate_pair_in_utf7_is_replaced():
+    assert text(mail(b"Content-Type: text/plain; charset=utf-7\n", b"+2D0-")) == "Offer\n\ufffd"
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected"),
+    [(b"=?utf-8?B?Y2Fmw6k=?=", "café"), (b"=?nope?B?!!?= free", "=?nope?B?!!?= free")],
+)
+def test_encoded_subjects_are_decoded_or_kept(subject, expected):
+    assert text(b"Subject: " + subject + b"\n\nbody") == expected + "\nbody"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body"),
+    [
+        (b"base64", b"QnV5IG5vdw=="),
+        (b"base64", b"QnV5IA==\nbm93"),
+        (b"BASE64", b"QnV5!IG5v*dw"),
+        (b"base64", b"QnV5IG5vdw==\nx"),
+        (b"quoted-printable", b"B=75y n=\now"),
+    ],
+)
+def test_damaged_transfer_encoding_is_no_way_past_the_filter(encoding, body):
+    assert text(mail(b"Content-Transfer-Encoding: " + encoding + b"\n", body)) == "Offer\nBuy now"
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        mail(b"Content-Type: text/plain; name*\n"),
+        mail(b'To: "\n'),
+        mail(b"Content-Type: nonsense\n"),
+        mail(b"Content-Type: multipart/mixed\n"),
+        mail(b"Content-Type: multipart/mixed; boundary=absent\n"),
+        multipart(b" an indented header\n\nBuy now"),
+        multipart(b"Content-Type: message/rfc822\n\nSubject: inner\n\nBuy now"),
+    ],
+)
+def test_odd_structure_does_not_hide_the_body(raw):
+    assert "Buy now" in text(raw)
+
+
+def test_a_large_attachment_gives_only_its_type_and_name():
+    attachment = (
+        b"Content-Type: application/pdf\nContent-Transfer-Encoding: base64\n"
+        b'Content-Disposition: attachment; filename="Your invoice.PDF"\n\n'
+    ) + base64.encodebytes(b"secret" * 3_500_000)
+    raw = multipart(attachment, b"\nSee attached")
+    assert text(raw) == "Offer\nSee attached"
+    assert {"type:application/pdf", "attachment:.pdf", "attachment:invoice"} <= tokens(raw)
+
+
+def test_parts_are_read_up_to_the_depth_limit():
+    assert text(nested(MAX_MIME_DEPTH)) == "Offer\ninnermost"
+
+
+@pytest.mark.parametrize("depth", [MAX_MIME_DEPTH + 1, 1000, 100_000])
+def test_deeper_nesting_is_refused(depth):
+    with pytest.raises(BadRecord, match=f"more than {MAX_MIME_DEPTH} deep"):
+        read_message(nested(depth))
+
+
+def test_nesting_inside_an_encoded_message_never_reaches_the_parser():
+    headers = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n"
+    assert text(mail(headers, base64.encodebytes(nested(100_000)))).startswith("Offer")
+
+
+def test_too_many_parts_are_refused():
+    with pytest.raises(BadRecord, match=f"more than {MAX_MIME_PARTS} parts"):
+        read_message(multipart(*[b"\nx"] * MAX_MIME_PARTS))
+
+
+def test_what_filters_and_mailboxes_add_changes_nothing():
+    added = (
+        b"X-Spam-Status: Yes, score=9\nX-Spam-Flag: YES\nX-Bogosity: Spam\nX-Rspamd-Score: 9\n"
+        b"Status: RO\nX-Keywords: Junk\nX-Gmail-Labels: Spam\nDelivered-To: trap@example.net\n"
+        b"Delivery-Date: Fri, 1 Mar 2024 10:00:00 +0000\n"
+        b"Received: from localhost (localhost [127.0.0.1]) by mx.example.net\n"
+    )
+    tagged = added + mail().replace(b"Subject: ", b"Subject: ***SPAM*** ")
+    assert read_message(tagged) == read_message(mail())
+
+
+def test_only_the_sending_side_of_the_route_counts():
+    route = (
+        b"Received: from mx.example.net by inbox.example.net\n"
+        b"Received: from relay.example.com by mx.example.net\n"
+        b"Received: from pc.example.org ([192.0.2.7]) by relay.example.com\n"
+    )
+    found = tokens(route + mail())
+    assert {"received:pc.example.org", "received:192.0.2"} <= found
+    assert not [token for token in found if "example.net" in token]
+
+
+def test_two_mails_with_one_id_keep_their_own_content():
+    first, second = read_message(mail(body=b"one")), read_message(mail(body=b"two"))
+    assert first.id == second.id
+    assert (first.content.text, second.content.text) == ("Offer\none", "Offer\ntwo")
+
+
+def test_an_overlong_message_id_is_dropped_and_the_mail_is_read():
+    message = read_message(b"Message-ID: <" + b"x" * 5000 + b">\nSubject: hi\n\nbody")
+    assert (message.id, message.content.text) == (None, "hi\nbody")
+
+
+def test_header_tokens_are_bounded_and_keep_the_sender():
+    raw = mail(b"".join(b"X-Field-%d: x\n" % n for n in range(5000)))
+    assert len(read_message(raw).content.headers.encode()) <= MAX_HEADER_BYTES
+    assert "from:example.org" in tokens(raw)
