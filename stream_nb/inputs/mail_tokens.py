@@ -6,6 +6,7 @@ which mailbox or folder a training mail came from, or what an earlier filter tho
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from stream_nb.content import MAX_HEADER_BYTES
 from stream_nb.inputs.mime import Headers, Part, first
@@ -28,8 +29,7 @@ _ADDRESS = re.compile(r"(?<![\w.+=-])([\w.+=-]++)@([\w.-]++)")
 _LINK = re.compile(r"://(?:[^\s/@\"'<>]{1,100}+@)?([\w.%-]{1,100})")
 _SENDING_HOST = re.compile(r"from\s(.*?)\sby\s", re.DOTALL)
 _HOST = re.compile(r"(?<![\w.-])[\w-]++(?:\.[\w-]++)++")
-_LOCAL_HOP = re.compile(r"localhost|\b127\.0\.0\.1|with (?:imap|pop|lmtp)")
-_DIGITS = re.compile(r"\d+")
+_LOCAL_HOP = re.compile(r"localhost|127\.0\.0\.1|with (?:imap|pop|lmtp)")
 _LETTERS = re.compile(r"[a-zA-Z0-9]+")
 
 
@@ -41,7 +41,7 @@ def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
         *_subject(subject[:_MAX_VALUE_CHARS]),
         *_links(parts),
         *[f"{name}:{word}" for name in _WORD_HEADERS for word in _words(headers, name)],
-        *[f"has:{name[:60]}" for name in headers if not _ADDED_ON_DELIVERY.match(name[:60])],
+        *[_presence(name[:60]) for name in headers],
     ]
     text = " ".join(dict.fromkeys(" ".join(tokens).split()))
     if len(encoded := text.encode()) > MAX_HEADER_BYTES:
@@ -57,12 +57,18 @@ def _words(headers: Headers, name: str) -> list[str]:
     return _WORD.findall(_value(headers, name)) if name in headers else []
 
 
-def _host(field: str, host: str) -> list[str]:
+@lru_cache(maxsize=1024)
+def _presence(name: str) -> str:
+    return "" if _ADDED_ON_DELIVERY.match(name) else f"has:{name}"
+
+
+@lru_cache(maxsize=4096)
+def _host(field: str, host: str) -> str:
     """A host and its parent domains, or an IPv4 address's networks."""
     labels = host.strip(".").split(".")
     if labels[-1].isdigit():
-        return [f"{field}:ip", f"{field}:{'.'.join(labels[:2])}", f"{field}:{'.'.join(labels[:3])}"]
-    return [f"{field}:{'.'.join(labels[-size:])}" for size in (1, 2, 3)]
+        return f"{field}:ip {field}:{'.'.join(labels[:2])} {field}:{'.'.join(labels[:3])}"
+    return f"{field}:{labels[-1]} {field}:{'.'.join(labels[-2:])} {field}:{'.'.join(labels[-3:])}"
 
 
 def _addresses(headers: Headers) -> Iterator[str]:
@@ -74,7 +80,7 @@ def _addresses(headers: Headers) -> Iterator[str]:
         yield f"{name}:count={len(addresses).bit_length()}"
         for user, host in addresses[:3]:
             yield f"{name}:{user}@"
-            yield from _host(name, host)
+            yield _host(name, host)
         for word in _WORD.findall(_ADDRESS.sub("", value))[:6]:
             yield f"{name}:name={word}"
 
@@ -85,9 +91,9 @@ def _origin(headers: Headers) -> Iterator[str]:
     senders = (_SENDING_HOST.match(hop) for hop in hops if not _LOCAL_HOP.search(hop))
     for _, sender in zip(range(_ORIGIN_HOPS), filter(None, senders), strict=False):
         for host in _HOST.findall(sender[1]):
-            yield from _host("received", host)
+            yield _host("received", host)
     local, _, host = first(headers, "message-id")[:_MAX_VALUE_CHARS].strip("<> ").partition("@")
-    yield from _host("message-id", host.lower())
+    yield _host("message-id", host.lower())
     yield "message-id:shape=" + _LETTERS.sub(lambda run: str(len(run[0])), local)[:30]
 
 
@@ -114,4 +120,4 @@ def _structure(parts: list[Part]) -> Iterator[str]:
 def _links(parts: list[Part]) -> Iterator[str]:
     hosts = dict.fromkeys(host for part in parts for host in _LINK.findall(part.text or ""))
     for host in list(hosts)[:_MAX_LINKS]:
-        yield from _host("link", host.lower())
+        yield _host("link", host.lower())

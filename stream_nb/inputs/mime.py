@@ -15,11 +15,19 @@ from fast_mail_parser import MimeStructureError, ParseError, PyLazyMimePart, par
 
 from stream_nb.content import MAX_TEXT_BYTES
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.limits import MAX_MIME_CONTAINERS, MAX_MIME_DEPTH, MAX_MIME_PARTS
+from stream_nb.inputs.limits import (
+    MAX_MIME_CONTAINERS,
+    MAX_MIME_DEPTH,
+    MAX_MIME_PARTS,
+    MAX_RECORD_BYTES,
+)
 
 Headers = dict[str, list[str]]  # by lower-case name
 
 _MAX_BODY_BYTES = 8 * MAX_TEXT_BYTES  # room for markup and transfer encoding
+_MAX_SCANNED_BYTES = 4 * MAX_RECORD_BYTES
+_MAX_ENCODED_LINE = 2000
+_ENCODED_WORDS = re.compile(rb"=\?.*")
 _TRANSFER_ENCODING = re.compile(rb"\n(?i:content-(?=transfer-encoding))")
 _CONTAINER = re.compile(rb"\n(?i:content-type(?!: ?(?:text|image|application|audio|video)/))")
 _NOT_BASE64 = bytes(byte for byte in range(256) if not re.match(rb"[A-Za-z0-9+/=]", bytes([byte])))
@@ -50,12 +58,7 @@ class Part(NamedTuple):
 
 def parse_mail(raw: bytes) -> tuple[Headers, list[Part]]:
     """The mail's own headers, and all its parts in order, itself first."""
-    # A first line of our own lets every header be found by the line break before it, and
-    # gives an indented first line something to continue.
-    raw = _TRANSFER_ENCODING.sub(b"\n", b"Status:\n" + raw)
-    # The parser recurses before it checks its depth, and overflows the stack if not stopped here.
-    if len(_CONTAINER.findall(raw)) > MAX_MIME_CONTAINERS:
-        raise _too_deep()
+    raw = _safe_to_parse(raw)
     try:
         root = parse_email_tree(raw, mode="lazy")
         if root.content_type.startswith("multipart/") and not root.children:
@@ -81,8 +84,28 @@ def first(headers: Headers, name: str) -> str:
     return headers[name][0] if name in headers else ""
 
 
+def _safe_to_parse(raw: bytes) -> bytes:
+    """Keep from the parser what would crash it, or cost it more than linear time."""
+    # A first line of our own lets every header be found by the line break before it, and
+    # gives an indented first line something to continue.
+    raw = _TRANSFER_ENCODING.sub(b"\n", b"Status:\n" + raw)
+    # It recurses before it checks its depth, and overflows the stack.
+    containers = len(_CONTAINER.findall(raw))
+    if containers > MAX_MIME_CONTAINERS:
+        raise _too_deep()
+    # It scans, and may copy, the rest of the mail once for each container.
+    raw = raw[: _MAX_SCANNED_BYTES // max(containers, 1)]
+    # It scans a header line once for each encoded word, though RFC 2047 allows it 76 characters.
+    return _ENCODED_WORDS.sub(_disarm_long_line, raw)
+
+
+def _disarm_long_line(match: re.Match[bytes]) -> bytes:
+    return match[0] if len(match[0]) <= _MAX_ENCODED_LINE else match[0].replace(b"=?", b"= ?")
+
+
 def _parse_as_one_part(raw: bytes) -> PyLazyMimePart:
     """Take the whole body as text, when it cannot be split into the parts it claims."""
+    raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         return parse_email_tree(b"Content-Type: text/html\n" + raw, mode="lazy")
     except ParseError as error:

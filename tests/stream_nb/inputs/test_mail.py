@@ -1,4 +1,5 @@
 import base64
+import time
 
 import pytest
 
@@ -111,6 +112,7 @@ def test_damaged_transfer_encoding_is_no_way_past_the_filter(encoding, body):
         mail(b"Content-Type: nonsense\n"),
         mail(b"Content-Type: multipart/mixed\n"),
         mail(b"Content-Type: multipart/mixed; boundary=absent\n"),
+        mail(b"\rX-After-A-Lone-CR: 1\n"),
         multipart(b" an indented header\n\nBuy now"),
         multipart(b"Content-Type: message/rfc822\n\nSubject: inner\n\nBuy now"),
     ],
@@ -142,6 +144,12 @@ def test_deeper_nesting_is_refused(depth):
 def test_nesting_inside_an_encoded_message_never_reaches_the_parser():
     headers = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n"
     assert text(mail(headers, base64.encodebytes(nested(100_000)))).startswith("Offer")
+
+
+def test_a_flood_of_encoded_words_takes_linear_time():
+    started = time.process_time()
+    assert text(mail(b"Cc:" + b" =?" * 200_000 + b"\n")) == "Offer\nBuy now"
+    assert time.process_time() - started < 2
 
 
 def test_too_many_parts_are_refused():
