@@ -19,6 +19,11 @@ def is_kafka(address: str) -> bool:
 
 def connect(address: str, client: Client | None = None, kafka: KafkaSettings = _DEFAULTS) -> Broker:
     """Open a broker. Unless `client` pins one, confluent-kafka is used when it is installed."""
-    from consumers.brokers.embedded.broker import EmbeddedBroker
+    if not is_kafka(address):
+        from consumers.brokers.embedded.broker import EmbeddedBroker
 
-    return EmbeddedBroker(Path(address).expanduser(), kafka)
+        return EmbeddedBroker(Path(address).expanduser(), kafka)
+
+    from consumers.brokers.kafka.broker import KafkaBroker
+
+    return KafkaBroker(address, client, kafka)

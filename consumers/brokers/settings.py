@@ -44,13 +44,13 @@ class KafkaSettings(_Table):
     sasl: SaslSettings | None = None
 
     # How long to wait for any one answer from the broker.
-    connect_timeout_s: float = Field(8, ge=0.5, le=300)
+    connect_timeout_s: float = Field(default=8, ge=0.5, le=300)
     # A scorer that is silent for this long loses its partitions. Brokers refuse less than 6.
-    session_timeout_s: float = Field(10, ge=0.5, le=300)
+    session_timeout_s: float = Field(default=10, ge=0.5, le=300)
     # A killed scorer hides later labels from their readers for this long.
-    transaction_timeout_s: float = Field(10, ge=0.5, le=900)
+    transaction_timeout_s: float = Field(default=10, ge=0.5, le=900)
     # The same for the learner, one of whose transactions may hold a whole snapshot.
-    writer_transaction_timeout_s: float = Field(120, ge=0.5, le=900)
+    writer_transaction_timeout_s: float = Field(default=120, ge=0.5, le=900)
 
     # Further options, under each client's own names. They may hold secrets.
     kafka_python: Options = Field(default_factory=dict, repr=False)

@@ -1,0 +1,108 @@
+"""confluent-kafka's producer."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
+
+from consumers.brokers.base import Interrupted, Outgoing
+from consumers.brokers.kafka.client import CLOSE_TIMEOUT_S, GroupOffsets
+from consumers.brokers.kafka.confluent.failures import close_soon, translate
+
+
+class ConfluentProducer:
+    def __init__(
+        self,
+        config: dict[str, Any],
+        transactional_id: str | None,
+        transaction_timeout_s: float,
+        patience_s: float,
+    ) -> None:
+        self._transactional = transactional_id is not None
+        self._patience_s = patience_s
+        self._known_topics: set[str] = set()
+        self._in_transaction = False
+        self._closed = False
+        self._refusals: list[tuple[KafkaError, str]] = []
+        refusals = self._refusals
+        config["on_delivery"] = lambda error, message: refusals.append((error, message.topic()))
+        if transactional_id is not None:
+            config["transactional.id"] = transactional_id
+            config["transaction.timeout.ms"] = max(int(transaction_timeout_s * 1000), 1000)
+        try:
+            self._producer = Producer(config)
+        except KafkaException as error:
+            raise translate(error.args[0], "start a producer") from None
+        try:
+            if self._transactional:
+                self._producer.init_transactions(patience_s)
+        except KafkaException as error:
+            self.close()
+            raise translate(error.args[0], f"write as {transactional_id}") from None
+
+    def commit(self, outgoing: Sequence[Outgoing], offsets: GroupOffsets | None) -> None:
+        producer = self._producer
+        try:
+            if self._transactional:
+                producer.begin_transaction()
+                self._in_transaction = True
+            for records in outgoing:
+                self._send(records)
+            self._drain()
+            if offsets is not None:
+                positions = [TopicPartition(*p, offset) for p, offset in offsets.offsets.items()]
+                producer.send_offsets_to_transaction(
+                    positions, offsets.generation, self._patience_s
+                )
+            if self._transactional:
+                producer.commit_transaction(self._patience_s)
+                self._in_transaction = False
+        except KafkaException as error:
+            self._raise_refusal()
+            names = ", ".join(sorted({records.topic for records in outgoing})) or "offsets"
+            raise translate(error.args[0], f"write {names}") from None
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            close_soon(self._close)
+
+    def _close(self) -> None:
+        self._producer.purge(blocking=False)
+        if self._in_transaction:
+            with suppress(KafkaException):
+                self._producer.abort_transaction(CLOSE_TIMEOUT_S)
+        del self._producer
+
+    def _send(self, outgoing: Outgoing) -> None:
+        topic, values, keys, headers, timestamps = outgoing
+        if topic not in self._known_topics:  # left alone, the library may look it up a second later
+            self._producer.list_topics(topic, self._patience_s)
+            self._known_topics.add(topic)
+        produce: Any = self._producer.produce
+        extra = {"headers": list(headers)} if headers else {}
+        rows = zip(values, keys or repeat(None), timestamps or repeat(0), strict=False)
+        for value, key, timestamp_ms in rows:
+            try:  # a timestamp of 0 means now; positional arguments are parsed much faster
+                produce(topic, value, key, -1, None, None, timestamp_ms, **extra)
+            except BufferError:
+                self._drain()
+                produce(topic, value, key, -1, None, None, timestamp_ms, **extra)
+
+    def _drain(self) -> None:
+        """Wait for every acknowledgement, for as long as they keep coming."""
+        waiting, since = len(self._producer), time.monotonic()
+        while (left := self._producer.flush(0.1)) and not self._refusals:
+            if left < waiting:
+                waiting, since = left, time.monotonic()
+            elif time.monotonic() - since > self._patience_s:
+                raise Interrupted("cannot write to Kafka: no answer in time")
+        self._raise_refusal()
+
+    def _raise_refusal(self) -> None:
+        if self._refusals:
+            error, topic = max(self._refusals, key=lambda found: found[0].code() > 0)
+            raise translate(error, f"write to {topic}")  # the broker's reason, before its effects

@@ -1,0 +1,73 @@
+import os
+import uuid
+from contextlib import ExitStack, contextmanager
+
+import pytest
+from hypothesis import settings
+
+from tests.kafka.finding import any_kafka
+from tests.kafka.jars import Unavailable
+from tests.kafka.server import LocalKafka
+
+settings.register_profile("repeatable", derandomize=True, deadline=None)
+settings.load_profile("repeatable")
+
+CLIENTS = ["kafka-python", "confluent"]
+
+
+@contextmanager
+def _required(make_server):
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(make_server())
+        except Unavailable as reason:
+            give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            give_up(f"no Kafka broker: {reason}")
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka_address():
+    """A real broker, shared by every test. Keep to your own `prefix` on it."""
+    with _required(any_kafka) as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def secured_kafka():
+    from tests.kafka.secured import SecuredKafka
+
+    with _required(SecuredKafka) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _spare_kafka():
+    with _required(LocalKafka) as server:
+        yield server
+
+
+@pytest.fixture
+def own_kafka(_spare_kafka):
+    """A running `LocalKafka` that the test may stop, kill and restart."""
+    if _spare_kafka.process is None:
+        _spare_kafka.start()
+    return _spare_kafka
+
+
+@pytest.fixture(params=CLIENTS)
+def client(request):
+    return request.param
+
+
+@pytest.fixture(params=["embedded", *CLIENTS])
+def backend(request, tmp_path):
+    """The `(address, client)` to give `connect`."""
+    if request.param == "embedded":
+        return str(tmp_path / "broker"), None
+    return request.getfixturevalue("kafka_address"), request.param
+
+
+@pytest.fixture
+def prefix():
+    return f"test-{uuid.uuid4().hex[:12]}"
