@@ -47,6 +47,8 @@ class SecuredKafka(LocalKafka):
         )
         self.properties |= {
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,"
+            + ",".join(f"{n}:{n}" for n in ("PLAINTEXT", "SASL_PLAINTEXT", "SASL_SSL", "SSL")),
             "super.users": "User:ANONYMOUS",
             "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM]),
             "ssl.keystore.type": "PEM",

@@ -24,6 +24,17 @@ _REFUSED = "nothing is listening there"
 _HINT = "if the broker is up, check that the TLS and SASL settings match its listener"
 
 
+class _Plain(KafkaTCPTransport):  # type: ignore[misc]
+    def _sock_recv(self) -> tuple[bytes, Exception | None]:
+        """Keep a broker's last words, such as "wrong password", when it hangs up right after."""
+        data, error = super()._sock_recv()
+        return data, None if data else error
+
+
+class _Tls(_Plain, KafkaSSLTransport):  # type: ignore[misc]
+    pass
+
+
 class Connections:
     def __init__(self, settings: KafkaSettings) -> None:
         self._config = connection_config(settings)
@@ -68,9 +79,9 @@ class Connections:
             reason = str(error.args[0]).replace(f"{errno.ECONNREFUSED} ECONNREFUSED", _REFUSED)
             raise Retry(f"cannot reach Kafka at {host}:{node[1]}: {reason}") from None
         if config["ssl_context"]:
-            transport = KafkaSSLTransport(loop, sock, host=host, ssl_context=config["ssl_context"])
+            transport = _Tls(loop, sock, host=host, ssl_context=config["ssl_context"])
         else:
-            transport = KafkaTCPTransport(loop, sock, host=host)
+            transport = _Plain(loop, sock, host=host)
         try:
             await transport.handshake()
         except BaseException:

@@ -62,8 +62,8 @@ class KafkaMember:
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
         deadline = time.monotonic() + timeout_s
-        if self._owes_commit:  # the batch was dropped, so it must come again
-            self._reader, self._owes_commit = None, False
+        if self._owes_commit:  # going on would commit past it
+            raise Interrupted("the last batch was not committed")
         while reader := self._join(deadline):
             try:
                 records = reader.poll(max(deadline - time.monotonic(), 0), max_records)

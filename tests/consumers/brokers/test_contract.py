@@ -2,10 +2,18 @@
 
 import random
 import time
+from contextlib import suppress
 
 import pytest
 
-from consumers.brokers.base import MAX_POLL_BYTES, BrokerError, Fenced, Outgoing, OutOfRange
+from consumers.brokers.base import (
+    MAX_POLL_BYTES,
+    BrokerError,
+    Fenced,
+    Interrupted,
+    Outgoing,
+    OutOfRange,
+)
 from tests.consumers.brokers.support import Copier, drain, numbered, take, until, values
 
 
@@ -155,11 +163,14 @@ def test_a_member_resumes_after_its_last_commit(rig):
     assert values(rig.read(target)) == numbered(10)
 
 
-def test_a_batch_that_was_not_committed_comes_again(rig):
+def test_polling_again_does_not_commit_a_dropped_batch(rig):
     source = rig.topic()
     rig.send(source, [b"x"])
     member = rig.member(source)
-    assert until(lambda: member.poll(0.1, 5)) == until(lambda: member.poll(0.1, 5))
+    until(lambda: member.poll(0.1, 5))
+    with suppress(Interrupted):
+        member.poll(0.1, 5)
+    assert rig.broker.committed(rig.group, source) == {(source, 0): 0}
 
 
 def test_a_group_catches_up_with_a_transactional_producer(rig):

@@ -1,5 +1,6 @@
 """Our settings in librdkafka's terms."""
 
+import logging
 from typing import Any
 
 from confluent_kafka import KafkaException, Producer
@@ -9,10 +10,18 @@ from consumers.brokers.kafka.options import refuse_reserved
 from consumers.brokers.settings import KafkaSettings
 from stream_nb.errors import SettingsError
 
+
+class _DebugLog:
+    """Left alone, librdkafka writes every failed attempt to standard error."""
+
+    def log(self, level: int, message: str, *arguments: object) -> None:
+        logging.getLogger("librdkafka").debug(message, *arguments)
+
+
 _DEFAULTS = {
     "client.id": "stream-nb",
     "enable.metrics.push": False,
-    "log_level": 0,  # librdkafka would write every failed attempt to standard error
+    "logger": _DebugLog(),
     "reconnect.backoff.max.ms": 1000,
     "socket.nagle.disable": True,
     "topic.metadata.refresh.interval.ms": METADATA_MAX_AGE_MS,
@@ -62,7 +71,9 @@ def check_options(settings: KafkaSettings) -> None:
     refuse_reserved("confluent", settings.confluent, _RESERVED)
     for name, value in settings.confluent.items():
         try:
-            Producer({"log_level": 0, name: value})  # with no address, it connects to nothing
+            Producer(
+                {name: value, "logger": _DebugLog()}
+            )  # with no address, it connects to nothing
         except (KafkaException, TypeError, ValueError) as error:
             if "No such configuration property" in str(error):
                 raise SettingsError(f"kafka.confluent: unknown option {name}") from None

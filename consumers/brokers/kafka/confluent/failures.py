@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException
@@ -28,13 +29,26 @@ def translate(error: KafkaError, action: str) -> BrokerError:
     return Interrupted(f"cannot {action}: {error.str()}")
 
 
-def close_soon(close: Callable[[], object]) -> None:
-    """With the broker down, closing can take minutes. It is then left to finish by itself."""
+def within(timeout_s: float, call: Callable[..., object], *arguments: object) -> None:
+    """Make a call on a thread that can be left behind.
+
+    With the broker down, closing takes minutes, and sending offsets can ignore its time-out.
+    """
+    result: Future[object] = Future()
 
     def run() -> None:
-        with suppress(KafkaException, RuntimeError):  # the second means closed already
-            close()
+        try:
+            result.set_result(call(*arguments))
+        except Exception as error:
+            result.set_exception(error)
 
-    thread = threading.Thread(target=run, name="kafka-close", daemon=True)
-    thread.start()
-    thread.join(CLOSE_TIMEOUT_S)
+    threading.Thread(target=run, name="kafka-call", daemon=True).start()
+    try:
+        result.result(timeout_s)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "no answer in time")) from None
+
+
+def close_soon(close: Callable[[], object]) -> None:
+    with suppress(KafkaException, RuntimeError):  # the second means closed already
+        within(CLOSE_TIMEOUT_S, close)

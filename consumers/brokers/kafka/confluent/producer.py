@@ -1,7 +1,7 @@
 """confluent-kafka's producer."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -10,7 +10,15 @@ from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
 
 from consumers.brokers.base import Interrupted, Outgoing
 from consumers.brokers.kafka.client import CLOSE_TIMEOUT_S, GroupOffsets
-from consumers.brokers.kafka.confluent.failures import close_soon, translate
+from consumers.brokers.kafka.confluent.failures import close_soon, translate, within
+
+_EFFECTS = (
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError._STATE,
+    KafkaError._FATAL,
+)
+_GRACE_S = 0.5  # for the library to report its own time-out, which says more than ours
 
 
 class ConfluentProducer:
@@ -38,7 +46,7 @@ class ConfluentProducer:
             raise translate(error.args[0], "start a producer") from None
         try:
             if self._transactional:
-                self._producer.init_transactions(patience_s)
+                self._call(self._producer.init_transactions)
         except KafkaException as error:
             self.close()
             raise translate(error.args[0], f"write as {transactional_id}") from None
@@ -54,21 +62,22 @@ class ConfluentProducer:
             self._drain()
             if offsets is not None:
                 positions = [TopicPartition(*p, offset) for p, offset in offsets.offsets.items()]
-                producer.send_offsets_to_transaction(
-                    positions, offsets.generation, self._patience_s
-                )
+                self._call(producer.send_offsets_to_transaction, positions, offsets.generation)
             if self._transactional:
-                producer.commit_transaction(self._patience_s)
+                self._call(producer.commit_transaction)
                 self._in_transaction = False
         except KafkaException as error:
             self._raise_refusal()
             names = ", ".join(sorted({records.topic for records in outgoing})) or "offsets"
-            raise translate(error.args[0], f"write {names}") from None
+            raise translate(self._cause(error.args[0]), f"write {names}") from None
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
             close_soon(self._close)
+
+    def _call(self, step: Callable[..., object], *arguments: object) -> None:
+        within(self._patience_s + _GRACE_S, step, *arguments, self._patience_s)
 
     def _close(self) -> None:
         self._producer.purge(blocking=False)
@@ -100,9 +109,21 @@ class ConfluentProducer:
                 waiting, since = left, time.monotonic()
             elif time.monotonic() - since > self._patience_s:
                 raise Interrupted("cannot write to Kafka: no answer in time")
-        self._raise_refusal()
+        if self._refusals:
+            raise KafkaException(self._refusals[0][0])
+
+    def _cause(self, error: KafkaError) -> KafkaError:
+        """Some errors only say that the producer had already failed. Using it again says why."""
+        if error.code() in _EFFECTS:
+            try:
+                self._producer.poll(0)
+                if self._transactional:
+                    self._producer.begin_transaction()
+            except KafkaException as cause:
+                return cause.args[0]  # type: ignore[no-any-return]
+        return error
 
     def _raise_refusal(self) -> None:
-        if self._refusals:
-            error, topic = max(self._refusals, key=lambda found: found[0].code() > 0)
-            raise translate(error, f"write to {topic}")  # the broker's reason, before its effects
+        for error, topic in self._refusals:
+            if error.code() not in _EFFECTS:
+                raise translate(error, f"write to {topic}")

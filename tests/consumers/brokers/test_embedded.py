@@ -1,0 +1,91 @@
+"""What only the embedded broker has: a folder."""
+
+import resource
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from consumers.brokers.base import BrokerError, Interrupted, Outgoing
+from consumers.brokers.settings import KafkaSettings
+from tests.consumers.brokers.support import Rig, take, values
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "deep" / "broker"
+
+
+@pytest.fixture
+def rig(folder):
+    with Rig(str(folder), None, "p", KafkaSettings(connect_timeout_s=0.5)) as rig:
+        yield rig
+
+
+def test_reading_creates_nothing_and_sees_what_comes_later(rig, folder):
+    reader = rig.reader({("p.in", 0): 0})
+    assert rig.broker.starts("p.in") == rig.broker.ends("p.in") == {}
+    assert rig.broker.committed("group", "p.in") == {}
+    assert reader.poll(0, 1) == []
+    assert not folder.parent.exists()
+    rig.send(rig.topic(), [b"x"])
+    assert values(take(reader, 1)) == [b"x"]
+
+
+def test_the_data_is_private(rig, folder):
+    rig.send(rig.topic(), [b"x"])
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [folder, *folder.iterdir()]} == {
+        0
+    }
+
+
+def test_a_newer_format_is_refused(rig, folder):
+    folder.mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "broker.sqlite")) as db:
+        db.execute("PRAGMA user_version = 2")
+    for action in (rig.topic, lambda: rig.broker.ends("p.in")):
+        with pytest.raises(BrokerError, match="format 2"):
+            action()
+
+
+def test_a_damaged_file_is_named(rig, folder):
+    folder.mkdir(parents=True)
+    (folder / "broker.sqlite").write_bytes(b"not a database" * 100)
+    with pytest.raises(BrokerError, match=f"{folder}: file is not a database"):
+        rig.broker.ends("p.in")
+
+
+def test_a_folder_that_cannot_be_made_is_named(rig, folder):
+    folder.parent.touch()
+    with pytest.raises(BrokerError, match="needs a writable folder"):
+        rig.topic()
+
+
+def test_running_out_of_space_is_named_and_writes_nothing(rig):
+    topic, limits = rig.topic(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        with pytest.raises(BrokerError, match="free space"):
+            rig.send(topic, [bytes(500_000)] * 10)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    rig.send(topic, [b"after"])
+    assert values(rig.read(topic)) == [b"after"]
+
+
+def test_a_stuck_writer_interrupts_other_writers_but_not_readers(rig, folder):
+    topic = rig.topic()
+    with closing(sqlite3.connect(folder / "broker.sqlite")) as db:
+        db.execute("BEGIN IMMEDIATE")
+        with pytest.raises(Interrupted, match="locked"):
+            rig.writer().commit([Outgoing(topic, [b"x"])])
+        assert rig.read(topic) == []
+
+
+def test_processes_may_create_the_folder_together(rig):
+    children = [rig.stalled_child("create_and_write") for _ in range(3)]
+    for child in children:
+        print(file=child.stdin, flush=True)
+    assert [child.stdout.read().strip() for child in children] == ["committed"] * 3
+    assert len(rig.read("p.out")) == 3
