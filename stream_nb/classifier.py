@@ -1,0 +1,172 @@
+"""The classifier that programs use."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from river import base
+
+from stream_nb import model_file
+from stream_nb.content import Content
+from stream_nb.core.jit import Array
+from stream_nb.core.model import Label, Model, Results
+from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN
+from stream_nb.errors import SettingsError
+from stream_nb.explanation import Explanation, explain
+from stream_nb.inspection import Summary, summarise
+from stream_nb.labels import checked, class_for
+from stream_nb.settings import ModelSettings
+
+_CHUNK = 4096  # messages encoded at a time: few enough to stay in the processor's cache
+
+
+class TextClassifier(base.Classifier):
+    """An online Naive Bayes classifier of raw text.
+
+    `preset` is "default" or "textbook", and any setting in docs/settings.md may follow by
+    keyword. Several threads may predict at once, but not while another learns.
+
+    >>> clf = TextClassifier()
+    >>> clf.learn_one("what a great flight", "positive")
+    >>> clf.learn_one("they lost my bag again", "negative")
+    >>> clf.predict_one("my bag is lost")
+    'negative'
+    """
+
+    def __init__(self, preset: str = "default", **overrides: Any) -> None:
+        self.preset = preset
+        self.overrides = overrides
+        self.model = Model(ModelSettings.of(preset, **overrides))
+
+    @classmethod
+    def around(cls, model: Model) -> Self:
+        clf = cls.__new__(cls)
+        clf.preset, clf.overrides, clf.model = "default", dict(model.settings), model
+        return clf
+
+    @property
+    def settings(self) -> ModelSettings:
+        return self.model.settings
+
+    @property
+    def classes(self) -> list[Label]:
+        """The labels learned, sorted."""
+        return list(self.model.classes)
+
+    @property
+    def class_counts(self) -> dict[Label, int]:
+        return self.model.class_counts
+
+    @property
+    def n_features(self) -> int:
+        """The size of the vocabulary, over all groups of features."""
+        return self.model.arrays.counts.size
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    def learn_one(self, x: Content, y: Label) -> None:  # type: ignore[override]
+        self.model.step(x, LEARN, y if y in self.model.columns else self._class(y))
+
+    def unlearn_one(self, x: Content, y: Label) -> bool:
+        """Take an example back. If the counts cannot hold it, change nothing and return False."""
+        return self.model.step(x, UNLEARN, self._class(y))[0] != NOT_THERE
+
+    def predict_one(self, x: Content) -> Label | None:  # type: ignore[override]
+        """The label to take; None before anything is learned, or below `min_confidence`."""
+        choice = self.model.step(x, SCORE)[1]
+        return self.model.classes[choice] if choice >= 0 else None
+
+    def predict_proba_one(self, x: Content) -> dict[Label, float]:  # type: ignore[override]
+        return dict(zip(self.model.classes, self.model.step(x, SCORE)[2].tolist()))  # noqa: B905
+
+    def joint_log_likelihood(self, x: Content) -> dict[Label, float]:
+        """Each class's score before normalising."""
+        scores = self.model.step(x, SCORE | RAW)[2]
+        return dict(zip(self.model.classes, scores.tolist(), strict=True))
+
+    def explain(self, x: Content) -> Explanation:
+        """The prior and each feature's share, which sum to `joint_log_likelihood`."""
+        return explain(self.model, x)
+
+    def inspect(self, top: int = 10) -> Summary:
+        """The classes, their priors, and each one's strongest words."""
+        return summarise(self.model, top)
+
+    def learn_many(self, texts: Iterable[Content], labels: Iterable[Label]) -> None:
+        """Learn in order. If any text or label is unfit, nothing is learned."""
+        contents, given = _as_list(texts), _as_list(labels)
+        if len(contents) != len(given):
+            raise ValueError(f"got {len(contents)} texts but {len(given)} labels")
+        classes = {label: self._class(label) for label in dict.fromkeys(given)}
+        self.model.check_room_for(set(classes.values()))
+        for kind in set(map(type, contents)) - {str}:
+            for content in (content for content in contents if type(content) is kind):
+                self.model.featurizer.encode(content)
+        meant = list(map(classes.__getitem__, given))
+        for at in range(0, len(contents), _CHUNK):
+            self.model.run(contents[at : at + _CHUNK], LEARN, meant[at : at + _CHUNK])
+
+    def predict_many(self, texts: Iterable[Content]) -> list[Label | None]:
+        answers = [*self.model.classes, None]
+        return [answers[c] for results in self._scored(texts) for c in results.choices.tolist()]
+
+    def predict_proba_many(self, texts: Iterable[Content]) -> Any:
+        """An array with a column for each of `classes`; for a pandas Series, a DataFrame."""
+        nothing: Array = np.zeros((0, len(self.model.classes)))
+        table = np.concatenate([nothing, *(found.probabilities for found in self._scored(texts))])
+        if type(texts).__module__.startswith("pandas"):
+            import pandas
+
+            return pandas.DataFrame(table, index=texts.index, columns=self.classes)  # type: ignore[attr-defined]
+        return table
+
+    def merge(self, other: "TextClassifier") -> Self:
+        """Add all that `other` has learned to this model, and return this model."""
+        if differences := self.settings.differences(other.settings):
+            listed = ", ".join(f"{name} {change}" for name, change in differences.items())
+            raise SettingsError(f"cannot merge models whose settings differ: {listed}")
+        self.model.merge(other.model)
+        return self
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a model file. An existing one is replaced whole, or not at all."""
+        model_file.save(self.model, Path(path))
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        return cls.around(model_file.load(Path(path)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"model": model_file.to_bytes(self.model)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, model=model_file.from_bytes(state["model"], "the copy"))
+
+    def __repr__(self) -> str:
+        return f"TextClassifier({sum(self.class_counts.values())} examples of {self.classes})"
+
+    def _class(self, label: Any) -> Label:
+        plain, settings = checked(label), self.model.settings
+        if settings.labels or settings.aliases:
+            meant = class_for(str(plain), settings, self.model.classes)
+            return meant if isinstance(plain, str) or meant != str(plain).lower() else plain
+        return plain
+
+    def _scored(self, texts: Iterable[Content]) -> Iterator[Results]:
+        remaining = iter(_as_list(texts))
+        while chunk := list(islice(remaining, _CHUNK)):
+            yield self.model.run(chunk, SCORE)
+
+
+def _as_list(values: Any) -> list[Any]:
+    if isinstance(values, str | bytes) or getattr(values, "columns", None) is not None:
+        raise TypeError(f"expected a list or a single column, got {type(values).__name__}")
+    if isinstance(values, list):
+        return values
+    convert = getattr(values, "to_list", None) or getattr(values, "tolist", None)
+    return list(convert() if convert else values)

@@ -1,0 +1,254 @@
+"""From tokens to features. A feature is a 64-bit key whose top three bits name its group."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES
+from stream_nb.core.alphabet import (
+    CODE_POINT,
+    HEADERS_FOLLOW,
+    LETTER,
+    LOOKAHEAD,
+    PUNCTUATION,
+    STEMS_FOLLOW,
+    UNSPACED,
+    decode,
+)
+from stream_nb.core.jit import U64, Array, compiled, i64, inlined, record, u64
+from stream_nb.core.tokens import EMOTICON, TOKEN, ascii_codes, mix, spells, split_fields, tokenize
+
+# Features come in this order. Group 0 is not used, so that no key is zero.
+WORDS, PAIRS, GRAMS, HEADERS, LEXICON = range(1, 6)
+GROUPS = 6
+GROUP_NAMES = ["", "word", "pair", "gram", "header", "lexicon"]
+GROUP_SHIFT = u64(61)
+
+# A lexicon feature's key is a small code: these flags, plus an ordinal or a total's size.
+POSITIVE, NEGATED, STRONG, TOTAL = 16, 32, 64, 128
+NO_SENTIMENT = u64(LEXICON << 61 | TOTAL | 15)
+_MAX_ORDINAL = 8
+_STRONG_RATING = 2.0
+
+GRAM_LENGTH = 4
+_MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
+
+LISTED = np.dtype(
+    [("hash", np.uint64), ("rating", np.float32), ("stop", np.bool_), ("negator", np.bool_)],
+    align=True,
+)
+# `place` is where in its token a gram begins. `counts.take_out` borrows it for a slot.
+FEATURE = np.dtype([("key", np.uint64), ("token", np.int32), ("place", np.uint32)], align=True)
+
+MAX_STEM_BYTES = 3 * MAX_TEXT_BYTES
+_MAX_CHARS = MAX_TEXT_BYTES + MAX_STEM_BYTES + MAX_HEADER_BYTES + 3 * LOOKAHEAD
+_MAX_FEATURES = 4 * MAX_TEXT_BYTES + MAX_HEADER_BYTES
+_NT = ascii_codes("n't")
+_EDGE, _NOT = u64(1), u64(2)
+
+
+class Recipe(NamedTuple):
+    """The settings that decide a message's features."""
+
+    characters: Array
+    listed: Array  # LISTED: the stop words, negators and rated words, open-addressed by hash
+    dropped_kinds: int  # a bit for each kind of token
+    binary: bool
+    pairs: bool
+    grams: bool
+    negation: bool
+    lexicon: bool
+    graded: bool  # lexicon features tell strength, order and total
+
+
+class Workspace(NamedTuple):
+    """Room for the largest message. Pages that are never touched cost no memory."""
+
+    chars: Array
+    offsets: Array
+    tokens: Array
+    features: Array
+    seen: Array
+    state: Array
+
+    @classmethod
+    def new(cls) -> "Workspace":
+        return cls(
+            np.zeros(_MAX_CHARS, np.int32),
+            np.zeros(_MAX_CHARS, np.int64),
+            np.zeros(_MAX_CHARS, TOKEN),
+            np.zeros(_MAX_FEATURES, FEATURE),
+            np.zeros(1 << (4 * _MAX_FEATURES).bit_length(), np.int64),
+            record(stamp=np.int64),
+        )
+
+
+@inlined
+def group_of(key: U64) -> U64:
+    return key >> GROUP_SHIFT
+
+
+@inlined
+def _emit(features: Array, count: int, group: int, hashed: U64, token: int) -> int:
+    feature = features[u64(count)]
+    feature.key = u64(group) << GROUP_SHIFT | hashed >> u64(3)
+    feature.token = token
+    return count + 1
+
+
+@inlined
+def listed_slot(listed: Array, hashed: U64) -> U64:
+    """The slot that holds a word, or the empty one where it would go."""
+    mask = u64(len(listed) - 1)
+    slot = hashed & mask
+    while listed[slot].hash != hashed and listed[slot].hash != 0:
+        slot = (slot + u64(1)) & mask
+    return slot
+
+
+@compiled
+def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int) -> int:
+    """Mark negation, ratings and stems, and close the gaps left by dropped tokens."""
+    kept, negated = 0, False
+    for index in range(length):
+        token = tokens[index]
+        listed = recipe.listed[listed_slot(recipe.listed, token.hash)]
+        token.rating, token.spelling = listed.rating, kept
+        if token.kind == LETTER:
+            token.negated = negated
+            contracted = token.end - token.start >= len(_NT) and spells(
+                chars, token.end - len(_NT), _NT
+            )
+            negated |= recipe.negation and (listed.negator or contracted)
+            if stem:
+                token.hash, token.spelling = tokens[stem].hash, stem
+                stem += 1
+        elif token.kind in (PUNCTUATION, EMOTICON):
+            negated = False
+        if not listed.stop and not recipe.dropped_kinds >> token.kind & 1:
+            if kept < index:
+                tokens[kept] = token
+            kept += 1
+    return kept
+
+
+@compiled
+def _words_and_pairs(tokens: Array, length: int, pairs: bool, features: Array) -> int:
+    count = i64(0)
+    for index in range(length):
+        token = tokens[index]
+        hashed = mix(token.hash, _NOT) if token.negated else token.hash
+        count = _emit(features, count, i64(WORDS), hashed, index)
+    if pairs and length:
+        before = _EDGE
+        for index in range(length + 1):
+            hashed = tokens[index].hash if index < length else _EDGE
+            count = _emit(features, count, i64(PAIRS), mix(mix(before, _EDGE), hashed), index)
+            before = hashed
+    return count
+
+
+@compiled
+def _grams(chars: Array, tokens: Array, length: int, features: Array, count: int) -> int:
+    """Four characters at a time within a word and its two edges; three in unspaced scripts."""
+    run = 0
+    for index in range(length):
+        token = tokens[index]
+        run = run + 1 if token.kind == UNSPACED else 0
+        if run >= 3:
+            first_two = mix(mix(tokens[index - 2].hash, _EDGE), tokens[index - 1].hash)
+            count = _emit(features, count, i64(GRAMS), mix(first_two, token.hash), index)
+        elif GRAM_LENGTH - 2 <= token.end - token.start <= _MAX_GRAM_WORD and not run:
+            # The window holds 16 bits of each of the last four characters.
+            window = (_EDGE << u64(16)) ^ u64(chars[token.start] & CODE_POINT)
+            window = (window << u64(16)) ^ u64(chars[token.start + 1] & CODE_POINT)
+            for at in range(u64(token.start + 2), u64(token.end)):
+                window = (window << u64(16)) ^ u64(chars[at] & CODE_POINT)
+                features[u64(count)].place = at - u64(token.start + 2)
+                count = _emit(features, count, i64(GRAMS), mix(window, _EDGE), index)
+            features[u64(count)].place = token.end - token.start - 2
+            count = _emit(
+                features, count, i64(GRAMS), mix((window << u64(16)) ^ _EDGE, _EDGE), index
+            )
+    return count
+
+
+@compiled
+def _sentiment(tokens: Array, length: int, graded: bool, features: Array, count: int) -> int:
+    """A feature for each rated word. Graded, it says which of its sort the word is: "the second
+    strong positive word". One more then gives the size of all the ratings' sum."""
+    total = 0.0
+    ordinals = 0  # four bits for each sort of word
+    for index in range(length):
+        token = tokens[index]
+        if token.rating == 0:
+            continue
+        code = POSITIVE * (token.rating > 0) | NEGATED * token.negated
+        if graded:
+            code |= STRONG * (abs(token.rating) >= _STRONG_RATING)
+            total += -0.5 * token.rating if token.negated else token.rating
+            ordinal = (ordinals >> code // 4 & 15) + 1
+            if ordinal > _MAX_ORDINAL:
+                continue
+            ordinals += 1 << code // 4
+            code |= ordinal
+        count = _emit(features, count, i64(LEXICON), u64(code << 3), index)
+    if graded and length:
+        size = min(_MAX_ORDINAL, int(1.5 * math.sqrt(abs(total)) + 0.5)) if ordinals else 15
+        code = TOTAL | POSITIVE * (total > 0) | size
+        count = _emit(features, count, i64(LEXICON), u64(code << 3), i64(-1))
+    return count
+
+
+@compiled
+def _drop_repeats(work: Workspace, count: int) -> int:
+    # `seen` is a hash set of indexes into `features`. Each is stored with a stamp added, which
+    # grows from message to message, so that the set never needs clearing.
+    features, seen, stamp = work.features, work.seen, work.state[0].stamp + 1
+    mask = u64(2047)
+    while mask < 4 * count:
+        mask = mask << u64(1) | u64(1)
+    kept = 0
+    for index in range(u64(count)):
+        key = features[index].key
+        slot = key & mask
+        while seen[slot] >= stamp and features[u64(seen[slot] - stamp)].key != key:
+            slot = (slot + u64(1)) & mask
+        if seen[slot] < stamp:
+            seen[slot] = stamp + kept
+            features[u64(kept)] = features[index]
+            kept += 1
+    work.state[0].stamp = stamp + kept
+    return kept
+
+
+@compiled
+def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int, int, int]:
+    """Put the features of the message at `data[at]` into `work.features`.
+
+    Returns their number, the number of the text's tokens, and where the next message begins.
+    """
+    chars, tokens, features = work.chars, work.tokens, work.features
+    at, end = decode(data, at, recipe.characters, chars, work.offsets, i64(0))
+    words = fields = tokenize(chars, end, tokens)
+    first_stem = first_header = i64(0)
+    for section in (STEMS_FOLLOW, HEADERS_FOLLOW):
+        first_header = fields
+        if at < len(data) and data[at] == section:
+            first_stem = words if section == STEMS_FOLLOW else first_stem
+            start = end + LOOKAHEAD
+            at, end = decode(data, at + 1, recipe.characters, chars, work.offsets, start)
+            fields = split_fields(chars, start, end, tokens, fields)
+
+    words = _select(recipe, chars, tokens, words, first_stem)
+    count = _words_and_pairs(tokens, words, recipe.pairs, features)
+    if recipe.grams:
+        count = _grams(chars, tokens, words, features, count)
+    for index in range(first_header, fields):
+        count = _emit(features, count, i64(HEADERS), tokens[index].hash, index)
+    if recipe.lexicon:
+        count = _sentiment(tokens, words, recipe.graded, features, count)
+    if recipe.binary:
+        count = _drop_repeats(work, count)
+    return count, words, at + 1

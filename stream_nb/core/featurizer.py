@@ -1,0 +1,154 @@
+"""Settings turned into what compiled code needs, and messages into the bytes it reads."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.content import MAX_HEADER_BYTES, Document, cut
+from stream_nb.core import alphabet
+from stream_nb.core.alphabet import CODE_POINT, LETTER, PUNCTUATION, decode, normalised
+from stream_nb.core.features import (
+    LISTED,
+    MAX_STEM_BYTES,
+    Recipe,
+    Workspace,
+    extract,
+    listed_slot,
+)
+from stream_nb.core.jit import Array, entry, i64
+from stream_nb.core.tokens import HANDLE, URL, tokenize
+from stream_nb.settings import ModelSettings
+
+NEGATORS = ("no", "not", "never")
+SEPARATOR = bytes([alphabet.END_OF_MESSAGE])
+
+# Every rule of the tokenizer should leave a trace in this message's features.
+_PROBE = Document(
+    "Don’t go: it's NOT the running generously, happily ｆｒｅｅ fr\u200bee AT&amp;T cafe\u0301 ΟΔΟΣ "
+    "@some_one #Tag https://example.org/a?b www.example.com :-) ;D <3 😀👍🏽 $3.50 "
+    "never awful. great great bad 好吃的饭 すごい อร่อยมาก अच्छा хорошие Häuser",
+    "from:example.org",
+)
+
+
+class Extracted(NamedTuple):
+    """One message's features, with what is needed to show where each came from."""
+
+    data: bytes
+    features: Array
+    words: int  # how many of `work.tokens` are the text's own
+    work: Workspace
+
+
+class Featurizer:
+    def __init__(self, settings: ModelSettings) -> None:
+        drops = {
+            URL: settings.drop_urls,
+            HANDLE: settings.drop_handles,
+            PUNCTUATION: settings.drop_punctuation,
+        }
+        self.recipe = Recipe(
+            alphabet.character_table(),
+            _word_table(tuple(settings.lexicon.items()), settings.stop_words),
+            dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
+            binary=settings.binary,
+            pairs=settings.pairs,
+            grams=settings.char_grams,
+            negation=settings.negation,
+            lexicon=bool(settings.lexicon),
+            graded=settings.weighted,
+        )
+        self._stem = _stemmer(settings.stemming) if settings.stemming else None
+
+    def encode(self, content: Any) -> bytes:
+        """A message as `extract` reads it: its text, then any stems, then any headers."""
+        if isinstance(content, str):
+            data = normalised(content)
+            return data + self._stems(data, self._stem) if self._stem else data
+        if isinstance(content, Document):
+            headers = cut(content.headers, MAX_HEADER_BYTES).encode()
+            return self.encode(content.text) + bytes([alphabet.HEADERS_FOLLOW]) + headers
+        if isinstance(content, Mapping) and (len(content) == 1 or "text" in content):
+            return self.encode(content.get("text", next(iter(content.values()))))  # river's form
+        raise TypeError(f"expected text as a str or a Document, got {type(content).__name__}")
+
+    def extract(self, content: Any) -> Extracted:
+        data, work = self.encode(content), Workspace.new()
+        count, words = _extract.call(data, self.recipe, work)
+        return Extracted(data, work.features[:count], words, work)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Differs between two installations that would make different features."""
+        keys = self.extract(_PROBE).features["key"]
+        return hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16]
+
+    def _stems(self, data: bytes, stem: Callable[[str], str]) -> bytes:
+        size = len(data) + alphabet.LOOKAHEAD
+        chars, tokens = np.zeros(size, np.int32), np.empty(size, _WORK.tokens.dtype)
+        count = _tokenize.call(data, self.recipe.characters, chars, _WORK.offsets, tokens)
+        text = (chars & CODE_POINT).astype("<u4").tobytes().decode("utf-32-le")
+        spans = tokens[["start", "end", "kind"]][:count].tolist()
+        stems = " ".join([stem(text[start:end]) for start, end, kind in spans if kind == LETTER])
+        return bytes([alphabet.STEMS_FOLLOW]) + cut(stems, MAX_STEM_BYTES).encode()
+
+
+# Compiled calls hold the interpreter's lock, so one workspace serves every model and thread.
+_WORK = Workspace.new()
+
+
+def shared_workspace() -> Workspace:
+    return _WORK
+
+
+def _stemmer(language: str) -> Callable[[str], str]:
+    import Stemmer
+
+    stem_word = Stemmer.Stemmer(language, 0).stemWord
+
+    @lru_cache(maxsize=100_000)
+    def cached(word: str) -> str:
+        return str(stem_word(word) or word)
+
+    return lambda word: cached(word) if len(word) <= 64 else word
+
+
+@lru_cache(maxsize=8)
+def _word_table(ratings: tuple[tuple[str, float], ...], stop_words: tuple[str, ...]) -> Array:
+    rows = [(0, rating, False, False) for _, rating in ratings]
+    rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(NEGATORS)
+    words = [*(word for word, _ in ratings), *stop_words, *NEGATORS]
+    table = np.zeros(1 << (3 * len(words)).bit_length(), LISTED)
+    data = SEPARATOR.join(map(normalised, words))
+    _list_words.call(data, np.array(rows, LISTED), alphabet.character_table(), _WORK, table)
+    return table
+
+
+@entry
+def _list_words(data: bytes, rows: Array, characters: Array, work: Workspace, table: Array) -> None:
+    """Enter each word that is one token. Others, such as phrases, could never match."""
+    at = i64(0)
+    for row in rows:
+        at, length = decode(data, at, characters, work.chars, work.offsets, i64(0))
+        at += 1
+        if tokenize(work.chars, length, work.tokens) == 1:
+            listed = table[listed_slot(table, work.tokens[0].hash)]
+            listed.hash = work.tokens[0].hash
+            listed.rating = row.rating if row.rating else listed.rating
+            listed.stop |= row.stop
+            listed.negator |= row.negator
+
+
+@entry
+def _tokenize(data: bytes, characters: Array, chars: Array, offsets: Array, tokens: Array) -> int:
+    _, length = decode(data, i64(0), characters, chars, offsets, i64(0))
+    return tokenize(chars, length, tokens)
+
+
+@entry
+def _extract(data: bytes, recipe: Recipe, work: Workspace) -> tuple[int, int]:
+    count, words, _ = extract(data, i64(0), recipe, work)
+    return count, words

@@ -1,0 +1,111 @@
+"""How this package uses numba.
+
+Compiled functions allocate nothing and check no index: Python makes every array, large enough,
+beforehand. In return they run without reference counting, which would otherwise cost more than
+the work itself.
+"""
+
+import logging
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, event
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Array = NDArray[Any]
+U64 = Any  # an unsigned 64-bit integer; numba turns one mixed with a signed integer into a float
+u64: Callable[[Any], U64] = np.uint64
+# Also for constants passed on: numba would compile the callee once more for each literal.
+i64 = cast(Callable[[Any], int], np.int64)
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+# numba notices a change only in the file of the function it cached, not in those it calls.
+_SOURCES = zlib.crc32(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def compiled(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile a function that only other compiled functions call."""
+    return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """Like `compiled`, for a small function in an inner loop."""
+    options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
+    return cast(Callable[P, R], numba.njit(**options)(function))
+
+
+class entry(Generic[P, R]):
+    """Compile a function that Python calls, always with the same types of argument.
+
+    After the first call, `call` is the machine code itself. numba's own dispatcher would work
+    out the type of every array on every call, which takes longer than scoring a tweet.
+    """
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        function.__qualname__ += f"_{_SOURCES:08x}"
+        self._dispatcher = numba.njit(**_OPTIONS)(function)
+        with suppress(RuntimeError):  # with no folder to write to, every process compiles
+            self._dispatcher.enable_caching()
+        self.call = cast(Callable[P, R], self._first_call)
+
+    def _first_call(self, *args: Any) -> R:
+        with event.install_listener("numba:compile", _Announcer()):
+            self.call = self._dispatcher.compile(tuple(map(numba.typeof, args)))
+        return cast(Callable[..., R], self.call)(*args)
+
+
+class _Announcer(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: object) -> None:
+        _announce()
+
+    def on_end(self, _: object) -> None:
+        pass
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("stream_nb").warning(
+        "compiling the model for this machine; this is done once"
+    )
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, rows: Any, index: Any) -> Any:
+    """Start loading `rows[index]` into the processor's cache, without waiting for it."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        array = context.make_array(rows)(context, builder, args[0])
+        where = [args[1], ir.Constant(args[1].type, 0)]
+        address = cgutils.get_item_pointer(context, builder, rows, array, where)
+        int32 = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, keep_close, is_data = int32(0), int32(3), int32(1)
+        pointer = builder.bitcast(address, cgutils.voidptr_t)
+        builder.call(function, [pointer, for_reading, keep_close, is_data])
+
+    return numba.void(rows, index), generate
+
+
+def record(**fields: type) -> Array:
+    """Named numbers that compiled code can change in place, as `record[0].name`."""
+    return np.zeros(1, np.dtype(list(fields.items()), align=True))
+
+
+def grown(array: Array, length: int) -> Array:
+    """A copy of `array` with room for `length` items and half as many again."""
+    larger = np.zeros(length + length // 2, array.dtype)
+    larger[: len(array)] = array
+    return larger

@@ -1,0 +1,228 @@
+"""The model's arrays, and the upkeep that compiled steps stop and ask for."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.core import steps, weights
+from stream_nb.core.counts import KEY_COLUMNS, Counts
+from stream_nb.core.features import GROUPS
+from stream_nb.core.featurizer import SEPARATOR, Featurizer, shared_workspace
+from stream_nb.core.jit import Array
+from stream_nb.core.names import Names
+from stream_nb.core.sample import GONE, Sample
+from stream_nb.core.scoring import Scoring
+from stream_nb.errors import BadRecord
+from stream_nb.settings import ModelSettings, fold_label
+
+Label = str | int | bool
+Pair = Sequence[float]
+
+_KEPT_BY_EVICTION = 0.9
+_CHANGE_BETWEEN_FITS = 0.1
+
+
+class Weights(NamedTuple):
+    groups: Sequence[Pair]  # of each group's likelihood and strongest feature
+    classes: Sequence[tuple[Label, float, float]]  # each one's bias and slope
+
+
+class Results(NamedTuple):
+    """What a batch gave. Rows of messages that were not scored are zero."""
+
+    labels: list[Label]
+    probabilities: Array  # [message, label]
+    choices: Array  # [message]: an index into `labels`, or -1 for no answer
+    trained: Array  # [message]: whether the model had two classes by then
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Classes are kept sorted, so that no result depends on which came first."""
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
+
+
+class Model:
+    def __init__(self, settings: ModelSettings, fits_itself: bool = True) -> None:
+        self.settings = settings
+        self.featurizer = Featurizer(settings)
+        self.weights: Weights | None = None
+        self.state = steps.new_state()
+        self.state["max_features"] = settings.max_features
+        self.state["fits_itself"] = fits_itself and settings.weighted
+        nothing = np.zeros(0)
+        self.install([], Counts.empty(nothing, 0), Names.of(nothing, nothing), Sample.empty())
+
+    def install(self, classes: list[Label], counts: Counts, names: Names, sample: Sample) -> None:
+        """Take new parts, and derive what scoring needs from them and from the settings."""
+        settings = self.settings
+        scoring = Scoring.new(
+            len(classes), settings.alpha, settings.weighted, settings.min_confidence
+        )
+        scoring.weights[:] = weights.DEFAULT_WEIGHTS if settings.weighted else (1, 0)
+        columns = {label: column for column, label in enumerate(classes)}
+        if self.weights:
+            scoring.weights[1:GROUPS] = self.weights.groups
+            for label, bias, slope in self.weights.classes:
+                if label in columns:
+                    scoring.classes[["bias", "slope"]][columns[label]] = bias, slope
+        scoring.classes["threshold"] = _by_class(settings.thresholds, classes)
+        if settings.priors == "equal":
+            scoring.classes["fixed_prior"] = 1 / max(len(classes), 1)
+        elif isinstance(settings.priors, dict):
+            priors = _by_class(settings.priors, classes)
+            scoring.classes["fixed_prior"] = priors / sum(settings.priors.values())
+        self.state["fitted"] = self.weights is not None
+        self.classes, self.columns, self._places = classes, columns, np.arange(len(classes))
+        self.arrays = steps.Arrays(
+            self.featurizer.recipe, shared_workspace(), counts, scoring, names, sample, self.state
+        )
+
+    def _reinstall(self) -> None:
+        self.install(self.classes, self.arrays.counts, self.arrays.names, self.arrays.sample)
+
+    def step(self, content: Any, action: int, label: Any = None) -> tuple[int, int, Array]:
+        """One message. Returns how the step ended, the column chosen or -1, and the scores."""
+        data = self.featurizer.encode(content)
+        while True:
+            out = np.empty(len(self._places))
+            stop, choice, count = steps.run_one.call(
+                self.arrays, data, action, self.columns.get(label, -1), out, self._places
+            )
+            if stop > steps.NOT_THERE:
+                self._attend(stop, label, count)
+            if stop <= steps.EMPTY_CLASS:
+                return stop, choice, out
+
+    def run(self, contents: Iterable[Any], actions: Any, labels: Sequence[Any] = ()) -> Results:
+        """Many messages in order, with one action for all or one each.
+
+        `labels` has one for each message, or none at all if nothing is learned or unlearned.
+        """
+        encoded = list(map(self.featurizer.encode, contents))
+        size, data = len(encoded), SEPARATOR.join(encoded)
+        actions = np.full(size, actions, np.uint8)
+        every = in_order({*self.classes, *labels} - {None})
+        number: dict[Label | None, int] = {label: index for index, label in enumerate(every)}
+        number[None] = len(every)
+        numbers = np.fromiter(map(number.__getitem__, labels), np.int64, size if labels else 0)
+        scored = size if (actions & steps.SCORE).any() else 0
+        out, choices = np.zeros((size, len(every) if scored else 0)), np.full(size, -1)
+        trained = np.zeros(size, np.bool_)
+        index = at = 0
+        while index < size:
+            columns = np.array([self.columns.get(label, -1) for label in every] + [-1], np.int64)
+            places = np.array([number[label] for label in self.classes], np.int64)
+            batch = steps.Batch(actions, numbers, columns, places, out, choices, trained)
+            stop, index, at, count = steps.run_many.call(self.arrays, data, at, batch, index)
+            if stop != steps.DONE:
+                self._attend(stop, labels[index] if stop == steps.NEEDS_CLASS else None, count)
+        return Results(every, out, choices, trained)
+
+    def _attend(self, stop: int, label: Any, features: int) -> None:
+        arrays, counts = self.arrays, self.arrays.counts
+        if stop == steps.NEEDS_FIT:
+            self.set_weights(self.fit())
+        elif stop == steps.NEEDS_CLASS:
+            self.check_room_for({label})
+            self._set_classes(in_order([*self.classes, label]))
+        elif stop == steps.EMPTY_CLASS:
+            self._set_classes([c for c in self.classes if counts.examples[self.columns[c]]])
+        elif stop == steps.OVER_CAP:
+            self._evict()
+        elif stop == steps.TABLE_FULL:
+            self.arrays = arrays._replace(counts=Counts.of(counts.rows, counts.examples, features))
+        elif stop == steps.NAMES_FULL:
+            names = Names.of(*arrays.names.tidied(counts), room=features + 1024)
+            self.arrays = arrays._replace(names=names)
+        else:
+            sample = Sample.of(*arrays.sample.chosen(), room=features + 16384)
+            self.arrays = arrays._replace(sample=sample)
+
+    def check_room_for(self, labels: set[Label]) -> None:
+        if len(labels.union(self.classes)) > self.settings.max_classes:
+            raise BadRecord(
+                "too_many_classes",
+                f"there would be more than max_classes = {self.settings.max_classes} labels",
+            )
+
+    def _evict(self) -> None:
+        self.arrays.counts.evict(int(self.settings.max_features * _KEPT_BY_EVICTION))
+        self.state["evicted"] = True
+        self.arrays.scoring.state["stale"] = True
+
+    def _set_classes(self, classes: list[Label]) -> None:
+        rows, examples, members, keys = self._laid_out(classes)
+        memory = self.arrays.sample.held()[2]._replace(last_column=GONE)
+        self.install(
+            classes, Counts.of(rows, examples), self.arrays.names, Sample.of(members, keys, memory)
+        )
+        self.state["changes_to_fit"] = 0
+
+    def _laid_out(self, classes: list[Label]) -> tuple[Array, Array, Array, Array]:
+        """The rows, examples, and sample members and keys, with a column for each of `classes`."""
+        counts, occupied = self.arrays.counts, self.arrays.counts.occupied()
+        moved = np.array([classes.index(c) if c in classes else GONE for c in self.classes], int)
+        kept = np.flatnonzero(moved != GONE)
+        rows = np.zeros((len(occupied), KEY_COLUMNS + len(classes)), np.uint32)
+        rows[:, :KEY_COLUMNS] = occupied[:, :KEY_COLUMNS]
+        rows[:, KEY_COLUMNS + moved[kept]] = occupied[:, KEY_COLUMNS + kept]
+        examples = np.zeros(len(classes), np.int64)
+        examples[moved[kept]] = counts.examples[kept]
+        members, keys, _ = self.arrays.sample.held()
+        members["column"] = moved[members["column"]]
+        return rows, examples, members[members["column"] != GONE], keys
+
+    def merge(self, other: "Model") -> None:
+        self.check_room_for(set(other.classes))
+        classes = in_order({*self.classes, *other.classes})
+        rows, examples, members, keys = zip(
+            self._laid_out(classes), other._laid_out(classes), strict=True
+        )
+        members[1]["start"] += len(keys[0])
+        memory = min(self.arrays.sample.held()[2], other.arrays.sample.held()[2])
+        logs = zip(self.arrays.names.logged(), other.arrays.names.logged(), strict=True)
+        name_keys, name_text = map(np.concatenate, logs)
+        self.install(
+            classes,
+            Counts.of(np.concatenate(rows), examples[0] + examples[1]),
+            Names.of(name_keys, name_text),
+            Sample.of(np.concatenate(members), np.concatenate(keys), memory),
+        )
+        self.state["evicted"] |= other.state["evicted"]
+        self.state["changes_to_fit"] = 0
+        if self.arrays.counts.size > self.settings.max_features:
+            self._evict()
+
+    def set_decisions(self, settings: ModelSettings) -> None:
+        """Take settings that make the same counts as the present ones."""
+        self.settings = settings
+        self._reinstall()
+
+    @property
+    def class_counts(self) -> dict[Label, int]:
+        return dict(zip(self.classes, self.arrays.counts.examples.tolist(), strict=True))
+
+    @property
+    def fit_due(self) -> bool:
+        return self.settings.weighted and self.state["changes_to_fit"][0] <= 0
+
+    def fit(self) -> Weights:
+        if len(self.classes) < 2:
+            return Weights([weights.DEFAULT_WEIGHTS] * (GROUPS - 1), [])
+        groups, classes = weights.fit(self.arrays.counts, self.arrays.scoring, self.arrays.sample)
+        return Weights(
+            groups.tolist(),
+            [(label, *pair) for label, pair in zip(self.classes, classes.tolist(), strict=True)],
+        )
+
+    def set_weights(self, fitted: Weights) -> None:
+        self.weights = fitted
+        examples = self.arrays.counts.examples.sum()
+        self.state["changes_to_fit"] = max(1, int(examples * _CHANGE_BETWEEN_FITS))
+        self._reinstall()
+
+
+def _by_class(values: dict[str, float], classes: list[Label]) -> Array:
+    folded = {fold_label(label): value for label, value in values.items()}
+    return np.array([folded.get(fold_label(label), 0.0) for label in classes])

@@ -1,0 +1,75 @@
+"""The spelling of each word and header feature, kept for `inspect`. Scoring never reads it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.core.counts import Counts
+from stream_nb.core.features import Workspace
+from stream_nb.core.jit import U64, Array, compiled, grown, record
+
+MAX_NAME_BYTES = 64  # with its marks
+_NEGATED, END_OF_NAME = 0xFE, 0xFF
+
+
+class Names(NamedTuple):
+    """A log, appended to when a feature is new. Names of features that left go in `tidied`."""
+
+    keys: Array
+    text: Array  # UTF-8, each name ending in END_OF_NAME
+    used: Array
+
+    @classmethod
+    def of(cls, keys: Array, text: Array, room: int = 0) -> "Names":
+        used = record(keys=np.int64, text=np.int64)
+        used[0] = len(keys), len(text)
+        return cls(
+            grown(np.asarray(keys, np.uint64), len(keys) + room),
+            grown(np.asarray(text, np.uint8), len(text) + room * MAX_NAME_BYTES),
+            used,
+        )
+
+    def logged(self) -> tuple[Array, Array]:
+        keys, text = self.used[0].item()
+        return self.keys[:keys], self.text[:text]
+
+    def tidied(self, counts: Counts) -> tuple[Array, Array]:
+        """The keys and text of the features that are in the model, once each."""
+        keys, text = self.logged()
+        keep = np.zeros(len(keys), np.bool_)
+        keep[np.unique(keys, return_index=True)[1]] = True
+        keep &= counts.lookup(keys).any(axis=1)
+        lengths = np.diff(np.flatnonzero(text == END_OF_NAME), prepend=-1)
+        return keys[keep], text[np.repeat(keep, lengths)]
+
+
+def spelled(text: Array) -> list[str]:
+    names = text.tobytes().split(bytes([END_OF_NAME]))[:-1]
+    return [
+        ("NOT_" if name[:1] == bytes([_NEGATED]) else "") + name.decode(errors="ignore").lower()
+        for name in names
+    ]
+
+
+@compiled
+def has_room(names: Names, count: int) -> bool:
+    used = names.used[0]
+    fits_text: bool = used.text + count * MAX_NAME_BYTES <= len(names.text)
+    return fits_text and used.keys + count <= len(names.keys)
+
+
+@compiled
+def remember(names: Names, key: U64, data: bytes, work: Workspace, token: int) -> None:
+    used, spelling = names.used[0], work.tokens[work.tokens[token].spelling]
+    names.keys[used.keys] = key
+    used.keys += 1
+    at = used.text
+    if work.tokens[token].negated:
+        names.text[at] = _NEGATED
+        at += 1
+    start = work.offsets[spelling.start]
+    for source in range(start, min(work.offsets[spelling.end], start + MAX_NAME_BYTES - 2)):
+        names.text[at] = data[source]
+        at += 1
+    names.text[at] = END_OF_NAME
+    used.text = at + 1

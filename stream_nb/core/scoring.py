@@ -1,0 +1,203 @@
+"""From counts to scores. docs/model.md gives the formulas.
+
+Learning touches only counts and marks the smoothing stale. It is worked out again, for each
+group and class, when the next message is scored.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.core.counts import KEY_COLUMNS, Counts, find, total_at
+from stream_nb.core.features import FEATURE, GROUPS, LEXICON, NO_SENTIMENT, WORDS, group_of
+from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record, u64
+
+# What is worked out for each group and class: two for smoothing, then two for each message.
+ALPHA, LOG_DENOMINATOR, LIKELIHOOD, STRONGEST = range(4)
+
+CLASS = np.dtype(
+    [
+        ("fixed_prior", np.float64),  # zero where the prior is learned
+        ("threshold", np.float64),
+        ("bias", np.float64),
+        ("slope", np.float64),
+        ("log_prior", np.float64),
+        ("score", np.float64),
+    ]
+)
+
+# Factors lie between 1e-22 and 1e10, so one within 1e±150 can take this many more.
+_FACTORS = 7
+_LOG_TYPICAL_WORDS = 2.5
+
+
+class Scoring(NamedTuple):
+    terms: Array  # [group, ALPHA to STRONGEST, class]
+    products: Array  # [class]
+    known: Array  # [group]: how many of the message's features the model has
+    weights: Array  # [group, 2]: of the likelihood, and of the strongest feature
+    classes: Array  # [class] of CLASS
+    state: Array
+
+    @classmethod
+    def new(cls, classes: int, alpha: float, weighted: bool, min_confidence: float) -> "Scoring":
+        state = record(alpha=np.float64, min_confidence=np.float64, weighted=bool, stale=bool)
+        state[0] = alpha, min_confidence, weighted, True
+        return cls(
+            np.zeros((GROUPS, 4, classes)),
+            np.zeros(classes),
+            np.zeros(GROUPS, np.int64),
+            np.zeros((GROUPS, 2)),
+            np.zeros(classes, CLASS),
+            state,
+        )
+
+
+@compiled
+def refresh(counts: Counts, scoring: Scoring) -> None:
+    state, classes = scoring.state[0], len(counts.examples)
+    examples = counts.examples.sum()
+    for c in range(classes):
+        row = scoring.classes[c]
+        prior = row.fixed_prior if row.fixed_prior else counts.examples[c] / examples
+        row.log_prior = math.log(prior)
+    for group in range(1, GROUPS):
+        if not counts.vocabulary[group]:
+            continue
+        group_tokens = counts.totals[group].sum()
+        for c in range(classes):
+            if state.weighted:  # each group on its own, smoothed by the class's share of it
+                tokens, vocabulary = counts.totals[group, c], counts.vocabulary[group]
+                alpha = state.alpha * classes * (tokens + 1) / (group_tokens + classes)
+            else:
+                tokens, vocabulary = counts.totals[:, c].sum(), counts.vocabulary.sum()
+                alpha = state.alpha
+            scoring.terms[group, ALPHA, c] = alpha
+            scoring.terms[group, LOG_DENOMINATOR, c] = math.log(tokens + alpha * vocabulary)
+    state.stale = False
+
+
+@inlined
+def _fold(products: Array, terms: Array, limit: float) -> None:
+    """Move the products beyond `limit` or its inverse into the sums of logs."""
+    for c in range(u64(len(products))):
+        if products[c] > limit or products[c] * limit < 1:
+            terms[LIKELIHOOD, c] += math.log(products[c])
+            products[c] = 1.0
+
+
+@compiled
+def weigh(counts: Counts, scoring: Scoring, features: Array) -> None:
+    """Fill in each group's evidence for a message.
+
+    Counts are multiplied, and the log is taken once of many: a log for each would cost more
+    than everything else together.
+    """
+    if scoring.state[0].stale:
+        refresh(counts, scoring)
+    rows, products, classes = counts.rows, scoring.products, u64(len(counts.examples))
+    all_alphas = scoring.state[0].alpha * classes
+    at = 0
+    for group in range(1, GROUPS):
+        terms, known = scoring.terms[group], i64(0)
+        for c in range(classes):
+            products[c], terms[LIKELIHOOD, c], terms[STRONGEST, c] = 1.0, 0.0, 0.0
+        while at < len(features) and group_of(features[u64(at)].key) == group:
+            slot = find(rows, features[u64(at)].key)
+            at += 1
+            total = total_at(rows, slot)
+            if total == 0:
+                continue
+            scale = 1 / (total + all_alphas)
+            for c in range(classes):
+                smoothed = rows[slot, u64(KEY_COLUMNS) + c] + terms[ALPHA, c]
+                products[c] *= smoothed
+                terms[STRONGEST, c] = max(terms[STRONGEST, c], smoothed * scale)
+            known += 1
+            if known % _FACTORS == 0:
+                _fold(products, terms, 1e150)
+        scoring.known[group] = known
+        if known:
+            _finish(scoring, terms, known, all_alphas)
+
+
+@inlined
+def _finish(scoring: Scoring, terms: Array, known: int, all_alphas: float) -> None:
+    _fold(scoring.products, terms, 1.0)
+    for c in range(u64(terms.shape[1])):
+        terms[LIKELIHOOD, c] -= known * terms[LOG_DENOMINATOR, c]
+        if scoring.state[0].weighted:
+            terms[LIKELIHOOD, c] /= math.sqrt(known)
+            # The best share that the class has of any one feature, as log odds over its usual.
+            best, usual = min(terms[STRONGEST, c], 1 - 1e-15), terms[ALPHA, c] / all_alphas
+            odds = best * (1 - usual) / ((1 - best) * usual)
+            terms[STRONGEST, c] = math.log(odds) if odds > 1 else 0.0
+
+
+@inlined
+def informed(scoring: Scoring, features: Array) -> bool:
+    """Whether anything is known about a message. That none of its words is rated is not enough."""
+    unrated = len(features) > 0 and features[len(features) - 1].key == NO_SENTIMENT
+    return bool(scoring.known.sum() > (scoring.known[LEXICON] if unrated else 0))
+
+
+@inlined
+def length_term(known: Array) -> float:
+    return math.log(max(known[WORDS], 1)) - _LOG_TYPICAL_WORDS
+
+
+@compiled
+def score(counts: Counts, scoring: Scoring, features: Array) -> None:
+    """Set each class's `score`. With nothing known about a message, it is the log prior."""
+    weigh(counts, scoring, features)
+    known = informed(scoring, features)
+    length = length_term(scoring.known)
+    for c in range(len(scoring.classes)):
+        row = scoring.classes[c]
+        row.score = row.log_prior
+        if not known:
+            continue
+        total = row.bias + row.slope * length
+        for group in range(1, GROUPS):
+            total += scoring.weights[group, 0] * scoring.terms[group, LIKELIHOOD, c]
+            total += scoring.weights[group, 1] * scoring.terms[group, STRONGEST, c]
+        row.score += total
+
+
+@compiled
+def decide(scoring: Scoring) -> int:
+    """Turn the scores into probabilities, and return the class to take, or -1 for none."""
+    classes = scoring.classes
+    top, total = -math.inf, 0.0
+    for row in classes:
+        top = max(top, row.score)
+    for row in classes:
+        row.score = math.exp(row.score - top)
+        total += row.score
+    choice, confidence = -1, -1.0
+    for c in range(len(classes)):
+        row = classes[c]
+        row.score /= total
+        if row.score > confidence and row.score >= row.threshold:
+            choice, confidence = c, row.score
+    return choice if confidence >= scoring.state[0].min_confidence else -1
+
+
+def evidence_of_each(counts: Counts, scoring: Scoring, keys: Array) -> tuple[Array, Array]:
+    """[feature, class]: each one's log-likelihood, and its strength were it the strongest."""
+    features = np.zeros(len(keys), FEATURE)
+    features["key"] = keys
+    out = np.zeros((2, len(keys), len(counts.examples)))
+    _weigh_each.call(counts, scoring, features, out)
+    return out[0], out[1]
+
+
+@entry
+def _weigh_each(counts: Counts, scoring: Scoring, features: Array, out: Array) -> None:
+    refresh(counts, scoring)
+    for index in range(len(features)):
+        weigh(counts, scoring, features[index : index + 1])
+        terms = scoring.terms[group_of(features[index].key)]
+        for c in range(out.shape[2]):
+            out[0, index, c], out[1, index, c] = terms[LIKELIHOOD, c], terms[STRONGEST, c]

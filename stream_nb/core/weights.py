@@ -1,0 +1,137 @@
+"""Fitting the few weights that combine the groups' evidence.
+
+Each sampled example is scored as if it had never been learned, which for counts is a
+subtraction. The weights then minimise those scores' log-loss, held loosely to their defaults.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.core.counts import Counts, put_back, take_out, warm
+from stream_nb.core.features import FEATURE, GROUPS
+from stream_nb.core.jit import Array, entry
+from stream_nb.core.sample import Sample
+from stream_nb.core.scoring import LIKELIHOOD, STRONGEST, Scoring, informed, length_term, weigh
+
+# Of a group's likelihood and of its strongest feature; then of a class's bias and slope.
+DEFAULT_WEIGHTS, _FLOORS, _PULLS = (0.4, 0.1), (0.1, 0.0), (4.0, 8.0)
+_CLASS_PULLS = (2.0, 4.0)
+_MAX_STEPS = 25
+_TOLERANCE = 1e-2  # of the summed log-loss
+
+
+class _Problem(NamedTuple):
+    evidence: Array  # [example, class, weight]
+    per_class: Array  # [example, 2]: what a class's bias and slope multiply
+    log_priors: Array
+    columns: Array
+
+
+def fit(counts: Counts, scoring: Scoring, sample: Sample) -> tuple[Array, Array]:
+    """Returns [group, 2] weights, and [class, 2] biases and slopes."""
+    members, keys, _ = sample.chosen()
+    # An only example has no class to be scored against.
+    members = members[counts.examples[members["column"]] > 1]
+    features = np.zeros(len(keys), FEATURE)
+    features["key"] = keys
+    evidence = np.zeros((len(members), len(counts.examples), GROUPS - 1, 2))
+    per_class = np.zeros((len(members), 2))
+    _leave_one_out.call(counts, scoring, members, features, evidence, per_class)
+
+    usable = per_class[:, 0] > 0
+    evidence = evidence[usable].reshape(usable.sum(), len(counts.examples), 2 * (GROUPS - 1))
+    evidence -= evidence[:, :1]  # only differences between classes matter
+    log_priors = np.log(counts.examples / counts.examples.sum())
+    found = _minimise(_Problem(evidence, per_class[usable], log_priors, members["column"][usable]))
+    shared = evidence.shape[2]
+    return found[:shared].reshape(-1, 2), found[shared:].reshape(-1, 2)
+
+
+@entry
+def _leave_one_out(
+    counts: Counts,
+    scoring: Scoring,
+    members: Array,
+    features: Array,
+    evidence: Array,
+    per_class: Array,
+) -> None:
+    for index in range(len(members)):
+        member = members[index]
+        own = features[member.start : member.start + member.length]
+        warm(counts.rows, own)
+        take_out(counts, own, member.column)
+        scoring.state[0].stale = True
+        weigh(counts, scoring, own)
+        if informed(scoring, own):
+            per_class[index, 0], per_class[index, 1] = 1.0, length_term(scoring.known)
+        for c in range(len(counts.examples)):
+            for group in range(1, GROUPS):
+                evidence[index, c, group - 1, 0] = scoring.terms[group, LIKELIHOOD, c]
+                evidence[index, c, group - 1, 1] = scoring.terms[group, STRONGEST, c]
+        put_back(counts, own, member.column)
+    scoring.state[0].stale = True
+
+
+def _minimise(problem: _Problem) -> Array:
+    """Newton's method, always from the defaults, so that the result depends on the data alone."""
+
+    def each(of_group: tuple[float, float], of_class: tuple[float, float]) -> Array:
+        return np.array(of_group * (GROUPS - 1) + of_class * len(problem.log_priors))
+
+    defaults, pulls = each(DEFAULT_WEIGHTS, (0, 0)), each(_PULLS, _CLASS_PULLS)
+    floors = each(_FLOORS, (-np.inf, -np.inf))
+
+    def assess(weights: Array) -> tuple[float, Array]:
+        loss, probabilities = _log_loss(problem, weights)
+        return loss + pulls @ (weights - defaults) ** 2 / 2, probabilities
+
+    weights = defaults
+    loss, probabilities = assess(weights)
+    for _ in range(_MAX_STEPS):
+        gradient, hessian = _derivatives(problem, probabilities)
+        gradient += pulls * (weights - defaults)
+        free = (weights > floors) | (gradient < 0)
+        step = np.zeros_like(weights)
+        step[free] = np.linalg.solve((hessian + np.diag(pulls))[np.ix_(free, free)], gradient[free])
+        if gradient @ step < _TOLERANCE:
+            break
+        for halvings in range(20):
+            tried = np.maximum(weights - step / 2**halvings, floors)
+            tried_loss, tried_probabilities = assess(tried)
+            if tried_loss < loss:
+                weights, loss, probabilities = tried, tried_loss, tried_probabilities
+                break
+        else:
+            break
+    return weights
+
+
+def _log_loss(problem: _Problem, weights: Array) -> tuple[float, Array]:
+    examples, classes, shared = problem.evidence.shape
+    scores = (problem.evidence.reshape(-1, shared) @ weights[:shared]).reshape(examples, classes)
+    scores += problem.log_priors + problem.per_class @ weights[shared:].reshape(classes, 2).T
+    scores -= scores.max(axis=1, keepdims=True)
+    odds = np.exp(scores)
+    totals = odds.sum(axis=1)
+    loss = np.log(totals).sum() - scores[np.arange(examples), problem.columns].sum()
+    return loss, odds / totals[:, None]
+
+
+def _derivatives(problem: _Problem, probabilities: Array) -> tuple[Array, Array]:
+    """The log-loss's gradient and Hessian, by blocks: shared weights, then each class's two."""
+    evidence, per_class = problem.evidence, problem.per_class
+    examples, classes, shared = evidence.shape
+    errors = probabilities.copy()
+    errors[np.arange(examples), problem.columns] -= 1
+    gradient = np.append(errors.ravel() @ evidence.reshape(-1, shared), errors.T @ per_class)
+
+    centred = evidence - probabilities[:, None, :] @ evidence
+    scaled = centred * probabilities[:, :, None]
+    among_shared = scaled.reshape(-1, shared).T @ centred.reshape(-1, shared)
+    across = (per_class.T @ scaled.transpose(1, 0, 2)).reshape(2 * classes, shared)
+    spread = (probabilities[:, :, None] * per_class[:, None, :]).reshape(examples, 2 * classes)
+    same_class = np.kron(np.eye(classes), np.ones((2, 2)))
+    among_classes = np.tile(spread.T @ per_class, classes) * same_class - spread.T @ spread
+    return gradient, np.block([[among_shared, across.T], [across, among_classes]])

@@ -1,0 +1,72 @@
+"""What a model has learned: its classes, priors and strongest words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from stream_nb.core import features as f
+from stream_nb.core.model import Label, Model
+from stream_nb.core.names import spelled
+from stream_nb.core.scoring import evidence_of_each
+
+
+class Word(NamedTuple):
+    name: str
+    group: str
+    log_ratio: float  # λ: log P(word | class) / P(word | the other class most given to it)
+    counts: dict[Label, int]
+
+
+class Summary(NamedTuple):
+    examples: dict[Label, int]
+    priors: dict[Label, float]
+    log_prior_ratio: float | None  # of the first class to the second, when there are two
+    features: dict[str, int]  # how many in each group
+    weights: dict[str, tuple[float, float]]  # of a group's likelihood and strongest feature
+    strongest: dict[Label, list[Word]]
+
+
+def summarise(model: Model, top: int) -> Summary:
+    classes, counts, scoring = model.classes, model.arrays.counts, model.arrays.scoring
+    if model.fit_due and model.state["fits_itself"][0]:
+        model.set_weights(model.fit())
+        scoring = model.arrays.scoring
+    keys, text = model.arrays.names.tidied(counts)
+    rated = np.arange(2 * f.TOTAL, dtype=np.uint64) | np.uint64(f.LEXICON) << f.GROUP_SHIFT
+    rated = rated[counts.lookup(rated).any(axis=1)]
+    names = spelled(text) + [lexicon_name(key) for key in rated.tolist()]
+    keys = np.concatenate([keys, rated])
+    likelihoods, _ = evidence_of_each(counts, scoring, keys)
+    seen = counts.lookup(keys)
+
+    strongest: dict[Label, list[Word]] = {label: [] for label in classes}
+    if len(classes) > 1:
+        ratios = np.diff(np.partition(likelihoods, -2, axis=1)[:, -2:], axis=1)[:, 0]
+        likeliest = likelihoods.argmax(axis=1)
+        order = np.lexsort((keys, -ratios))
+        for column, label in enumerate(classes):
+            for row in order[(likeliest[order] == column) & (ratios[order] > 0)][:top]:
+                group = f.GROUP_NAMES[keys[row] >> f.GROUP_SHIFT]
+                by_class = dict(zip(classes, seen[row].tolist(), strict=True))
+                strongest[label].append(Word(names[row], group, float(ratios[row]), by_class))
+
+    log_priors = scoring.classes["log_prior"]
+    groups = np.flatnonzero(counts.vocabulary)
+    return Summary(
+        examples=model.class_counts,
+        priors=dict(zip(classes, np.exp(log_priors).tolist(), strict=True)),
+        log_prior_ratio=float(log_priors[0] - log_priors[1]) if len(classes) == 2 else None,
+        features={f.GROUP_NAMES[g]: int(counts.vocabulary[g]) for g in groups},
+        weights={f.GROUP_NAMES[g]: tuple(scoring.weights[g].tolist()) for g in groups},
+        strongest=strongest,
+    )
+
+
+def lexicon_name(key: int) -> str:
+    sign, size = "positive" if key & f.POSITIVE else "negative", key % f.POSITIVE
+    if key == f.NO_SENTIMENT:
+        return "<no rated word>"
+    if key & f.TOTAL:
+        return f"<ratings sum to {sign}, level {size}>"
+    sort = "negated " * bool(key & f.NEGATED) + "strong " * bool(key & f.STRONG) + sign
+    return f"<{sort} word {size}>" if size else f"<{sort} word>"

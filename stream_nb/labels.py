@@ -1,0 +1,30 @@
+"""Which class a label means."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from stream_nb.core.model import Label
+from stream_nb.errors import BadRecord
+from stream_nb.settings import ModelSettings, fold_label
+
+
+def checked(label: Any) -> Label:
+    """A label as a plain `str`, `int` or `bool`, which a model file can hold."""
+    plain = label.item() if hasattr(label, "item") else label
+    if not isinstance(plain, str | int):
+        raise TypeError(f"expected a label as a str, int or bool, got {label!r}")
+    return plain
+
+
+def class_for(label: str, settings: ModelSettings, classes: Iterable[Label] = ()) -> Label:
+    """The class that a label from a topic or a file means, whatever its case and spacing.
+
+    It is spelled as in `settings.labels`, or else as among `classes`, or else in lower case.
+    """
+    aliases = {fold_label(alias): meant for alias, meant in settings.aliases.items()}
+    folded = fold_label(aliases.get(fold_label(label), label))
+    allowed = {fold_label(name): name for name in settings.labels}
+    if allowed and folded not in allowed:
+        raise BadRecord("unknown_label", f"label {label!r} is not one of {list(settings.labels)}")
+    existing = {fold_label(name): name for name in classes}
+    return existing.get(folded, allowed.get(folded, folded))

@@ -1,0 +1,167 @@
+"""The settings that define a model. They travel in its file and in the journal."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from stream_nb import wordlists
+from stream_nb.errors import SettingsError
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Rating = Annotated[float, Field(ge=-100, le=100)]
+
+MAX_SETTINGS_BYTES = 800_000  # so that they fit in one journal entry
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "textbook": dict.fromkeys(
+        ["weighted", "binary", "negation", "lexicon", "pairs", "char_grams"], False
+    ),
+}
+
+# These act on scores or on incoming labels, so they can change without counting again.
+DECISION_SETTINGS = {"priors", "min_confidence", "thresholds", "labels", "aliases", "max_classes"}
+
+
+class ModelSettings(BaseModel):
+    """docs/settings.md describes each field. Word lists are held whole, never as paths."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    weighted: bool = True
+    alpha: Annotated[float, Field(ge=1e-10, le=1e6)] = 1.0
+    binary: bool = True
+    negation: bool = True
+    pairs: bool = True
+    char_grams: bool = True
+    lexicon: Annotated[dict[str, Rating], Field(default_factory=wordlists.vader_lexicon)]
+    stop_words: tuple[str, ...] = ()
+    stemming: str | None = None
+    drop_urls: bool = False
+    drop_handles: bool = False
+    drop_punctuation: bool = False
+    max_features: Annotated[int, Field(ge=10, le=2**31)] = 5_000_000
+
+    max_classes: Annotated[int, Field(ge=2, le=10_000)] = 200
+    priors: Literal["learned", "equal"] | dict[str, Annotated[float, Field(gt=0)]] = "learned"
+    min_confidence: Probability = 0.0
+    thresholds: dict[str, Probability] = {}
+    labels: tuple[str, ...] = ()
+    aliases: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, preset: str = "default", **settings: Any) -> Self:
+        """A preset with single settings laid over it."""
+        if preset not in PRESETS:
+            raise SettingsError(f"unknown preset {preset!r}; expected {' or '.join(PRESETS)}")
+        try:
+            return cls(**PRESETS[preset] | settings)
+        except ValidationError as error:
+            raise SettingsError(describe(error)) from None
+
+    def changed(self, said: Mapping[str, Any]) -> Self:
+        """These settings with what was said laid over them. Naming a preset starts afresh."""
+        return self.of(**said) if "preset" in said else self.of(**dict(self) | dict(said))
+
+    def differences(self, other: Self) -> dict[str, str]:
+        """Each setting that `other` changes, as "old -> new"."""
+        return {
+            name: f"{_brief(value)} -> {_brief(getattr(other, name))}"
+            for name, value in self
+            if value != getattr(other, name)
+        }
+
+    def counts_alike(self, other: Self) -> bool:
+        return self.differences(other).keys() <= DECISION_SETTINGS
+
+    @field_validator("lexicon", mode="before")
+    @classmethod
+    def _lexicon(cls, value: Any) -> Any:
+        return _word_list(value, wordlists.vader_lexicon, wordlists.read_lexicon) or {}
+
+    @field_validator("stop_words", mode="before")
+    @classmethod
+    def _stop_words(cls, value: Any) -> Any:
+        words = _word_list(value, wordlists.english_stop_words, wordlists.read_stop_words)
+        return sorted(words) if isinstance(words, set | frozenset) else words or ()
+
+    @field_validator("stemming", mode="before")
+    @classmethod
+    def _stemming(cls, value: Any) -> Any:
+        if not value:
+            return None
+        import Stemmer
+
+        language = "english" if value is True else value
+        if language not in Stemmer.algorithms():
+            raise ValueError(f"expected true or one of {', '.join(Stemmer.algorithms())}")
+        return language
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        allowed = {fold_label(label) for label in self.labels}
+        named = [*self.thresholds, *self.aliases.values()]
+        named += self.priors if isinstance(self.priors, dict) else []
+        if allowed and (strays := [name for name in named if fold_label(name) not in allowed]):
+            raise ValueError(f"{strays[0]!r} is not one of the labels {list(self.labels)}")
+        if len(self.model_dump_json().encode()) > MAX_SETTINGS_BYTES:
+            raise ValueError(f"the word lists are too long: at most {MAX_SETTINGS_BYTES} bytes")
+        return self
+
+
+def _no_paths(stored: Any) -> Any:
+    if isinstance(stored, dict) and any(
+        isinstance(stored.get(name), str) for name in ("lexicon", "stop_words")
+    ):
+        raise ValueError("a stored word list names a file")
+    return stored
+
+
+# Settings from a model file or a journal, which must never make us read one of the user's files.
+StoredSettings = Annotated[ModelSettings, BeforeValidator(_no_paths)]
+
+
+def fold_label(label: object) -> str:
+    """The form in which labels are compared, so that `Spam`, `spam ` and `SPAM` are one."""
+    return " ".join(str(label).lower().split())
+
+
+def describe(error: ValidationError, prefix: str = "") -> str:
+    """A validation error on one line, naming each key and never showing its value."""
+    problems = []
+    for problem in error.errors():
+        key = prefix + ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "extra_forbidden":
+            problems.append(f"unknown setting {key!r}")
+        else:
+            problems.append(f"{key}: {reason}" if key else reason)
+    return "; ".join(problems)
+
+
+def _word_list(value: Any, built_in: Callable[[], Any], read: Callable[[Path], Any]) -> Any:
+    if value is True:
+        return built_in()
+    if not isinstance(value, str | Path):
+        return value
+    try:
+        return read(Path(value))
+    except OSError as error:
+        raise ValueError(f"cannot read {value}: {error.strerror}") from None
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, dict | tuple) and len(value) > 12:
+        return f"{len(value)} entries"
+    return json.dumps(value, ensure_ascii=False)
