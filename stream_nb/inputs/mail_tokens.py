@@ -13,7 +13,7 @@ from stream_nb.inputs.mime import Headers, Part, first
 
 _MAX_VALUE_CHARS = 500
 _MAX_LINKS = 50
-_ORIGIN_HOPS = 2
+_MAX_PARTS = 50
 
 _ADDED_ON_DELIVERY = re.compile(
     r"(?:x-)?(?:received|return-path|deliver|envelope|original-?(?:to|date|arrival)|apparently-to"
@@ -21,8 +21,10 @@ _ADDED_ON_DELIVERY = re.compile(
     r"|authentication-results|arc-|ms-exchange|forefront|barracuda|proofpoint|bogosity|amavis)"
     r"|.*(?:spam|virus|scan|junk|pyzor|razor|filter|stream-nb|date$)"
 )
-_ADDRESS_HEADERS = ("from", "reply-to", "sender", "to", "cc")
-_WORD_HEADERS = ("x-mailer", "user-agent", "list-id", "precedence", "x-priority", "organization")
+# A mailing list adds a dozen headers. Counted apart, they would vouch for any spam it relays.
+_ADDED_BY_LISTS = re.compile(r"list-|x-beenthere|x-mailman|errors-to|mailing-list|x-loop|x-list")
+_ADDRESS_HEADERS = ("from", "reply-to", "to", "cc")
+_WORD_HEADERS = ("x-mailer", "user-agent", "precedence", "x-priority", "organization")
 
 _WORD = re.compile(r"\w{1,30}|[!$%?]")
 _ADDRESS = re.compile(r"(?<![\w.+=-])([\w.+=-]++)@([\w.-]++)")
@@ -30,7 +32,7 @@ _LINK = re.compile(r"://(?:[^\s/@\"'<>]{1,100}+@)?([\w.%-]{1,100})")
 _SENDING_HOST = re.compile(r"from\s(.*?)\sby\s", re.DOTALL)
 _HOST = re.compile(r"(?<![\w.-])[\w-]++(?:\.[\w-]++)++")
 _LOCAL_HOP = re.compile(r"localhost|127\.0\.0\.1|with (?:imap|pop|lmtp)")
-_LETTERS = re.compile(r"[a-zA-Z0-9]+")
+_LETTERS = re.compile(r"[a-z0-9]+")
 
 
 def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
@@ -38,11 +40,13 @@ def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
         *_structure(parts),
         *_addresses(headers),
         *_origin(headers),
+        *_message_id(headers),
         *_subject(subject[:_MAX_VALUE_CHARS]),
         *_links(parts),
         *[f"{name}:{word}" for name in _WORD_HEADERS for word in _words(headers, name)],
         *[_presence(name[:60]) for name in headers],
     ]
+    # Splitting again drops the empty tokens, and any white space that a sender put inside one.
     text = " ".join(dict.fromkeys(" ".join(tokens).split()))
     if len(encoded := text.encode()) > MAX_HEADER_BYTES:
         return encoded[:MAX_HEADER_BYTES].rpartition(b" ")[0].decode()
@@ -59,7 +63,9 @@ def _words(headers: Headers, name: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _presence(name: str) -> str:
-    return "" if _ADDED_ON_DELIVERY.match(name) else f"has:{name}"
+    if _ADDED_ON_DELIVERY.match(name):
+        return ""
+    return "has:list" if _ADDED_BY_LISTS.match(name) else f"has:{name}"
 
 
 @lru_cache(maxsize=4096)
@@ -85,16 +91,20 @@ def _addresses(headers: Headers) -> Iterator[str]:
             yield f"{name}:name={word}"
 
 
-def _origin(headers: Headers) -> Iterator[str]:
-    """The first hosts to pass the mail on. Later hops are the recipient's own."""
-    hops = (hop[:_MAX_VALUE_CHARS].lower() for hop in reversed(headers.get("received", ())))
-    senders = (_SENDING_HOST.match(hop) for hop in hops if not _LOCAL_HOP.search(hop))
-    for _, sender in zip(range(_ORIGIN_HOPS), filter(None, senders), strict=False):
-        for host in _HOST.findall(sender[1]):
-            yield _host("received", host)
-    local, _, host = first(headers, "message-id")[:_MAX_VALUE_CHARS].strip("<> ").partition("@")
-    yield _host("message-id", host.lower())
-    yield "message-id:shape=" + _LETTERS.sub(lambda run: str(len(run[0])), local)[:30]
+def _origin(headers: Headers) -> list[str]:
+    """The host that first passed the mail on. Later hops are often the recipient's own."""
+    for received in reversed(headers.get("received", ())):
+        hop = received[:_MAX_VALUE_CHARS].lower()
+        if (sender := _SENDING_HOST.match(hop)) and not _LOCAL_HOP.search(hop):
+            return [_host("received", host) for host in _HOST.findall(sender[1])]
+    return []
+
+
+def _message_id(headers: Headers) -> list[str]:
+    """Its host, and its shape, which tells the sending software: `ab12.cd` has the shape `4.2`."""
+    local, _, host = _value(headers, "message-id").strip("<> ").partition("@")
+    shape = _LETTERS.sub(lambda run: str(len(run[0])), local[:60])
+    return [_host("message-id", host), f"message-id:shape={shape}"]
 
 
 def _subject(subject: str) -> Iterator[str]:
@@ -105,7 +115,7 @@ def _subject(subject: str) -> Iterator[str]:
 
 
 def _structure(parts: list[Part]) -> Iterator[str]:
-    for part in parts[:_MAX_LINKS]:
+    for part in parts[:_MAX_PARTS]:
         yield f"type:{part.content_type[:80]}"
         if part.charset:
             yield f"charset:{part.charset}"

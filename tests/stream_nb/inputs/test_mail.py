@@ -179,6 +179,11 @@ def test_only_the_sending_side_of_the_route_counts():
     assert not [token for token in found if "example.net" in token]
 
 
+def test_the_headers_of_a_mailing_list_count_once():
+    added = b"List-Id: <l.example.org>\nList-Help: <mailto:h@example.org>\nX-Mailman-Version: 2\n"
+    assert tokens(mail(added)) - tokens(mail()) == {"has:list"}
+
+
 def test_two_mails_with_one_id_keep_their_own_content():
     first, second = read_message(mail(body=b"one")), read_message(mail(body=b"two"))
     assert first.id == second.id
