@@ -69,7 +69,10 @@ class Reader(Protocol):
     """Reads given partitions from given offsets. It joins no group and commits nothing."""
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
-        """Return as soon as there are records, each partition's in order."""
+        """Return as soon as there are records, each partition's in order.
+
+        It may return nothing early, such as when a position has only passed a marker.
+        """
 
     def positions(self) -> Positions:
         """Where each partition stands: past every record returned, and before every other."""

@@ -4,7 +4,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 
 import pytest
@@ -130,7 +130,7 @@ def calls_that_need_the_broker(rig):
             writer.commit([Outgoing(topic, [b"x"])])
 
     def read():
-        with closing(reader):
+        with closing(reader), suppress(Interrupted):
             assert reader.poll(0.5, 1) == []
         rig.broker.ends(topic)
 
@@ -138,12 +138,21 @@ def calls_that_need_the_broker(rig):
     return [*(partial(commit, w) for w in writers), partial(rig.writer, "late"), read]
 
 
+def test_a_kafka_python_reader_asks_to_be_replaced_when_its_brokers_are_gone(own_kafka, prefix):
+    with Rig(own_kafka.address, "kafka-python", prefix) as owner:
+        topic = owner.topic()
+    with Rig(own_kafka.address, "kafka-python", prefix, KafkaSettings(connect_timeout_s=1)) as rig:
+        reader = rig.reader({(topic, 0): 0})
+        own_kafka.kill()
+        with pytest.raises(Interrupted, match="no broker answers"):
+            take(reader, 1)
+
+
 def test_both_clients_share_a_group_through_a_broker_crash(own_kafka, prefix):
     with ExitStack() as stack:
         rigs = [stack.enter_context(Rig(own_kafka.address, client, prefix)) for client in CLIENTS]
         rig = rigs[0]
         source, target = rig.topic(partitions=4), rig.topic("out")
-        readers = [each.reader({(target, 0): 0}) for each in rigs]
         copiers = [Copier(each, source, target, each.client) for each in rigs]
         sent = []
 
@@ -158,6 +167,5 @@ def test_both_clients_share_a_group_through_a_broker_crash(own_kafka, prefix):
         own_kafka.start()
         feed(100)
         until(lambda: rig.is_done(source), 90)
-        for reader in readers:
-            assert sorted(values(take(reader, len(sent)))) == sorted(sent)
-        assert len(rig.read(target)) == len(sent)
+        for each in rigs:
+            assert sorted(values(each.read(target))) == sorted(sent)

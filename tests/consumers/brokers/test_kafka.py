@@ -6,6 +6,8 @@ import time
 import pytest
 from confluent_kafka import Producer
 from kafka import KafkaAdminClient
+from kafka.protocol.consumer import FetchRequest
+from kafka.record import MemoryRecords
 
 from consumers.brokers.base import BrokerError, Outgoing
 from consumers.brokers.settings import KafkaSettings
@@ -22,6 +24,20 @@ def create(admin, topic, configs, partitions=1):
     spec = {"configs": configs, "num_partitions": partitions}
     admin.create_topics({topic: spec}, wait_for_metadata=True)
     return topic
+
+
+def raw_batches(rig, topic):
+    cluster = rig.broker.cluster
+    wanted = FetchRequest.FetchTopic.FetchPartition(
+        partition=0, fetch_offset=0, partition_max_bytes=1 << 20
+    )
+
+    def fetch():
+        (leader,) = cluster.by_leader([(topic, 0)])
+        request = FetchRequest(topics=[(topic, [wanted])], max_bytes=1 << 20, max_version=12)
+        return cluster.ask(leader, request).responses[0].partitions[0].records
+
+    return MemoryRecords(cluster.retrying(fetch))
 
 
 def test_confluent_is_used_unless_pinned(kafka_address, prefix):
@@ -72,17 +88,21 @@ def test_the_brokers_timestamps_are_used_where_the_topic_says_so(kafka, admin):
 def test_a_compacted_topic_with_emptied_markers_is_read(kafka, admin):
     eager = {"segment.ms": "50", "delete.retention.ms": "0", "min.cleanable.dirty.ratio": "0"}
     topic = create(admin, kafka.prefix, {"cleanup.policy": "compact", **eager})
-    kafka.writer("gone").commit([Outgoing(topic, [b"first"], [b"key"])])
+    gone = Producer({"bootstrap.servers": kafka.address, "transactional.id": f"{topic}.gone"})
+    gone.init_transactions(30)
+    gone.begin_transaction()
+    gone.produce(topic, b"aborted", b"key")
+    assert gone.flush(30) == 0
+    kafka.writer("gone")  # compaction keeps this abort's marker, as the last of its producer
     writer = kafka.writer()
 
-    def overwrite():
+    def marker_is_emptied():
         writer.commit([Outgoing(topic, [b"later"], [b"key"])])
         time.sleep(0.1)
-        return b"first" not in values(kafka.read(topic))
+        return any(b.is_control_batch and not b.records_count for b in raw_batches(kafka, topic))
 
-    until(overwrite)
-    for _ in range(12):  # further passes empty the marker, but keep it as its producer's last
-        assert overwrite()
+    until(marker_is_emptied)
+    assert set(values(kafka.read(topic))) == {b"later"}
 
 
 def test_a_record_may_be_as_large_as_its_topic_allows(kafka, admin):

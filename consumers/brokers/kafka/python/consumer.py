@@ -39,6 +39,8 @@ class PythonConsumer:
         self._joining: Any = None
         self._news = threading.Event()
         self._in_flight = False
+        self._patience_s = config["bootstrap_timeout_ms"] / 1000
+        self._stalled_since: float | None = None
         try:
             self._consumer = _Consumer(group_id=group, **config)
         except codes.KafkaError as error:
@@ -58,6 +60,10 @@ class PythonConsumer:
         self._news.set()
 
     def fetch(self, timeout_s: float) -> tuple[list[Record], Positions]:
+        # The client never goes back to its bootstrap servers, so once the brokers it last heard of
+        # are gone, only a new one can find the cluster.
+        if self._stalled_since and time.monotonic() - self._stalled_since > self._patience_s:
+            raise Interrupted(f"cannot {self._action}: no broker answers")
         try:
             if self._group is not None and not self._keep_membership(timeout_s):
                 return [], {}
@@ -87,6 +93,7 @@ class PythonConsumer:
         self._news.clear()
         if not self._joining.is_done:
             self._news.wait(timeout_s)
+        self._note_stall(coordinator.coordinator_id is None)
         if self._joining.is_done:
             joined, self._joining = self._joining, None
             if joined.failed():
@@ -109,6 +116,7 @@ class PythonConsumer:
             return [], {}
         records, positions = self._consumer._manager.run(self._take_and_ask_again)
         if not (records or self._in_flight):
+            self._note_stall(len(self._consumer.paused()) < len(self._reading))
             time.sleep(min(timeout_s, _NOTHING_IN_FLIGHT_S))
         return records, positions
 
@@ -126,9 +134,16 @@ class PythonConsumer:
         states = self._consumer._subscription.assignment
         positions = {(p.topic, p.partition): states[p].position.offset for p in self._reading}
         for request in await fetcher._send_fetches_async():
-            request.add_both(lambda _: self._news.set())
+            request.add_both(self._fetch_ended)
         self._in_flight = fetcher.in_flight_fetches()
         return list(chain.from_iterable(fetched.values())), positions
+
+    def _fetch_ended(self, outcome: object) -> None:
+        self._note_stall(isinstance(outcome, Exception))
+        self._news.set()
+
+    def _note_stall(self, stalled: bool) -> None:
+        self._stalled_since = (self._stalled_since or time.monotonic()) if stalled else None
 
     def _explain(self, error: Any) -> BrokerError:
         if isinstance(error, codes.LogTruncationError):
