@@ -12,12 +12,12 @@ from river import base
 from stream_nb import model_file
 from stream_nb.content import Content
 from stream_nb.core.jit import Array
-from stream_nb.core.model import Label, Model, Results
+from stream_nb.core.model import Model, Results
 from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN
 from stream_nb.errors import SettingsError
 from stream_nb.explanation import Explanation, explain
 from stream_nb.inspection import Summary, summarise
-from stream_nb.labels import checked, class_for
+from stream_nb.labels import Label, check_class_limit, checked, class_for
 from stream_nb.settings import ModelSettings
 
 _CHUNK = 4096  # messages encoded at a time: few enough to stay in the processor's cache
@@ -70,7 +70,10 @@ class TextClassifier(base.Classifier):
         return True
 
     def learn_one(self, x: Content, y: Label) -> None:  # type: ignore[override]
-        self.model.step(x, LEARN, y if y in self.model.columns else self._class(y))
+        if y not in self.model.columns:
+            y = self._class(y)
+            check_class_limit([y, *self.model.classes], self.settings)
+        self.model.step(x, LEARN, y)
 
     def unlearn_one(self, x: Content, y: Label) -> bool:
         """Take an example back. If the counts cannot hold it, change nothing and return False."""
@@ -103,7 +106,7 @@ class TextClassifier(base.Classifier):
         if len(contents) != len(given):
             raise ValueError(f"got {len(contents)} texts but {len(given)} labels")
         classes = {label: self._class(label) for label in dict.fromkeys(given)}
-        self.model.check_room_for(set(classes.values()))
+        check_class_limit([*classes.values(), *self.model.classes], self.settings)
         for kind in set(map(type, contents)) - {str}:
             for content in (content for content in contents if type(content) is kind):
                 self.model.featurizer.encode(content)
@@ -130,6 +133,7 @@ class TextClassifier(base.Classifier):
         if differences := self.settings.differences(other.settings):
             listed = ", ".join(f"{name} {change}" for name, change in differences.items())
             raise SettingsError(f"cannot merge models whose settings differ: {listed}")
+        check_class_limit(self.classes + other.classes, self.settings)
         self.model.merge(other.model)
         return self
 

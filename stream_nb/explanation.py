@@ -11,10 +11,11 @@ from stream_nb.core import features as f
 from stream_nb.core.alphabet import CODE_POINT, UNSPACED
 from stream_nb.core.featurizer import Extracted
 from stream_nb.core.jit import Array
-from stream_nb.core.model import Label, Model
+from stream_nb.core.model import Model
 from stream_nb.core.scoring import evidence_of_each, length_term
 from stream_nb.core.steps import RAW, SCORE
 from stream_nb.inspection import lexicon_name
+from stream_nb.labels import Label
 
 
 class Feature(NamedTuple):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.core import features as f
-from stream_nb.core.model import Label, Model
+from stream_nb.core.model import Model
 from stream_nb.core.names import spelled
 from stream_nb.core.scoring import evidence_of_each
+from stream_nb.labels import Label
 
 
 class Word(NamedTuple):
@@ -27,10 +28,8 @@ class Summary(NamedTuple):
 
 
 def summarise(model: Model, top: int) -> Summary:
+    model.fit_if_due()
     classes, counts, scoring = model.classes, model.arrays.counts, model.arrays.scoring
-    if model.fit_due and model.state["fits_itself"][0]:
-        model.set_weights(model.fit())
-        scoring = model.arrays.scoring
     keys, text = model.arrays.names.tidied(counts)
     rated = np.arange(2 * f.TOTAL, dtype=np.uint64) | np.uint64(f.LEXICON) << f.GROUP_SHIFT
     rated = rated[counts.lookup(rated).any(axis=1)]

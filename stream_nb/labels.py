@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stream_nb.core.model import Label
 from stream_nb.errors import BadRecord
 from stream_nb.settings import ModelSettings, fold_label
+
+Label = str | int | bool
 
 
 def checked(label: Any) -> Label:
@@ -28,3 +29,11 @@ def class_for(label: str, settings: ModelSettings, classes: Iterable[Label] = ()
         raise BadRecord("unknown_label", f"label {label!r} is not one of {list(settings.labels)}")
     existing = {fold_label(name): name for name in classes}
     return existing.get(folded, allowed.get(folded, folded))
+
+
+def check_class_limit(labels: Iterable[Label], settings: ModelSettings) -> None:
+    if len(set(labels)) > settings.max_classes:
+        raise BadRecord(
+            "too_many_classes",
+            f"there would be more than max_classes = {settings.max_classes} different labels",
+        )

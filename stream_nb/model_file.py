@@ -14,12 +14,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from stream_nb.core.counts import KEY_COLUMNS, Counts, groups_of_rows
 from stream_nb.core.features import GROUP_SHIFT, GROUPS
 from stream_nb.core.jit import Array
-from stream_nb.core.model import Model, Weights, in_order
+from stream_nb.core.model import Model, in_order
 from stream_nb.core.names import END_OF_NAME, Names
 from stream_nb.core.sample import MEMBER, NO_LIMIT, Memory, Sample
 from stream_nb.errors import ModelFileError
 from stream_nb.files import replacing
-from stream_nb.settings import StoredSettings, describe
+from stream_nb.fitted import Weights
+from stream_nb.labels import Label
+from stream_nb.settings import Probability, StoredSettings, describe
 
 MAGIC = b"STREAMNB"
 VERSION = 1
@@ -27,16 +29,6 @@ _PREFIX = struct.Struct("<8sII")  # magic, version, length of the header
 _CHECKSUM = struct.Struct("<I")
 
 _Size = Annotated[int, Field(ge=0, lt=2**48)]
-_Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
-_Share = Annotated[float, Field(ge=0, le=1)]
-_Label = bool | int | str
-
-
-class StoredWeights(BaseModel):
-    groups: Annotated[
-        list[tuple[_Weight, _Weight]], Field(min_length=GROUPS - 1, max_length=GROUPS - 1)
-    ]
-    classes: list[tuple[_Label, _Weight, _Weight]]
 
 
 class _Header(BaseModel):
@@ -44,11 +36,11 @@ class _Header(BaseModel):
 
     settings: StoredSettings
     fingerprint: str
-    classes: list[tuple[_Label, Annotated[int, Field(gt=0, lt=2**48)]]]
-    weights: StoredWeights | None
+    classes: list[tuple[Label, Annotated[int, Field(gt=0, lt=2**48)]]]
+    weights: Weights | None
     changes_to_fit: Annotated[int, Field(gt=-(2**62), lt=2**62)]
     evicted: bool
-    sample: tuple[Annotated[int, Field(ge=0, le=NO_LIMIT)], _Share, _Share, int]
+    sample: tuple[Annotated[int, Field(ge=0, le=NO_LIMIT)], Probability, Probability, int]
     lengths: tuple[_Size, _Size, _Size, _Size, _Size]
 
 
@@ -67,7 +59,7 @@ def to_bytes(model: Model) -> bytes:
             "settings": model.settings,
             "fingerprint": model.featurizer.fingerprint,
             "classes": list(model.class_counts.items()),
-            "weights": model.weights and model.weights._asdict(),
+            "weights": model.weights,
             "changes_to_fit": int(model.state["changes_to_fit"][0]),
             "evicted": bool(model.state["evicted"][0]),
             "sample": memory,
@@ -115,8 +107,7 @@ def check_fingerprint(model: Model, fingerprint: str, name: str) -> None:
 
 
 def save(model: Model, path: Path) -> None:
-    if model.fit_due:
-        model.set_weights(model.fit())
+    model.fit_if_due()
     with replacing(path) as file:
         file.write(to_bytes(model))
 
@@ -159,7 +150,7 @@ def _assemble(header: _Header, arrays: list[Array], fits_itself: bool) -> Model:
     _require(counts.size == len(rows), "a feature repeats or has no count")
 
     model = Model(header.settings, fits_itself)
-    model.weights = header.weights and Weights(header.weights.groups, header.weights.classes)
+    model.weights = header.weights
     model.state["changes_to_fit"], model.state["evicted"] = header.changes_to_fit, header.evicted
     sample = Sample.of(members, keys, Memory(*header.sample))
     model.install(classes, counts, Names.of(name_keys, name_text), sample)

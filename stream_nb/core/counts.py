@@ -4,7 +4,7 @@ A row holds its key, as two 32-bit halves, and then a count for each class, so t
 miss fetches all there is to know about a feature. A row of zeros is empty.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ MAX_COUNT = 0xFFFFFFFF  # counts stop here rather than wrap round
 NOWHERE = 0xFFFFFFFF  # in place of a slot
 MAX_LOAD = 0.625
 _MIN_SLOTS = 1 << 12
+_NATIVE: Any = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # as compiled code expects
 _GOLDEN = u64(0x9E3779B97F4A7C15)
 
 
@@ -28,8 +29,8 @@ class Counts(NamedTuple):
     @classmethod
     def of(cls, rows: Array, examples: Array, room: int = 0) -> "Counts":
         """A table of `rows`, with room for as many more features. Rows that share a key add up."""
-        counts = cls.empty(examples, np.count_nonzero(rows[:, 1]) + room)
-        _add_rows.call(counts, np.require(rows, np.uint32, "CAW"))
+        counts = cls.empty(examples, int(np.count_nonzero(rows[:, 1])) + room)
+        _add_rows.call(counts, np.require(rows, np.uint32, _NATIVE))
         return counts
 
     @classmethod
@@ -52,7 +53,7 @@ class Counts(NamedTuple):
     def lookup(self, keys: Array) -> Array:
         """[key, class]: the counts of some features, which are zero for unknown ones."""
         found = np.zeros((len(keys), len(self.examples)), np.uint32)
-        _lookup.call(self.rows, np.require(keys, np.uint64, "CAW"), found)
+        _lookup.call(self.rows, np.require(keys, np.uint64, _NATIVE), found)
         return found
 
     def evict(self, keep: int) -> None:

@@ -27,7 +27,8 @@ SEPARATOR = bytes([alphabet.END_OF_MESSAGE])
 
 # Every rule of the tokenizer should leave a trace in this message's features.
 _PROBE = Document(
-    "Don’t go: it's NOT the running generously, happily ｆｒｅｅ fr\u200bee AT&amp;T cafe\u0301 ΟΔΟΣ "
+    "Don’t go: it's NOT the running generously, happily ｆｒｅｅ fr\u200bee "
+    "AT&amp;T cafe\u0301 ΟΔΟΣ "
     "@some_one #Tag https://example.org/a?b www.example.com :-) ;D <3 😀👍🏽 $3.50 "
     "never awful. great great bad 好吃的饭 すごい อร่อยมาก अच्छा хорошие Häuser",
     "from:example.org",

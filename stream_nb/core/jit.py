@@ -9,7 +9,6 @@ import logging
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
@@ -20,12 +19,14 @@ from numba.core import cgutils, event
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+log = logging.getLogger("stream_nb")
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
 Array = NDArray[Any]
-U64 = Any  # an unsigned 64-bit integer; numba turns one mixed with a signed integer into a float
-u64: Callable[[Any], U64] = np.uint64
+U64 = int  # an unsigned 64-bit integer; numba turns one mixed with a signed integer into a float
+u64 = cast(Callable[[Any], int], np.uint64)
 # Also for constants passed on: numba would compile the callee once more for each literal.
 i64 = cast(Callable[[Any], int], np.int64)
 
@@ -61,24 +62,29 @@ class entry(Generic[P, R]):
         self.call = cast(Callable[P, R], self._first_call)
 
     def _first_call(self, *args: Any) -> R:
-        with event.install_listener("numba:compile", _Announcer()):
+        announcer = _Announcer()
+        with event.install_listener("numba:compile", announcer):
             self.call = self._dispatcher.compile(tuple(map(numba.typeof, args)))
+        if announcer.was_first:
+            from stream_nb.core.warm_up import compile_everything
+
+            compile_everything()
         return cast(Callable[..., R], self.call)(*args)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
+    """numba calls this only when it finds nothing in its cache."""
+
+    announced = False
+    was_first = False
+
     def on_start(self, _: object) -> None:
-        _announce()
+        if not _Announcer.announced:
+            _Announcer.announced = self.was_first = True
+            log.warning("compiling the model for this machine: about 15 seconds, once")
 
     def on_end(self, _: object) -> None:
         pass
-
-
-@cache
-def _announce() -> None:
-    logging.getLogger("stream_nb").warning(
-        "compiling the model for this machine; this is done once"
-    )
 
 
 @intrinsic  # type: ignore[untyped-decorator]

@@ -13,19 +13,12 @@ from stream_nb.core.jit import Array
 from stream_nb.core.names import Names
 from stream_nb.core.sample import GONE, Sample
 from stream_nb.core.scoring import Scoring
-from stream_nb.errors import BadRecord
+from stream_nb.fitted import Weights
+from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings, fold_label
-
-Label = str | int | bool
-Pair = Sequence[float]
 
 _KEPT_BY_EVICTION = 0.9
 _CHANGE_BETWEEN_FITS = 0.1
-
-
-class Weights(NamedTuple):
-    groups: Sequence[Pair]  # of each group's likelihood and strongest feature
-    classes: Sequence[tuple[Label, float, float]]  # each one's bias and slope
 
 
 class Results(NamedTuple):
@@ -124,7 +117,6 @@ class Model:
         if stop == steps.NEEDS_FIT:
             self.set_weights(self.fit())
         elif stop == steps.NEEDS_CLASS:
-            self.check_room_for({label})
             self._set_classes(in_order([*self.classes, label]))
         elif stop == steps.EMPTY_CLASS:
             self._set_classes([c for c in self.classes if counts.examples[self.columns[c]]])
@@ -138,13 +130,6 @@ class Model:
         else:
             sample = Sample.of(*arrays.sample.chosen(), room=features + 16384)
             self.arrays = arrays._replace(sample=sample)
-
-    def check_room_for(self, labels: set[Label]) -> None:
-        if len(labels.union(self.classes)) > self.settings.max_classes:
-            raise BadRecord(
-                "too_many_classes",
-                f"there would be more than max_classes = {self.settings.max_classes} labels",
-            )
 
     def _evict(self) -> None:
         self.arrays.counts.evict(int(self.settings.max_features * _KEPT_BY_EVICTION))
@@ -174,7 +159,6 @@ class Model:
         return rows, examples, members[members["column"] != GONE], keys
 
     def merge(self, other: "Model") -> None:
-        self.check_room_for(set(other.classes))
         classes = in_order({*self.classes, *other.classes})
         rows, examples, members, keys = zip(
             self._laid_out(classes), other._laid_out(classes), strict=True
@@ -209,12 +193,19 @@ class Model:
 
     def fit(self) -> Weights:
         if len(self.classes) < 2:
-            return Weights([weights.DEFAULT_WEIGHTS] * (GROUPS - 1), [])
-        groups, classes = weights.fit(self.arrays.counts, self.arrays.scoring, self.arrays.sample)
-        return Weights(
-            groups.tolist(),
-            [(label, *pair) for label, pair in zip(self.classes, classes.tolist(), strict=True)],
+            return Weights(groups=[weights.DEFAULT_WEIGHTS] * (GROUPS - 1))
+        arrays = self.arrays
+        held = self.weights.confidence if self.weights and arrays.sample.is_closed else None
+        groups, classes, confidence = weights.fit(
+            arrays.counts, arrays.scoring, arrays.sample, held
         )
+        pairs = zip(self.classes, classes.tolist(), strict=True)
+        by_class = [(label, bias, slope) for label, (bias, slope) in pairs]
+        return Weights(groups=groups.tolist(), classes=by_class, confidence=confidence)
+
+    def fit_if_due(self) -> None:
+        if self.fit_due and self.state["fits_itself"][0]:
+            self.set_weights(self.fit())
 
     def set_weights(self, fitted: Weights) -> None:
         self.weights = fitted

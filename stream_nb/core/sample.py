@@ -4,7 +4,7 @@ That choice does not depend on the order in which examples came. An example is k
 feature keys, never as text.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,6 +49,10 @@ class Sample(NamedTuple):
     @classmethod
     def empty(cls) -> "Sample":
         return cls.of(np.zeros(0, MEMBER), np.zeros(0, np.uint64), Memory())
+
+    @property
+    def is_closed(self) -> bool:
+        return _is_closed.py_func(self.state.view(np.recarray)[0])  # type: ignore[attr-defined,no-any-return]
 
     def held(self) -> tuple[Array, Array, "Memory"]:
         """The members that have not been unlearned, their keys, and the rest of the state."""
@@ -108,10 +112,15 @@ def note_verdict(sample: Sample, right: bool, confidence: float) -> None:
     state.sure += (confidence - state.sure) / _MEMORY
 
 
+@inlined
+def _is_closed(state: Any) -> bool:
+    return bool(state.alive >= _SURE_MEMBERS and state.right < _FAIR * state.sure)
+
+
 @compiled
 def admit(sample: Sample, hashed: U64, column: int, features: Array) -> None:
     state = sample.state[0]
-    if state.alive >= _SURE_MEMBERS and state.right < _FAIR * state.sure:
+    if _is_closed(state):
         return
     member = sample.members[state.members]
     member.hash, member.column = hashed, column

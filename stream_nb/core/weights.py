@@ -28,14 +28,20 @@ class _Problem(NamedTuple):
     columns: Array
 
 
-def fit(counts: Counts, scoring: Scoring, sample: Sample) -> tuple[Array, Array]:
-    """Returns [group, 2] weights, and [class, 2] biases and slopes."""
+def fit(
+    counts: Counts, scoring: Scoring, sample: Sample, confidence: float | None
+) -> tuple[Array, Array, float | None]:
+    """Returns [group, 2] weights, [class, 2] biases and slopes, and the mean confidence.
+
+    Given a `confidence`, the scores are scaled to keep it. That is for feedback on mistakes
+    alone, which flattens the counts, and so would leave a better model less sure of itself.
+    """
     members, keys, _ = sample.chosen()
     # An only example has no class to be scored against.
     members = members[counts.examples[members["column"]] > 1]
     features = np.zeros(len(keys), FEATURE)
     features["key"] = keys
-    evidence = np.zeros((len(members), len(counts.examples), GROUPS - 1, 2))
+    evidence: Array = np.zeros((len(members), len(counts.examples), GROUPS - 1, 2))
     per_class = np.zeros((len(members), 2))
     _leave_one_out.call(counts, scoring, members, features, evidence, per_class)
 
@@ -43,9 +49,13 @@ def fit(counts: Counts, scoring: Scoring, sample: Sample) -> tuple[Array, Array]
     evidence = evidence[usable].reshape(usable.sum(), len(counts.examples), 2 * (GROUPS - 1))
     evidence -= evidence[:, :1]  # only differences between classes matter
     log_priors = np.log(counts.examples / counts.examples.sum())
-    found = _minimise(_Problem(evidence, per_class[usable], log_priors, members["column"][usable]))
-    shared = evidence.shape[2]
-    return found[:shared].reshape(-1, 2), found[shared:].reshape(-1, 2)
+    problem = _Problem(evidence, per_class[usable], log_priors, members["column"][usable])
+    found, shared = _minimise(problem), evidence.shape[2]
+    if usable.any() and confidence is None:
+        confidence = _confidence(problem, found)
+    elif usable.any() and confidence is not None:
+        found = _scaled(problem, found, confidence)
+    return found[:shared].reshape(-1, 2), found[shared:].reshape(-1, 2), confidence
 
 
 @entry
@@ -106,6 +116,22 @@ def _minimise(problem: _Problem) -> Array:
         else:
             break
     return weights
+
+
+def _confidence(problem: _Problem, weights: Array) -> float:
+    return float(_log_loss(problem, weights)[1].max(axis=1).mean())
+
+
+def _scaled(problem: _Problem, weights: Array, confidence: float) -> Array:
+    """Weights that multiply every score, prior included, by the factor that gives `confidence`."""
+    priors = np.zeros_like(weights)
+    priors[problem.evidence.shape[2] :: 2] = problem.log_priors
+    low, high = 0.1, 10.0
+    for _ in range(12):
+        factor = (low * high) ** 0.5
+        scaled: Array = factor * (weights + priors) - priors
+        low, high = (factor, high) if _confidence(problem, scaled) < confidence else (low, factor)
+    return scaled
 
 
 def _log_loss(problem: _Problem, weights: Array) -> tuple[float, Array]:

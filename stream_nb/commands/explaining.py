@@ -1,0 +1,77 @@
+"""`explain` and `inspect`, as a person reads them."""
+
+from rich.text import Text
+
+from stream_nb import terminal
+from stream_nb.explanation import Explanation
+from stream_nb.inspection import Summary
+
+_FOR = ["on #1d4023", "on #1f6b2e", "bold on #1f9138"]
+_AGAINST = ["on #4a2020", "on #7d2626", "bold on #b02a2a"]
+_SHOWN_CHARS = 4000
+
+
+def show_explanation(why: Explanation, top: int) -> None:
+    out = terminal.console()
+    if why.favoured is None or why.rival is None:
+        out.print("The model has fewer than two classes, so there is nothing to explain.")
+        return
+    ranked = sorted(why.probabilities.items(), key=lambda item: -item[1])
+    odds = ", ".join(f"{label} {probability:.1%}" for label, probability in ranked[:5])
+    answer = "no label" if why.label is None else why.label
+    out.print(Text.assemble((terminal.plain(answer), "bold"), terminal.plain(f"  ({odds})")))
+    out.print()
+    out.print(_shaded(why))
+    if out.color_system:
+        out.print(terminal.plain(f"green: for {why.favoured}; red: for {why.rival}"), style="dim")
+    out.print()
+
+    a, b = why.favoured, why.rival
+    rows = [
+        [f.name, f.group, f"{f.push:+.3f}", f"{f.log_ratio:+.3f}", f.counts[a], f.counts[b]]
+        for f in why.features[:top]
+    ]
+    if rest := why.features[top:]:
+        rows.append([f"{len(rest)} more features", "", f"{sum(f.push for f in rest):+.3f}"])
+    rows.append(["log prior ratio", "", f"{why.log_prior_ratio:+.3f}"])
+    rows.append([f"{a} over {b}", "", f"{why.scores[a] - why.scores[b]:+.3f}"])
+    out.print(terminal.table(["feature", "group", "share", "λ", a, b], rows, text=2))
+
+
+def _shaded(why: Explanation) -> Text:
+    text = Text()
+    strongest = max((abs(span.push) for span in why.spans), default=0) or 1
+    for span in why.spans:
+        if len(text) > _SHOWN_CHARS:
+            return text.append(" …")
+        level = min(int(4 * abs(span.push) / strongest + 0.5), 3)
+        shades = _FOR if span.push > 0 else _AGAINST
+        text.append(terminal.plain(span.text), f"white {shades[level - 1]}" if level else None)
+    return text
+
+
+def show_summary(summary: Summary) -> None:
+    out = terminal.console()
+    classes = [(c, f"{n:,}", f"{summary.priors[c]:.1%}") for c, n in summary.examples.items()]
+    out.print(terminal.table(["class", "examples", "prior"], classes))
+    if summary.log_prior_ratio is not None:
+        a, b = summary.examples
+        out.print(terminal.plain(f"log prior ratio, {a} over {b}: {summary.log_prior_ratio:+.3f}"))
+    groups = [
+        (group, f"{size:,}", *(f"{weight:.2f}" for weight in summary.weights[group]))
+        for group, size in summary.features.items()
+    ]
+    out.print()
+    out.print(terminal.table(["group", "features", "weight", "of its strongest"], groups))
+    for label, words in summary.strongest.items():
+        rows = [
+            (
+                w.name,
+                f"{w.log_ratio:+.3f}",
+                w.counts[label],
+                sum(w.counts.values()) - w.counts[label],
+            )
+            for w in words
+        ]
+        out.print()
+        out.print(terminal.table([f"strongest for {label}", "λ", "here", "elsewhere"], rows))
