@@ -1,0 +1,23 @@
+"""The `stream-nb` command. Each command imports what it needs when it runs, to start quickly."""
+
+import os
+import sys
+
+from consumers.cli import model_commands, operator_commands, pipeline_commands
+from consumers.cli.options import app
+from stream_nb.errors import StreamNBError
+
+__all__ = ["app", "main", "model_commands", "operator_commands", "pipeline_commands"]
+
+
+def main() -> None:
+    # The matrices here are tiny, and a pool of threads for them only spins.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    try:
+        app(prog_name="stream-nb")
+    except (StreamNBError, OSError) as error:
+        from consumers import logs
+
+        named = isinstance(error, OSError) and error.filename
+        logs.fail(f"{error.filename}: {error.strerror}" if named else str(error))  # type: ignore[union-attr]
+        sys.exit(1)

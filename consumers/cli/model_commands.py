@@ -1,0 +1,118 @@
+"""Commands on files and model files."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from consumers.cli.options import AsJson, Files, ModelFile, command
+
+if TYPE_CHECKING:
+    from consumers.settings import Settings
+    from stream_nb.core.model import Model
+    from stream_nb.inputs.settings import FileOptions
+
+FileOrLive = Annotated[
+    Path | None, Option("--model", "-m", help="A model file; if none, the pipeline's model.")
+]
+Top = Annotated[int, Option(min=1, help="How many features to list.")]
+
+
+@command()
+def train(
+    settings: "Settings",
+    options: "FileOptions",
+    files: Files,
+    model: ModelFile,
+    update: Annotated[bool, Option("--update", help="Add to the model file.")] = False,
+) -> None:
+    """Learn labelled files into a model file."""
+    from stream_nb.commands import training
+
+    training.train(files, options, model, settings.model, update)
+
+
+@command()
+def merge(models: Annotated[list[Path], Argument(help="Model files.")], model: ModelFile) -> None:
+    """Add up models that have the same settings."""
+    from stream_nb.commands import training
+
+    training.merge(models, model)
+
+
+@command()
+def predict(
+    settings: "Settings",
+    options: "FileOptions",
+    files: Annotated[list[str] | None, Argument(help="Files; standard input if none.")] = None,
+    model: FileOrLive = None,
+    as_json: AsJson = False,
+) -> None:
+    """Label each message: JSON lines when piped."""
+    from stream_nb.commands import predicting
+
+    predicting.predict(files or ["-"], options, _model(settings, model), as_json)
+
+
+@command()
+def explain(
+    settings: "Settings",
+    text: Annotated[
+        str, Argument(help="The text; or -, for one record or mail on standard input.")
+    ] = "-",
+    model: FileOrLive = None,
+    top: Top = 12,
+    as_json: AsJson = False,
+) -> None:
+    """Show why a message gets its label."""
+    from stream_nb import terminal
+    from stream_nb.commands.explaining import show_explanation
+    from stream_nb.explanation import explain
+    from stream_nb.inputs.limits import MAX_RECORD_BYTES
+    from stream_nb.inputs.messages import read_message
+
+    found = _model(settings, model)
+    if text == "-":
+        why = explain(
+            found, read_message(sys.stdin.buffer.read(MAX_RECORD_BYTES + 1), settings.input).content
+        )
+    else:
+        why = explain(found, text)
+    if as_json:
+        terminal.print_json(why)
+    else:
+        show_explanation(why, top)
+
+
+@command()
+def inspect(
+    settings: "Settings",
+    file: Annotated[Path | None, Argument(help="The same as --model.")] = None,
+    model: FileOrLive = None,
+    top: Top = 10,
+    as_json: AsJson = False,
+) -> None:
+    """Show a model's classes, priors and strongest words."""
+    from stream_nb import terminal
+    from stream_nb.commands.explaining import show_summary
+    from stream_nb.inspection import summarise
+
+    summary = summarise(_model(settings, model or file), top)
+    (terminal.print_json if as_json else show_summary)(summary)
+
+
+def _model(settings: "Settings", path: Path | None) -> "Model":
+    if path is not None:
+        from stream_nb.commands.training import load_model
+
+        return load_model(path, settings.model)
+
+    from consumers.follower import current_fold
+    from stream_nb.errors import StreamNBError
+
+    with settings.open_broker() as broker:
+        fold = current_fold(broker, settings.topics)
+    if not fold.version:
+        raise StreamNBError(f"{settings.broker} holds no model yet; name a model file with -m")
+    return fold.model

@@ -1,0 +1,127 @@
+"""Flags that several commands share.
+
+A command that has a parameter `settings` or `options` gets that group's flags in its place.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from stream_nb.errors import SettingsError
+
+if TYPE_CHECKING:
+    from consumers.settings import Settings
+    from stream_nb.inputs.settings import FileOptions
+
+app = typer.Typer(
+    help="An online Naive Bayes text classifier for message pipelines. Try: stream-nb demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+Files = Annotated[list[str], Argument(help="Files or folders; - is standard input.")]
+ModelFile = Annotated[Path, Option("--model", "-m", help="A model file.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+UntilIdle = Annotated[bool, Option("--until-idle", help="End once the backlog is done.")]
+Config = Annotated[
+    Path | None, Option("--config", "-c", envvar="STREAM_NB_CONFIG", help="A TOML settings file.")
+]
+_Column = Annotated[str | None, Option(help="Its name, or its position from 1.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("stream-nb"))
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    context: typer.Context,
+    config: Config = None,
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    context.obj = config
+
+
+def _settings(
+    context: typer.Context,
+    config: Config = None,
+    broker: Annotated[str | None, Option(help="Kafka's host:port, or a folder.")] = None,
+    prefix: Annotated[str | None, Option(help="Of the topics' names.")] = None,
+    preset: Annotated[str | None, Option(help="The model: default or textbook.")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Any setting, such as model.alpha=0.5."),
+    ] = None,
+) -> "Settings":
+    from consumers import logs
+    from consumers.settings import load_settings
+
+    named = {"broker": broker, "prefix": prefix, "model.preset": preset}
+    flags = {key: value for key, value in named.items() if value is not None}
+    for assignment in assignments or []:
+        key, equals, flags[assignment.partition("=")[0]] = assignment.partition("=")
+        if not equals:
+            raise SettingsError(f"--set takes KEY=VALUE; got {key!r}")
+    from_flag = config if context.get_parameter_source("config").name == "COMMANDLINE" else None  # type: ignore[union-attr]
+    settings = load_settings(from_flag or context.obj, flags)
+    logs.configure(settings.log_format)
+    return settings
+
+
+def _file_options(
+    settings: "Settings",
+    text_column: _Column = None,
+    label_column: _Column = None,
+    id_column: _Column = None,
+    encoding: Annotated[str | None, Option(help="Of text files, if not detected.")] = None,
+) -> "FileOptions":
+    from stream_nb.inputs.settings import FileOptions
+
+    return FileOptions(text_column, label_column, id_column, encoding, settings.input)
+
+
+def command(
+    name: str | None = None, group: typer.Typer = app
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        own = dict(inspect.signature(function).parameters)
+        wants_settings, wants_options = own.pop("settings", None), own.pop("options", None)
+        of_settings = inspect.signature(_settings).parameters
+        of_files = dict(inspect.signature(_file_options).parameters if wants_options else {})
+        of_files.pop("settings", None)
+
+        @wraps(function)
+        def run(**given: Any) -> None:
+            settings = _settings(**{key: given.pop(key) for key in of_settings})
+            if wants_options:
+                given["options"] = _file_options(settings, **{k: given.pop(k) for k in of_files})
+            function(**given | ({"settings": settings} if wants_settings else {}))
+
+        flags = [*own.values(), *of_files.values(), *of_settings.values()]
+        by_keyword = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
+        run.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+        run.__annotations__ = {flag.name: flag.annotation for flag in flags}
+        group.command(name)(run)
+        return function
+
+    return register
+
+
+def subcommands(name: str, help: str) -> typer.Typer:
+    group = typer.Typer(help=help, no_args_is_help=True)
+    app.add_typer(group, name=name)
+    return group

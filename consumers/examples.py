@@ -1,0 +1,35 @@
+"""`examples`: the ledger as feedback."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+
+from consumers.brokers.base import Broker
+from consumers.journal import identity
+from consumers.learner.cache import Cache
+from consumers.learner.ledger import Ledger
+from consumers.learner.starting import fill_ledger
+from consumers.reading import BATCH
+from consumers.sending import as_json
+from consumers.times import iso
+
+
+def examples(broker: Broker, journal_topic: str) -> Iterator[list[bytes]]:
+    """The labelled examples in force, in batches of lines that `send feedback` takes."""
+    if identity(broker, journal_topic) is None:
+        return
+    with closing(Cache()) as cache:
+        fill_ledger(broker, journal_topic, cache)
+        rows = Ledger(cache.db).learned()
+        while batch := list(islice(rows, BATCH)):
+            yield [
+                as_json(
+                    id=id,
+                    label=e.label,
+                    text=e.text,
+                    headers=e.headers,
+                    ts=iso(e.ts),
+                    source=source or None,
+                )
+                for id, source, e in batch
+            ]

@@ -1,0 +1,1 @@
+"""The learner: `decisions` turns records into journal entries, and `service` does the I/O."""

@@ -1,0 +1,62 @@
+"""Which example a piece of feedback is about, and what text goes with it."""
+
+import hashlib
+from typing import NamedTuple
+
+from consumers.journal import Example
+from consumers.learner.index import Found, Parts
+from stream_nb.errors import BadRecord
+
+
+class Match(NamedTuple):
+    source: str  # with the id, the ledger's key
+    parts: Parts | None  # None if the message has not come
+    joined: bool
+
+
+def id_from_content(parts: Parts) -> str:
+    text, headers = parts
+    data = text.encode() + (b"" if headers is None else b"\xff" + headers.encode())
+    return "text-" + hashlib.sha256(data).hexdigest()[:32]
+
+
+def match_with_text(source: str | None, parts: Parts, examples: dict[str, Example]) -> Match:
+    same_text = [key for key, example in examples.items() if _parts(example) == parts]
+    if source is not None and source in examples:
+        return Match(source, parts, False)
+    if same_text:
+        return Match(same_text[0], parts, examples[same_text[0]].joined)
+    if source is None and len(examples) == 1:
+        return Match(next(iter(examples)), parts, False)
+    return Match(source or "", parts, False)
+
+
+def match_by_id(source: str | None, examples: dict[str, Example], found: Found) -> Match:
+    """A correction keeps the text that the ledger has."""
+    messages = {*found.held.values(), *(_parts(e) for e in examples.values() if e.joined)}
+    shared = len(messages) > 1 or len(examples) > 1
+    if source is None:
+        if shared:
+            raise BadRecord(
+                "ambiguous_id",
+                "different messages share this id; add the `source` from the label record",
+            )
+        return _kept_or(next(iter(examples), ""), examples, next(iter(messages), None))
+    parts = found.held.get(source)
+    if source in examples or parts is None:
+        return _kept_or(source, examples, parts)
+    same_text = [key for key, example in examples.items() if _parts(example) == parts]
+    if same_text:
+        return _kept_or(same_text[0], examples, parts)
+    return _kept_or("" if "" in examples and not shared else source, examples, parts)
+
+
+def _kept_or(source: str, examples: dict[str, Example], parts: Parts | None) -> Match:
+    example = examples.get(source)
+    if example and example.text is not None:
+        return Match(source, _parts(example), example.joined)
+    return Match(source, parts, parts is not None)
+
+
+def _parts(example: Example) -> Parts | None:
+    return None if example.text is None else (example.text, example.headers)

@@ -1,0 +1,40 @@
+"""How the model does on feedback before learning it, and when that gets worse."""
+
+import logging
+from collections.abc import Iterable
+
+from river.drift import ADWIN
+
+from consumers.journal import Progress
+
+log = logging.getLogger(__name__)
+
+_RECENT = 500  # labels, roughly
+_QUIET = 1000  # labels after an alarm, in which the same fall raises no other
+
+
+class Watch:
+    def __init__(self) -> None:
+        self._detector = ADWIN()
+        self._quiet_until = 0
+
+    def update(self, progress: Progress, verdicts: Iterable[bool]) -> None:
+        detector, recent = self._detector, progress.recent_accuracy or 0.0
+        judged, right = progress.judged, progress.right
+        for verdict in verdicts:
+            judged += 1
+            right += verdict
+            recent += (verdict - recent) / min(judged, _RECENT)
+            before = detector.estimation
+            detector.update(verdict)
+            if (
+                detector.drift_detected
+                and detector.estimation < before
+                and judged > self._quiet_until
+            ):
+                log.warning("drift: accuracy on feedback has fallen from %.0f%%", 100 * before)
+                progress.drift_alarms += 1
+                progress.last_drift_ms = progress.clock_ms
+                self._quiet_until = judged + _QUIET
+        progress.judged, progress.right = judged, right
+        progress.recent_accuracy = recent if judged else None

@@ -1,0 +1,122 @@
+"""The learner's commits. Each is: apply to the model, commit to the broker, commit the cache.
+
+If a step fails, the model and the cache's open transaction are thrown away with the connection,
+and the next one starts from what the broker has.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from consumers import journal, snapshots
+from consumers.brokers import is_kafka
+from consumers.brokers.base import Broker, BrokerError, Fenced, Interrupted, Outgoing, Writer
+from consumers.dead_letters import dead_letter
+from consumers.follower import Follower
+from consumers.journal import Entry
+from consumers.learner.cache import Cache
+from consumers.learner.decisions import Decisions
+from consumers.learner.watching import Watch
+from consumers.monitor import Gauges
+from consumers.settings import Settings
+from consumers.times import now_ms
+
+log = logging.getLogger(__name__)
+
+SUPERSEDED = "fenced by a newer learner on the same journal, so this one stops"
+
+
+class Scribe:
+    def __init__(
+        self,
+        settings: Settings,
+        broker: Broker,
+        writer: Writer,
+        follower: Follower,
+        cache: Cache,
+        gauges: Gauges,
+    ) -> None:
+        self._settings, self._broker, self._writer = settings, broker, writer
+        self._fold, self._cache, self.gauges, self._watch = follower.fold, cache, gauges, Watch()
+        self._snapshot_version, self._snapshot_time = 0, time.monotonic()
+        if follower.snapshot:
+            self._snapshot_version = follower.snapshot.version
+            gauges.snapshot_written(follower.snapshot.created_ms)
+
+    def commit(self, decisions: Decisions, message_offsets: dict[int, int] | None = None) -> None:
+        fold, topics = self._fold, self._settings.topics
+        changes, refused = decisions.take()
+        reasons = Counter(error.reason for _, error in refused)
+        entries = [Entry(seq, change) for seq, change in enumerate(changes, fold.version + 1)]
+        verdicts = fold.apply_changes(changes, judge=True) if changes else []
+
+        weighted = fold.model.settings.weighted and bool(fold.model.classes)
+        if weighted and (fold.model.fit_due or decisions.rolled_back):
+            entries.append(self._applied(fold.model.fit()))
+        decisions.rolled_back = False
+        if entries or refused or decisions.feedback_offsets != self._offsets():
+            progress = fold.progress.model_copy(
+                update={
+                    "topic": topics.feedback,
+                    "offsets": dict(decisions.feedback_offsets),
+                    "clock_ms": max(decisions.clock_ms, fold.progress.clock_ms),
+                    "waiting": decisions.waiting,
+                    "dropped": dict(reasons + Counter(fold.progress.dropped)),
+                }
+            )
+            self._watch.update(progress, verdicts)
+            entries.append(self._applied(progress))
+            self._write(entries, [dead_letter(*pair) for pair in refused])
+            self.gauges.handled([], reasons)
+
+        mark = self._cache.bookmark
+        mark.version, mark.journal_offset = fold.version, fold.offset
+        mark.clock_ms = decisions.clock_ms
+        mark.message_offsets = message_offsets or mark.message_offsets
+        self._cache.commit()
+        self.gauges.working(fold)
+
+    def check_alone(self) -> None:
+        """A fenced writer finds out when it next commits, which an idle learner may never do."""
+        own_marker = is_kafka(self._settings.broker)  # it may have landed after we last looked
+        topic = self._settings.topics.journal
+        if self._broker.ends(topic)[topic, 0] > self._fold.offset + own_marker:
+            raise Fenced(SUPERSEDED)
+        self.gauges.working(self._fold)
+
+    def snapshot_if_due(self, closing: bool = False) -> None:
+        learner, topic = self._settings.learner, self._settings.topics.snapshots
+        entries = self._fold.version - self._snapshot_version
+        overdue = time.monotonic() - self._snapshot_time >= learner.snapshot_every
+        if not entries or not (closing or overdue or entries >= learner.snapshot_every_entries):
+            return
+        self._writer.commit([snapshots.outgoing(self._fold, topic)])
+        self._snapshot_version, self._snapshot_time = self._fold.version, time.monotonic()
+        self.gauges.snapshot_written(now_ms())
+        log.info("wrote a snapshot of version %d", self._fold.version)
+        try:
+            snapshots.delete_old(self._broker, topic, learner.snapshots_kept)
+        except (Fenced, Interrupted):
+            raise
+        except BrokerError as error:
+            log.warning("old snapshots are piling up: %s", error)
+
+    def _offsets(self) -> dict[int, int]:
+        progress = self._fold.progress
+        return progress.offsets if progress.topic == self._settings.topics.feedback else {}
+
+    def _applied(self, body: journal.Body) -> Entry:
+        entry = Entry(self._fold.version + 1, body)
+        self._fold.apply([entry])
+        return entry
+
+    def _write(self, entries: Sequence[Entry], dead_letters: list[bytes]) -> None:
+        topics = self._settings.topics
+        self._writer.commit(
+            [
+                Outgoing(topics.journal, list(map(journal.encode, entries))),
+                Outgoing(topics.dead_letters, dead_letters),
+            ]
+        )
+        self._fold.offset = self._broker.ends(topics.journal)[topics.journal, 0]

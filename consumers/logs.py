@@ -1,0 +1,43 @@
+"""Logs on standard error: lines for a person, or JSON."""
+
+import json
+import logging
+
+from consumers.times import iso
+from stream_nb.terminal import note, plain
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
+        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{plain(record.getMessage())}"
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return json.dumps(
+            {
+                "time": iso(int(record.created * 1000)),
+                "level": record.levelname.lower(),
+                "logger": record.name,
+                "message": record.getMessage(),
+            }
+        )
+
+
+def configure(log_format: str, level: int = logging.INFO) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if log_format == "json" else _Text())
+    for name in "consumers", "stream_nb":
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(level)
+
+
+def fail(message: str) -> None:
+    """A command's last word, as JSON if its logs are."""
+    logger = logging.getLogger("consumers")
+    if any(isinstance(handler.formatter, _Json) for handler in logger.handlers):
+        logger.error(message)
+    else:
+        note(f"stream-nb: {message}")

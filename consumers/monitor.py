@@ -1,0 +1,178 @@
+"""/metrics and /healthz."""
+
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from typing import TYPE_CHECKING
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+
+from consumers.brokers.base import Positions, Record
+from consumers.journal import Progress
+from consumers.settings import MonitorSettings
+from consumers.times import now_ms
+from stream_nb.errors import SettingsError
+
+if TYPE_CHECKING:
+    from consumers.fold import Fold
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PORT = 9464
+_STALLED_AFTER_S = 120
+_LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30, 300, 3600)
+_LATENCY_SAMPLES = 16  # of a batch
+
+
+class Monitor:
+    """One process's figures. Each consumer reports through its own `Gauges`."""
+
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.heard: dict[str, float] = {}
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(f"stream_nb_{name}", meaning, ["role"], registry=registry)
+
+        def counter(name: str, meaning: str, by: str) -> Counter:
+            return Counter(f"stream_nb_{name}", meaning, ["role", by], registry=registry)
+
+        self.records = counter("records", "Records handled and committed", "topic")
+        self.dead_letters = counter("dead_letters", "Dead letters written", "reason")
+        self.latency = Histogram(
+            "stream_nb_latency_seconds",
+            "From a record's timestamp to its commit, for a sample of each batch",
+            ["role"],
+            buckets=_LATENCY_BUCKETS,
+            registry=registry,
+        )
+        self.lag = gauge("lag_records", "Offsets between what is handled and the topics' ends")
+        self.version = gauge("model_version", "The last journal entry applied")
+        self.features = gauge("model_features", "Features in the model")
+        self.examples = gauge("model_examples", "Examples in the model")
+        self.snapshot_age = gauge("snapshot_age_seconds", "Since the newest snapshot was written")
+        self.waiting = gauge("feedback_waiting", "Feedback whose message has not come")
+        self.accuracy = gauge("feedback_accuracy", "On recent feedback, scored before learning")
+        self.drift_alarms = gauge("drift_alarms", "Falls in that accuracy since the journal began")
+
+    def gauges(self, role: str) -> "Gauges":
+        self.heard[role] = float("-inf")
+        return Gauges(self, role)
+
+    def unwell(self) -> list[str]:
+        limit = time.monotonic() - _STALLED_AFTER_S
+        return [role for role, heard in list(self.heard.items()) if heard < limit]
+
+
+class Gauges:
+    def __init__(self, monitor: Monitor, role: str) -> None:
+        self._monitor, self._role = monitor, role
+        self._version = -1
+
+    @property
+    def is_working(self) -> bool:
+        return self._role not in self._monitor.unwell()
+
+    def working(self, fold: "Fold") -> None:
+        monitor, role = self._monitor, self._role
+        monitor.heard[role] = time.monotonic()
+        if fold.version != self._version:
+            self._version = fold.version
+            monitor.version.labels(role).set(fold.version)
+            monitor.features.labels(role).set(fold.model.arrays.counts.size)
+            monitor.examples.labels(role).set(sum(fold.model.class_counts.values()))
+            self._progress(fold.progress)
+
+    def interrupted(self) -> None:
+        self._monitor.heard[self._role] = float("-inf")
+
+    def handled(self, records: Sequence[Record], dead_letters: Mapping[str, int]) -> None:
+        """Count a batch from one topic."""
+        monitor, role, now = self._monitor, self._role, now_ms()
+        for reason, count in dead_letters.items():
+            monitor.dead_letters.labels(role, reason).inc(count)
+        if records:
+            monitor.records.labels(role, records[0].topic).inc(len(records))
+            latency = monitor.latency.labels(role)
+            for record in records[:: len(records) // _LATENCY_SAMPLES + 1]:
+                latency.observe(max(0, now - record.timestamp_ms) / 1000)
+
+    def lag(self, positions: Positions, ends: Positions) -> None:
+        self._monitor.lag.labels(self._role).set(lag(positions, ends))
+
+    def snapshot_written(self, at_ms: int) -> None:
+        age = self._monitor.snapshot_age.labels(self._role)
+        age.set_function(lambda: (now_ms() - at_ms) / 1000)
+
+    def _progress(self, progress: Progress) -> None:
+        monitor, role = self._monitor, self._role
+        monitor.waiting.labels(role).set(progress.waiting)
+        monitor.drift_alarms.labels(role).set(progress.drift_alarms)
+        if progress.recent_accuracy is not None:
+            monitor.accuracy.labels(role).set(progress.recent_accuracy)
+
+
+def lag(positions: Positions, ends: Positions) -> int:
+    return sum(max(0, end - positions.get(partition, 0)) for partition, end in ends.items())
+
+
+@contextmanager
+def serving(monitor: Monitor, settings: MonitorSettings) -> Iterator[int]:
+    """Serve in the background, and yield the port."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_GET(self) -> None:
+            status, kind, body = _answer(monitor, self.path.partition("?")[0])
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_: object) -> None:
+            pass
+
+    # Several consumers may share a machine, so a port that nobody chose gives way.
+    for port in [DEFAULT_PORT, 0] if settings.port is None else [settings.port]:
+        try:
+            server = ThreadingHTTPServer((settings.host, port), Handler)
+            break
+        except OSError as error:
+            problem = f"cannot serve metrics on {settings.host}:{port}: {error.strerror}"
+    else:
+        raise SettingsError(problem)
+    Thread(target=server.serve_forever, daemon=True).start()
+    log.info("serving /metrics and /healthz at http://%s:%d", settings.host, server.server_port)
+    with server:
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
+
+
+def _answer(monitor: Monitor, path: str) -> tuple[int, str, bytes]:
+    if path == "/metrics":
+        return 200, CONTENT_TYPE_LATEST, generate_latest(monitor.registry)
+    if path != "/healthz":
+        return 404, "text/plain", b"there is only /metrics and /healthz\n"
+    if unwell := monitor.unwell():
+        return (
+            503,
+            "text/plain",
+            f"starting or cut off from the broker: {', '.join(unwell)}\n".encode(),
+        )
+    return 200, "text/plain", b"ok\n"

@@ -1,0 +1,181 @@
+"""Settings: defaults, then a TOML file, then STREAM_NB_* variables, then flags."""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from consumers.brokers import connect
+from consumers.brokers.access import PERMANENT, Names
+from consumers.brokers.base import Broker, TopicSpec
+from consumers.brokers.settings import Client, KafkaSettings
+from consumers.times import seconds
+from stream_nb.errors import SettingsError
+from stream_nb.inputs.settings import InputSettings
+from stream_nb.settings import ModelSettings, describe
+
+ENV_PREFIX = "STREAM_NB_"
+
+Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0, lt=1e10)]
+Count = Annotated[int, Field(gt=0)]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,230}$")]
+
+# The tests' own variables, and those that Kubernetes sets for a service named stream-nb.
+_NOT_SETTINGS = re.compile(r"CONFIG|TEST_.*|(?!.*__)(.+_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_.*)?)")
+_TYPED_TABLES = (["model"], ["kafka", "kafka_python"], ["kafka", "confluent"])
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
+
+
+class Topics(_Table):
+    messages: Name
+    feedback: Name
+    labels: Name
+    dead_letters: Name
+    journal: Name
+    snapshots: Name
+    partitions: Count = 6  # of the messages and labels topics, if we create them
+
+    @property
+    def by_role(self) -> dict[str, str]:
+        return self.model_dump(exclude={"partitions"})
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(self.by_role.values())) < len(self.by_role):
+            raise ValueError("each role needs a topic of its own")
+        return self
+
+    def specs(self, *roles: str) -> list[TopicSpec]:
+        """What the topics of these roles, or of all, must be like."""
+        return [
+            TopicSpec(
+                name, self.partitions if role in ("messages", "labels") else 1, role in PERMANENT
+            )
+            for role, name in self.by_role.items()
+            if role in roles or not roles
+        ]
+
+
+class ScorerSettings(_Table):
+    group: str
+    transactional_id_prefix: str
+    batch_size: Count = 5000
+
+
+class LearnerSettings(_Table):
+    transactional_id: str
+    batch_size: Count = 5000
+    keep_messages: Seconds = 14 * 86400
+    max_index_mb: Annotated[float, Field(gt=0)] = 4096
+    feedback_grace: Seconds = 3600
+    max_waiting: Count = 1_000_000
+    forget_after: Seconds | None = None
+    snapshot_every_entries: Count = 200_000
+    snapshot_every: Seconds = 600
+    snapshots_kept: Count = 3
+
+
+class MonitorSettings(_Table):
+    enabled: bool = True
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] | None = None
+
+
+class Settings(_Table):
+    """docs/settings.md describes each field."""
+
+    broker: Annotated[str, Field(min_length=1)] = "./.stream-nb"
+    client: Client | None = None
+    prefix: Name
+    state_dir: Path = Path(".stream-nb")
+    log_format: Literal["text", "json"] = "text"
+    topics: Topics
+    scorer: ScorerSettings
+    learner: LearnerSettings
+    monitor: MonitorSettings = MonitorSettings()
+    kafka: KafkaSettings = KafkaSettings()
+    input: InputSettings = InputSettings()
+    model: dict[str, Any] = {}  # only what was said: the rest comes from the journal or the file
+
+    @classmethod
+    def of(cls, **said: Any) -> Self:
+        prefix = said.get("prefix", "stream-nb")
+        roles = Topics.model_fields.keys() - {"partitions"}
+        named_by_prefix = {
+            "prefix": prefix,
+            "topics": {role: f"{prefix}.{role.replace('_', '-')}" for role in roles},
+            "scorer": {
+                "group": f"{prefix}.scorers",
+                "transactional_id_prefix": f"{prefix}.scorer-",
+            },
+            "learner": {"transactional_id": f"{prefix}.learner"},
+        }
+        try:
+            settings = cls(**_overlaid(named_by_prefix, said))
+        except ValidationError as error:
+            raise SettingsError(describe(error)) from None
+        if settings.model:
+            ModelSettings.of(**settings.model)
+        return settings
+
+    def open_broker(self) -> "closing[Broker]":
+        return closing(connect(self.broker, self.client, self.kafka))
+
+    @property
+    def names(self) -> Names:
+        return Names(
+            self.topics.by_role,
+            self.scorer.group,
+            self.learner.transactional_id,
+            self.scorer.transactional_id_prefix,
+        )
+
+
+def load_settings(config: Path | None = None, flags: Mapping[str, str] | None = None) -> Settings:
+    """`flags` maps dotted keys, such as `learner.forget_after`, to values as typed."""
+    said = read_config(config) if config else {}
+    for name, value in sorted(os.environ.items()):
+        key = name.removeprefix(ENV_PREFIX)
+        if name.startswith(ENV_PREFIX) and value and not _NOT_SETTINGS.fullmatch(key):
+            path = key.lower().split("__")
+            if path[0] not in Settings.model_fields:
+                raise SettingsError(f"unknown setting in the variable {name}")
+            said = _overlaid(said, _nested(path, value))
+    for key, value in (flags or {}).items():
+        said = _overlaid(said, _nested(key.split(".", 2), value))
+    return Settings.of(**said)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}") from None
+
+
+def _nested(path: list[str], text: str) -> dict[str, Any]:
+    """pydantic converts text for typed fields. In the free-form tables it may be JSON."""
+    value: Any = text
+    if any(path[: len(table)] == table for table in _TYPED_TABLES) and "password" not in path[-1]:
+        with suppress(ValueError):
+            value = json.loads(text)
+    for key in reversed(path):
+        value = {key: value}
+    return dict(value)
+
+
+def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _overlaid(merged[key], value) if both_tables else value
+    return merged

@@ -1,0 +1,118 @@
+"""`status`: the state of a pipeline, read from the broker alone."""
+
+from collections import Counter
+from typing import Any
+
+import orjson
+
+from consumers import snapshots
+from consumers.brokers.base import Broker, BrokerError, Interrupted
+from consumers.follower import current_fold
+from consumers.monitor import lag
+from consumers.reading import read_between
+from consumers.settings import Settings
+from consumers.times import iso, now_ms
+from stream_nb import terminal
+
+_RECENT_DEAD_LETTERS = 10_000  # offsets of each partition
+_RATE_WINDOW_S = 60
+
+
+def status(broker: Broker, settings: Settings) -> dict[str, Any]:
+    topics, now = settings.topics, now_ms()
+    fold = current_fold(broker, topics)
+    progress, snapshot = fold.progress, next(snapshots.newest_first(broker, topics.snapshots), None)
+    scored = broker.starts(topics.messages)
+    if scored:
+        scored |= broker.committed(settings.scorer.group, topics.messages)
+    learned = broker.starts(topics.feedback) | progress.positions
+
+    def per_second(topic: str) -> float:
+        ends = broker.ends(topic)
+        then = broker.offsets_at(topic, now - 1000 * _RATE_WINDOW_S) if ends else {}
+        return lag(then, ends) / _RATE_WINDOW_S
+
+    return {
+        "broker": broker.description,
+        "model_version": fold.version,
+        "classes": fold.model.class_counts,
+        "features": fold.model.arrays.counts.size,
+        "messages": {
+            "per_second": per_second(topics.messages),
+            "lag": lag(scored, broker.ends(topics.messages)),
+        },
+        "feedback": {
+            "per_second": per_second(topics.feedback),
+            "lag": lag(learned, broker.ends(topics.feedback)),
+            "waiting": progress.waiting,
+            "dropped": progress.dropped,
+            "judged": progress.judged,
+            "accuracy": progress.right / progress.judged if progress.judged else None,
+            "recent_accuracy": progress.recent_accuracy,
+        },
+        "drift": {
+            "alarms": progress.drift_alarms,
+            "last": progress.last_drift_ms and iso(progress.last_drift_ms),
+        },
+        "snapshot": snapshot
+        and {
+            "version": snapshot.manifest.version,
+            "bytes": snapshot.manifest.size,
+            "age_s": (now - snapshot.manifest.created_ms) / 1000,
+        },
+        "recent_dead_letters": _dead_letters(broker, topics.dead_letters),
+    }
+
+
+def _dead_letters(broker: Broker, topic: str) -> dict[str, int] | None:
+    """By reason; None without the right to read them, which the consumers do not need."""
+    reasons: Counter[str] = Counter()
+    try:
+        starts, ends = broker.starts(topic), broker.ends(topic, stable=True)
+        recent = {p: max(starts[p], end - _RECENT_DEAD_LETTERS) for p, end in ends.items()}
+        for records in read_between(broker, recent, ends):
+            reasons.update(_reason(record.value) for record in records)
+    except Interrupted:
+        raise
+    except BrokerError:
+        return None
+    return dict(reasons)
+
+
+def _reason(letter: bytes | None) -> str:
+    try:
+        return str(orjson.loads(letter or b"")["reason"])
+    except (ValueError, KeyError, TypeError):
+        return "written by another program"
+
+
+def show(found: dict[str, Any]) -> None:
+    def listed(counts: dict[str, int]) -> str:
+        return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
+
+    def flow(topic: dict[str, Any]) -> str:
+        return f"{topic['per_second']:,.1f} a second over the last minute; lag {topic['lag']:,}"
+
+    feedback, drift, snapshot = found["feedback"], found["drift"], found["snapshot"]
+    dead_letters = found["recent_dead_letters"]
+    rows = {
+        "model": f"version {found['model_version']:,}, {found['features']:,} features",
+        "examples": listed(found["classes"]),
+        "messages": flow(found["messages"]),
+        "feedback": flow(feedback),
+        "  waiting": f"{feedback['waiting']:,}",
+        "  dropped": listed(feedback["dropped"]),
+        "accuracy": "no feedback has been judged yet"
+        if feedback["accuracy"] is None
+        else f"{feedback['recent_accuracy']:.1%} lately, {feedback['accuracy']:.1%} on all "
+        f"{feedback['judged']:,} labels, each scored before it was learned",
+        "drift alarms": f"{drift['alarms']}, the last at {drift['last']}"
+        if drift["last"]
+        else "none",
+        "snapshot": "none"
+        if snapshot is None
+        else f"version {snapshot['version']:,}, {snapshot['bytes'] / 1e6:.1f} MB, "
+        f"{snapshot['age_s']:,.0f} s old",
+        "dead letters": "no right to read them" if dead_letters is None else listed(dead_letters),
+    }
+    terminal.console().print(terminal.table(["broker", found["broker"]], rows.items(), text=2))

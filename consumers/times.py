@@ -1,0 +1,38 @@
+"""Durations and moments, as people type and read them. Moments are epoch milliseconds."""
+
+import re
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from stream_nb.errors import BadRecord, SettingsError
+from stream_nb.inputs.fields import as_ts_ms
+
+_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def seconds(value: Any) -> Any:
+    """`90s`, `15m`, `12h`, `30d` or `2w` in seconds. Anything else comes back as it is."""
+    match = isinstance(value, str) and _DURATION.fullmatch(value)
+    return float(match[1]) * _UNITS[match[2]] if match else value
+
+
+def moment(text: str) -> int:
+    """A time in ISO 8601 (UTC unless it says) or since the epoch, or a duration ago."""
+    if _DURATION.fullmatch(text):
+        return max(0, now_ms() - int(seconds(text) * 1000))
+    try:
+        if (found := as_ts_ms(text)) is not None:
+            return found
+    except BadRecord:
+        pass
+    raise SettingsError(f"expected a time such as 2026-05-01T12:00Z, or 2h for ago; got {text!r}")
+
+
+def iso(ms: int) -> str:
+    return datetime.fromtimestamp(ms / 1000, UTC).isoformat(timespec="milliseconds")
