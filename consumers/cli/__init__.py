@@ -3,11 +3,18 @@
 import os
 import sys
 
-from consumers.cli import model_commands, operator_commands, pipeline_commands
+from consumers.cli import demo_command, model_commands, operator_commands, pipeline_commands
 from consumers.cli.options import app
 from stream_nb.errors import StreamNBError
 
-__all__ = ["app", "main", "model_commands", "operator_commands", "pipeline_commands"]
+__all__ = [
+    "app",
+    "demo_command",
+    "main",
+    "model_commands",
+    "operator_commands",
+    "pipeline_commands",
+]
 
 
 def main() -> None:

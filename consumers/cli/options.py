@@ -98,20 +98,19 @@ def command(
     name: str | None = None, group: typer.Typer = app
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def register(function: Callable[..., None]) -> Callable[..., None]:
-        own = dict(inspect.signature(function).parameters)
-        wants_settings, wants_options = own.pop("settings", None), own.pop("options", None)
+        wanted = inspect.signature(function).parameters
         of_settings = inspect.signature(_settings).parameters
-        of_files = dict(inspect.signature(_file_options).parameters if wants_options else {})
-        of_files.pop("settings", None)
+        of_files = inspect.signature(_file_options).parameters if "options" in wanted else {}
 
         @wraps(function)
         def run(**given: Any) -> None:
-            settings = _settings(**{key: given.pop(key) for key in of_settings})
-            if wants_options:
-                given["options"] = _file_options(settings, **{k: given.pop(k) for k in of_files})
-            function(**given | ({"settings": settings} if wants_settings else {}))
+            given["settings"] = _settings(**{key: given[key] for key in of_settings})
+            if of_files:
+                given["options"] = _file_options(**{key: given[key] for key in of_files})
+            function(**{key: given[key] for key in wanted})
 
-        flags = [*own.values(), *of_files.values(), *of_settings.values()]
+        every = {**wanted, **of_files, **of_settings}
+        flags = [flag for key, flag in every.items() if key not in ("settings", "options")]
         by_keyword = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
         run.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
         run.__annotations__ = {flag.name: flag.annotation for flag in flags}
