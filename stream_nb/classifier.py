@@ -38,13 +38,18 @@ class TextClassifier(base.Classifier):
 
     def __init__(self, preset: str = "default", **overrides: Any) -> None:
         self.preset = preset
-        self.overrides = overrides
+        # river's `clone` passes these on, and takes any tuple for a nested estimator.
+        self.overrides = {k: list(v) if isinstance(v, tuple) else v for k, v in overrides.items()}
         self.model = Model(ModelSettings.of(preset, **overrides))
 
     @classmethod
     def around(cls, model: Model) -> Self:
         clf = cls.__new__(cls)
-        clf.preset, clf.overrides, clf.model = "default", dict(model.settings), model
+        clf.preset, clf.overrides, clf.model = (
+            "default",
+            model.settings.model_dump(mode="json"),
+            model,
+        )
         return clf
 
     @property

@@ -10,7 +10,7 @@ from stream_nb.content import Content
 from stream_nb.core import features as f
 from stream_nb.core.alphabet import CODE_POINT, UNSPACED
 from stream_nb.core.featurizer import Extracted
-from stream_nb.core.jit import Array
+from stream_nb.core.jit import Array, as_python
 from stream_nb.core.model import Model
 from stream_nb.core.scoring import evidence_of_each, length_term
 from stream_nb.core.steps import RAW, SCORE
@@ -114,7 +114,7 @@ def _shares(model: Model, keys: Array) -> tuple[Array, Array, Array]:
         shares[strongest, columns] += scoring.weights[group, 1] * strengths[strongest, columns]
     prior = scoring.classes["log_prior"].copy()
     if len(keys):
-        length = length_term.py_func(known)  # type: ignore[attr-defined]
+        length = as_python(length_term)(known)
         prior += scoring.classes["bias"] + scoring.classes["slope"] * length
     return likelihoods, shares, prior
 

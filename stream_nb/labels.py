@@ -14,6 +14,8 @@ def checked(label: Any) -> Label:
     plain = label.item() if hasattr(label, "item") else label
     if not isinstance(plain, str | int):
         raise TypeError(f"expected a label as a str, int or bool, got {label!r}")
+    if isinstance(plain, str) and plain.encode(errors="ignore").decode() != plain:
+        raise ValueError(f"the label {plain!a} is not valid Unicode")
     return plain
 
 

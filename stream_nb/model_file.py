@@ -52,7 +52,7 @@ def _dtypes(classes: int) -> list[np.dtype[Any]]:
 
 def to_bytes(model: Model) -> bytes:
     counts = model.arrays.counts
-    members, keys, memory = model.arrays.sample.held()
+    members, keys = model.arrays.sample.held()
     arrays = [counts.occupied(), *model.arrays.names.tidied(counts), members, keys]
     header = _Header.model_validate(
         {
@@ -62,7 +62,7 @@ def to_bytes(model: Model) -> bytes:
             "weights": model.weights,
             "changes_to_fit": int(model.state["changes_to_fit"][0]),
             "evicted": bool(model.state["evicted"][0]),
-            "sample": memory,
+            "sample": model.arrays.sample.memory,
             "lengths": [len(array) for array in arrays],
         }
     )
@@ -141,6 +141,7 @@ def _assemble(header: _Header, arrays: list[Array], fits_itself: bool) -> Model:
     lengths, columns = members["length"], members["column"]
     _require(
         ((lengths >= 0) & (lengths <= len(keys)) & (columns >= 0) & (columns < len(classes))).all()
+        and ((members["copies"] > 0) & (members["copies"] < 2**48)).all()
         and lengths.sum() == len(keys)
         and (members["start"] == lengths.cumsum() - lengths).all()
         and -1 <= header.sample[-1] < max(len(classes), 1),

@@ -3,7 +3,7 @@
 import html
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -34,6 +34,8 @@ _UNSPACED_SCRIPTS = [
 # Fillers, joiners and selectors that show nothing, and the mark left by undecodable bytes.
 _INVISIBLE = [0x034F, 0x115F, 0x1160, 0xFFFD, *range(0x180B, 0x1810), *range(0xFE00, 0xFE10)]
 _REFERENCE = re.compile(r"&#?\w{1,32};")
+_unescaped = lru_cache(1024)(html.unescape)
+_PIECE = re.compile(r".{1,512}(?=\s|\Z)|.{1,512}", re.DOTALL)
 
 
 def normalised(text: str) -> bytes:
@@ -43,15 +45,14 @@ def normalised(text: str) -> bytes:
     if len(text) > MAX_TEXT_BYTES // 4:
         text = cut(text, MAX_TEXT_BYTES)
     if "&" in text:
-        text = _REFERENCE.sub(lambda match: html.unescape(match[0]), text)
-    if not unicodedata.is_normalized("NFKC", text):
+        text = _REFERENCE.sub(lambda match: _unescaped(match[0]), text)
+    if len(text) <= 512:
+        text = unicodedata.normalize("NFKC", text)
+    elif not text.isascii():
         # Sorting combining marks takes quadratic time, so a long text is done piece by piece.
         text = "".join([unicodedata.normalize("NFKC", piece) for piece in _PIECE.findall(text)])
     data = text.encode(errors="ignore")
     return data if len(data) <= MAX_TEXT_BYTES else cut(text, MAX_TEXT_BYTES).encode()
-
-
-_PIECE = re.compile(r".{1,512}(?=\s|\Z)|.{1,512}", re.DOTALL)
 
 
 @cache

@@ -1,7 +1,7 @@
 """Settings turned into what compiled code needs, and messages into the bytes it reads."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -75,6 +75,10 @@ class Featurizer:
         if isinstance(content, Mapping) and (len(content) == 1 or "text" in content):
             return self.encode(content.get("text", next(iter(content.values()))))  # river's form
         raise TypeError(f"expected text as a str or a Document, got {type(content).__name__}")
+
+    def encode_many(self, contents: Sequence[Any]) -> bytes:
+        only_text = not self._stem and set(map(type, contents)) == {str}
+        return SEPARATOR.join(map(normalised if only_text else self.encode, contents))
 
     def extract(self, content: Any) -> Extracted:
         data, work = self.encode(content), Workspace.new()

@@ -47,6 +47,11 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], numba.njit(**options)(function))
 
 
+def as_python(function: Callable[P, R]) -> Callable[P, R]:
+    """The uncompiled form of a small `compiled` or `inlined` function."""
+    return cast(Callable[P, R], function.py_func)  # type: ignore[attr-defined]
+
+
 class entry(Generic[P, R]):
     """Compile a function that Python calls, always with the same types of argument.
 

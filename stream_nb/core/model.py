@@ -1,5 +1,6 @@
 """The model's arrays, and the upkeep that compiled steps stop and ask for."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 from stream_nb.core import steps, weights
 from stream_nb.core.counts import KEY_COLUMNS, Counts
 from stream_nb.core.features import GROUPS
-from stream_nb.core.featurizer import SEPARATOR, Featurizer, shared_workspace
+from stream_nb.core.featurizer import Featurizer, shared_workspace
 from stream_nb.core.jit import Array
 from stream_nb.core.names import Names
 from stream_nb.core.sample import GONE, Sample
@@ -59,6 +60,7 @@ class Model:
             for label, bias, slope in self.weights.classes:
                 if label in columns:
                     scoring.classes[["bias", "slope"]][columns[label]] = bias, slope
+        scoring.classes["label_hash"] = [zlib.crc32(str(label).encode()) for label in classes]
         scoring.classes["threshold"] = _by_class(settings.thresholds, classes)
         if settings.priors == "equal":
             scoring.classes["fixed_prior"] = 1 / max(len(classes), 1)
@@ -87,13 +89,12 @@ class Model:
             if stop <= steps.EMPTY_CLASS:
                 return stop, choice, out
 
-    def run(self, contents: Iterable[Any], actions: Any, labels: Sequence[Any] = ()) -> Results:
+    def run(self, contents: Sequence[Any], actions: Any, labels: Sequence[Any] = ()) -> Results:
         """Many messages in order, with one action for all or one each.
 
         `labels` has one for each message, or none at all if nothing is learned or unlearned.
         """
-        encoded = list(map(self.featurizer.encode, contents))
-        size, data = len(encoded), SEPARATOR.join(encoded)
+        size, data = len(contents), self.featurizer.encode_many(contents)
         actions = np.full(size, actions, np.uint8)
         every = in_order({*self.classes, *labels} - {None})
         number: dict[Label | None, int] = {label: index for index, label in enumerate(every)}
@@ -138,7 +139,7 @@ class Model:
 
     def _set_classes(self, classes: list[Label]) -> None:
         rows, examples, members, keys = self._laid_out(classes)
-        memory = self.arrays.sample.held()[2]._replace(last_column=GONE)
+        memory = self.arrays.sample.memory._replace(last_column=GONE)
         self.install(
             classes, Counts.of(rows, examples), self.arrays.names, Sample.of(members, keys, memory)
         )
@@ -154,7 +155,7 @@ class Model:
         rows[:, KEY_COLUMNS + moved[kept]] = occupied[:, KEY_COLUMNS + kept]
         examples = np.zeros(len(classes), np.int64)
         examples[moved[kept]] = counts.examples[kept]
-        members, keys, _ = self.arrays.sample.held()
+        members, keys = self.arrays.sample.held()
         members["column"] = moved[members["column"]]
         return rows, examples, members[members["column"] != GONE], keys
 
@@ -164,7 +165,7 @@ class Model:
             self._laid_out(classes), other._laid_out(classes), strict=True
         )
         members[1]["start"] += len(keys[0])
-        memory = min(self.arrays.sample.held()[2], other.arrays.sample.held()[2])
+        memory = min(self.arrays.sample.memory, other.arrays.sample.memory)
         logs = zip(self.arrays.names.logged(), other.arrays.names.logged(), strict=True)
         name_keys, name_text = map(np.concatenate, logs)
         self.install(

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.core.jit import U64, Array, compiled, grown, inlined, record, u64
+from stream_nb.core.jit import U64, Array, as_python, compiled, grown, inlined, record, u64
 
 SIZE = 2000
 MAX_KEYS = 2_000_000  # long messages make a smaller sample
-MEMBER = np.dtype([("hash", "<u8"), ("column", "<i8"), ("start", "<i8"), ("length", "<i8")])
+MEMBER = np.dtype(
+    [("hash", "<u8"), ("column", "<i8"), ("copies", "<i8"), ("start", "<i8"), ("length", "<i8")]
+)
 NO_LIMIT = 2**64 - 1
 GONE = -1  # in place of a column
 
@@ -41,7 +43,7 @@ class Sample(NamedTuple):
         )
         state[0] = (*memory, len(members), len(keys), len(members))
         return cls(
-            grown(np.asarray(members, MEMBER), len(members) + SIZE // 2),
+            grown(np.asarray(members, MEMBER), len(members) + SIZE // 4),
             grown(np.asarray(keys, np.uint64), len(keys) + room),
             state,
         )
@@ -51,23 +53,32 @@ class Sample(NamedTuple):
         return cls.of(np.zeros(0, MEMBER), np.zeros(0, np.uint64), Memory())
 
     @property
-    def is_closed(self) -> bool:
-        return _is_closed.py_func(self.state.view(np.recarray)[0])  # type: ignore[attr-defined,no-any-return]
+    def memory(self) -> "Memory":
+        return Memory(*self.state[0].item()[: len(Memory._fields)])
 
-    def held(self) -> tuple[Array, Array, "Memory"]:
-        """The members that have not been unlearned, their keys, and the rest of the state."""
-        members = self.members[: self.state["members"][0]]
-        members, keys = _packed(members[members["column"] != GONE], self.keys)
-        return members, keys, Memory(*self.state[0].item()[: len(Memory._fields)])
+    @property
+    def is_closed(self) -> bool:
+        return bool(as_python(_is_closed)(self.state.view(np.recarray)[0]))
+
+    def held(self) -> tuple[Array, Array]:
+        """The members that have not been unlearned, and their keys."""
+        return _packed(self._alive(), self.keys)
 
     def chosen(self) -> tuple[Array, Array, "Memory"]:
         """Like `held`, but only the distinct members that fit, in order of hash."""
-        members, keys, memory = self.held()
-        members = members[np.unique(members["hash"], return_index=True)[1]]
+        members, memory = self._alive(), self.memory
+        _, firsts, which = np.unique(members["hash"], return_index=True, return_inverse=True)
+        copies = np.bincount(which, members["copies"], len(firsts))
+        members = members[firsts]
+        members["copies"] = copies
         fit = min(SIZE, int(np.searchsorted(members["length"].cumsum(), MAX_KEYS, "right")))
         if fit < len(members):
             memory = memory._replace(limit=int(members["hash"][fit]) - 1)
-        return *_packed(members[:fit], keys), memory
+        return *_packed(members[:fit], self.keys), memory
+
+    def _alive(self) -> Array:
+        members = self.members[: self.state["members"][0]]
+        return members.compress(members["column"] != GONE)
 
 
 class Memory(NamedTuple):
@@ -78,16 +89,16 @@ class Memory(NamedTuple):
 
 
 def _packed(members: Array, keys: Array) -> tuple[Array, Array]:
-    spans = members[["start", "length"]].tolist()
-    keys = np.concatenate([keys[:0], *(keys[start : start + length] for start, length in spans)])
-    members = members.copy()
-    members["start"] = members["length"].cumsum() - members["length"]
-    return members, keys
+    packed, lengths = members.copy(), members["length"]
+    packed["start"] = lengths.cumsum() - lengths
+    sources = np.repeat(members["start"] - packed["start"], lengths)
+    sources += np.arange(len(sources))
+    return packed, keys.take(sources)
 
 
 @inlined
-def content_hash(features: Array) -> U64:
-    total = u64(1)
+def content_hash(features: Array, label_hash: U64) -> U64:
+    total = label_hash
     for feature in features:
         total += feature.key
     total *= u64(0xD6E8FEB86659FD93)
@@ -123,7 +134,7 @@ def admit(sample: Sample, hashed: U64, column: int, features: Array) -> None:
     if _is_closed(state):
         return
     member = sample.members[state.members]
-    member.hash, member.column = hashed, column
+    member.hash, member.column, member.copies = hashed, column, 1
     member.start, member.length = state.keys, len(features)
     for index in range(len(features)):
         sample.keys[state.keys + index] = features[index].key
@@ -139,8 +150,10 @@ def dismiss(sample: Sample, hashed: U64, column: int) -> None:
         return
     for member in sample.members[: state.members]:
         if member.hash == hashed and member.column == column:
-            member.column = GONE
-            state.alive -= 1
+            member.copies -= 1
+            if member.copies <= 0:
+                member.column = GONE
+                state.alive -= 1
             if state.alive < SIZE // 2:  # let the next examples fill the gap
                 state.limit = u64(NO_LIMIT)
             return

@@ -18,6 +18,7 @@ ALPHA, LOG_DENOMINATOR, LIKELIHOOD, STRONGEST = range(4)
 
 CLASS = np.dtype(
     [
+        ("label_hash", np.uint64),
         ("fixed_prior", np.float64),  # zero where the prior is learned
         ("threshold", np.float64),
         ("bias", np.float64),
@@ -27,14 +28,14 @@ CLASS = np.dtype(
     ]
 )
 
-# Factors lie between 1e-22 and 1e10, so one within 1e±150 can take this many more.
-_FACTORS = 7
+_FOUND = np.dtype([("slot", np.uint64), ("scale", np.float64)])
+_MAX_BLOCK = 30  # counts stay under 1e10, so the product of this many fits in a float
 _LOG_TYPICAL_WORDS = 2.5
 
 
 class Scoring(NamedTuple):
     terms: Array  # [group, ALPHA to STRONGEST, class]
-    products: Array  # [class]
+    block: Array  # of _FOUND: known features that are about to be multiplied
     known: Array  # [group]: how many of the message's features the model has
     weights: Array  # [group, 2]: of the likelihood, and of the strongest feature
     classes: Array  # [class] of CLASS
@@ -42,11 +43,11 @@ class Scoring(NamedTuple):
 
     @classmethod
     def new(cls, classes: int, alpha: float, weighted: bool, min_confidence: float) -> "Scoring":
-        state = record(alpha=np.float64, min_confidence=np.float64, weighted=bool, stale=bool)
-        state[0] = alpha, min_confidence, weighted, True
+        state = record(alpha=float, min_confidence=float, weighted=bool, stale=bool, block_size=int)
+        state[0] = alpha, min_confidence, weighted, True, _MAX_BLOCK
         return cls(
             np.zeros((GROUPS, 4, classes)),
-            np.zeros(classes),
+            np.zeros(_MAX_BLOCK, _FOUND),
             np.zeros(GROUPS, np.int64),
             np.zeros((GROUPS, 2)),
             np.zeros(classes, CLASS),
@@ -57,7 +58,7 @@ class Scoring(NamedTuple):
 @compiled
 def refresh(counts: Counts, scoring: Scoring) -> None:
     state, classes = scoring.state[0], len(counts.examples)
-    examples = counts.examples.sum()
+    examples, least = counts.examples.sum(), 1.0
     for c in range(classes):
         row = scoring.classes[c]
         prior = row.fixed_prior if row.fixed_prior else counts.examples[c] / examples
@@ -73,66 +74,64 @@ def refresh(counts: Counts, scoring: Scoring) -> None:
             else:
                 tokens, vocabulary = counts.totals[:, c].sum(), counts.vocabulary.sum()
                 alpha = state.alpha
+            least = min(least, alpha)
             scoring.terms[group, ALPHA, c] = alpha
             scoring.terms[group, LOG_DENOMINATOR, c] = math.log(tokens + alpha * vocabulary)
+    state.block_size = _MAX_BLOCK if least > 1e-10 else int(-300 / math.log10(least))
     state.stale = False
-
-
-@inlined
-def _fold(products: Array, terms: Array, limit: float) -> None:
-    """Move the products beyond `limit` or its inverse into the sums of logs."""
-    for c in range(u64(len(products))):
-        if products[c] > limit or products[c] * limit < 1:
-            terms[LIKELIHOOD, c] += math.log(products[c])
-            products[c] = 1.0
 
 
 @compiled
 def weigh(counts: Counts, scoring: Scoring, features: Array) -> None:
-    """Fill in each group's evidence for a message.
-
-    Counts are multiplied, and the log is taken once of many: a log for each would cost more
-    than everything else together.
-    """
+    """Fill in each group's evidence for a message."""
     if scoring.state[0].stale:
         refresh(counts, scoring)
-    rows, products, classes = counts.rows, scoring.products, u64(len(counts.examples))
-    all_alphas = scoring.state[0].alpha * classes
-    at = 0
+    rows, block, block_size = counts.rows, scoring.block, scoring.state[0].block_size
+    all_alphas = scoring.state[0].alpha * len(counts.examples)
+    at = i64(0)
     for group in range(1, GROUPS):
-        terms, known = scoring.terms[group], i64(0)
-        for c in range(classes):
-            products[c], terms[LIKELIHOOD, c], terms[STRONGEST, c] = 1.0, 0.0, 0.0
+        terms, known, filled = scoring.terms[group], i64(0), i64(0)
+        for c in range(u64(terms.shape[1])):
+            terms[LIKELIHOOD, c] = terms[STRONGEST, c] = 0.0
         while at < len(features) and group_of(features[u64(at)].key) == group:
             slot = find(rows, features[u64(at)].key)
-            at += 1
             total = total_at(rows, slot)
-            if total == 0:
-                continue
-            scale = 1 / (total + all_alphas)
-            for c in range(classes):
-                smoothed = rows[slot, u64(KEY_COLUMNS) + c] + terms[ALPHA, c]
-                products[c] *= smoothed
-                terms[STRONGEST, c] = max(terms[STRONGEST, c], smoothed * scale)
-            known += 1
-            if known % _FACTORS == 0:
-                _fold(products, terms, 1e150)
-        scoring.known[group] = known
-        if known:
-            _finish(scoring, terms, known, all_alphas)
+            # Written always and kept only if known, since a branch here could not be predicted.
+            block[u64(filled)].slot, block[u64(filled)].scale = slot, 1 / (total + all_alphas)
+            filled += total > 0
+            at += 1
+            if filled == block_size:
+                _add_block(rows, block[:filled], terms)
+                known, filled = known + filled, i64(0)
+        scoring.known[group] = known + filled
+        if known + filled:
+            _add_block(rows, block[:filled], terms)
+            _finish(terms, known + filled, all_alphas, scoring.state[0].weighted)
 
 
 @inlined
-def _finish(scoring: Scoring, terms: Array, known: int, all_alphas: float) -> None:
-    _fold(scoring.products, terms, 1.0)
+def _add_block(rows: Array, block: Array, terms: Array) -> None:
+    """Counts are multiplied and one log is taken: a log each would cost more than all else."""
     for c in range(u64(terms.shape[1])):
-        terms[LIKELIHOOD, c] -= known * terms[LOG_DENOMINATOR, c]
-        if scoring.state[0].weighted:
-            terms[LIKELIHOOD, c] /= math.sqrt(known)
-            # The best share that the class has of any one feature, as log odds over its usual.
-            best, usual = min(terms[STRONGEST, c], 1 - 1e-15), terms[ALPHA, c] / all_alphas
-            odds = best * (1 - usual) / ((1 - best) * usual)
-            terms[STRONGEST, c] = math.log(odds) if odds > 1 else 0.0
+        product, alpha, best = 1.0, terms[ALPHA, c], terms[STRONGEST, c]
+        for found in block:
+            smoothed = rows[found.slot, u64(KEY_COLUMNS) + c] + alpha
+            product *= smoothed
+            share = smoothed * found.scale
+            best = share if share > best else best
+        terms[LIKELIHOOD, c] += math.log(product)
+        terms[STRONGEST, c] = best
+
+
+@inlined
+def _finish(terms: Array, known: int, all_alphas: float, weighted: bool) -> None:
+    damping = 1 / math.sqrt(known) if weighted else 1.0
+    for c in range(u64(terms.shape[1])):
+        terms[LIKELIHOOD, c] = (terms[LIKELIHOOD, c] - known * terms[LOG_DENOMINATOR, c]) * damping
+        # The best share that the class has of any one feature, as log odds over its usual share.
+        best, usual = min(terms[STRONGEST, c], 1 - 1e-15), terms[ALPHA, c] / all_alphas
+        odds = best * (1 - usual) / ((1 - best) * usual)
+        terms[STRONGEST, c] = math.log(odds) if weighted and odds > 1 else 0.0
 
 
 @inlined

@@ -52,7 +52,8 @@ def _unlearn(arrays: Arrays, features: Array, column: int) -> int:
         put_back(counts, features, column)
         return NOT_THERE
     sweep(counts.rows, features)
-    sampling.dismiss(arrays.sample, sampling.content_hash(features), column)
+    hashed = sampling.content_hash(features, arrays.scoring.classes[column].label_hash)
+    sampling.dismiss(arrays.sample, hashed, column)
     counts.examples[column] -= 1
     return DONE if counts.examples[column] else EMPTY_CLASS
 
@@ -61,7 +62,7 @@ def _unlearn(arrays: Arrays, features: Array, column: int) -> int:
 def _offer(arrays: Arrays, features: Array, column: int) -> bool:
     """Offer an example to the sample before it is learned. False if there is no room."""
     sample, scoring = arrays.sample, arrays.scoring
-    hashed = sampling.content_hash(features)
+    hashed = sampling.content_hash(features, scoring.classes[column].label_hash)
     if hashed > sample.state[0].limit:
         return True
     if not sampling.has_room(sample, len(features)):

@@ -17,6 +17,7 @@ from stream_nb.core.scoring import LIKELIHOOD, STRONGEST, Scoring, informed, len
 # Of a group's likelihood and of its strongest feature; then of a class's bias and slope.
 DEFAULT_WEIGHTS, _FLOORS, _PULLS = (0.4, 0.1), (0.1, 0.0), (4.0, 8.0)
 _CLASS_PULLS = (2.0, 4.0)
+_MIN_EXAMPLES = 20  # with fewer, the defaults stand
 _MAX_STEPS = 25
 _TOLERANCE = 1e-2  # of the summed log-loss
 
@@ -46,6 +47,7 @@ def fit(
     _leave_one_out.call(counts, scoring, members, features, evidence, per_class)
 
     usable = per_class[:, 0] > 0
+    usable &= usable.sum() >= _MIN_EXAMPLES
     evidence = evidence[usable].reshape(usable.sum(), len(counts.examples), 2 * (GROUPS - 1))
     evidence -= evidence[:, :1]  # only differences between classes matter
     log_priors = np.log(counts.examples / counts.examples.sum())

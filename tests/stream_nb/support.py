@@ -1,0 +1,55 @@
+import random
+from functools import cache
+
+from hypothesis import strategies as st
+
+from stream_nb import TextClassifier
+
+WORDS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "good", "awful", "not", "no"]
+
+plain_texts = st.lists(st.sampled_from(WORDS), max_size=8).map(" ".join)
+rich_texts = st.lists(
+    st.sampled_from([*WORDS, "!", ":)", "@fox", "http://a.example/x", "好吃", "é", "isn't", "😀"]),
+    max_size=10,
+).map(" ".join)
+labels = st.sampled_from(["a", "b", "c"])
+presets = st.sampled_from(["default", "textbook"])
+
+
+def corpora(texts=rich_texts, min_size=1):
+    return st.lists(st.tuples(texts, labels), min_size=min_size, max_size=20)
+
+
+def trained(pairs, preset="default", /, **settings):
+    clf = TextClassifier(preset, **settings)
+    clf.learn_many([text for text, _ in pairs], [label for _, label in pairs])
+    return clf
+
+
+def counts_of(clf):
+    """Everything counted, in a form that does not depend on the table's layout."""
+    counts = clf.model.arrays.counts
+    rows = sorted(map(tuple, counts.occupied().tolist()))
+    return clf.class_counts, rows, counts.totals.tolist(), counts.vocabulary.tolist()
+
+
+def noisy_stream(size, seed=0, classes="abc"):
+    """Words lean towards their class, but so weakly that a fifth or so cannot be got right."""
+    chance = random.Random(seed)
+    pairs = []
+    for label in chance.choices(classes, [3, 2, 1][: len(classes)], k=size):
+        sources = [label if chance.random() < 0.4 else chance.choice(classes) for _ in range(8)]
+        words = [f"{source}{int(600 * chance.random() ** 2)}" for source in sources]
+        pairs.append((" ".join(map(_disguised, words)), label))
+    return pairs
+
+
+@cache
+def _disguised(word):
+    """Hides the class from character grams."""
+    return format(random.Random(word).getrandbits(24), "x")
+
+
+def accuracy(clf, pairs):
+    answers = clf.predict_many([text for text, _ in pairs])
+    return sum(a == label for a, (_, label) in zip(answers, pairs, strict=True)) / len(pairs)

@@ -1,0 +1,204 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas
+import polars
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from river import evaluate, metrics
+
+from stream_nb import TextClassifier
+from stream_nb.errors import BadRecord, SettingsError
+from tests.stream_nb.support import corpora, counts_of, noisy_stream, presets, rich_texts, trained
+
+PAIRS = [("great flight", "good"), ("lost my bag", "bad"), ("late again", "bad")]
+caps = st.sampled_from([10, 40, 5_000_000])
+
+
+def test_before_anything_is_learned():
+    clf = TextClassifier()
+    assert (clf.predict_one("a"), clf.predict_proba_one("a"), clf.classes) == (None, {}, [])
+    assert clf.predict_many(["a", "b"]) == [None, None]
+    assert clf.predict_proba_many(["a", "b"]).shape == (2, 0)
+    assert clf.explain("a").label is None and clf.inspect().examples == {}
+    assert not clf.unlearn_one("a", "x")
+
+
+@given(corpora(), rich_texts, presets, caps)
+def test_one_by_one_equals_a_batch(pairs, query, preset, cap):
+    batch, single = trained(pairs, preset, max_features=cap), trained([], preset, max_features=cap)
+    for pair in pairs:
+        single.learn_one(*pair)
+    assert counts_of(single) == counts_of(batch)
+    assert (
+        list(single.predict_proba_one(query).values())
+        == batch.predict_proba_many([query])[0].tolist()
+    )
+    assert [single.predict_one(query)] == batch.predict_many([query])
+
+
+@given(corpora(), corpora(), rich_texts, presets, st.booleans())
+def test_learning_then_unlearning_changes_nothing(pairs, extra, query, preset, binary):
+    clf, untouched = (
+        trained(extra + pairs, preset, binary=binary),
+        trained(pairs, preset, binary=binary),
+    )
+    for pair in extra:
+        assert clf.unlearn_one(*pair)
+    assert counts_of(clf) == counts_of(untouched)
+    assert clf.joint_log_likelihood(query) == pytest.approx(untouched.joint_log_likelihood(query))
+    assert clf.inspect() == untouched.inspect()
+
+
+def test_unlearning_from_a_crowded_table_loses_no_other_feature():
+    pairs = noisy_stream(3000)
+    clf = trained(pairs)
+    assert all(clf.unlearn_one(*pair) for pair in pairs[::2])
+    assert counts_of(clf) == counts_of(trained(pairs[1::2]))
+
+
+def test_unlearning_what_was_never_learned_changes_nothing():
+    clf = trained(PAIRS)
+    for pair in ("lost my hat", "bad"), ("lost my bag", "good"), ("lost my bag", "other"):
+        assert not clf.unlearn_one(*pair)
+    assert counts_of(clf) == counts_of(trained(PAIRS))
+
+
+@given(corpora(), corpora(), rich_texts, presets)
+def test_merging_equals_learning_both(first, second, query, preset):
+    other = trained(second, preset)
+    merged, whole = trained(first, preset).merge(other), trained(first + second, preset)
+    assert counts_of(merged) == counts_of(whole)
+    assert merged.joint_log_likelihood(query) == pytest.approx(whole.joint_log_likelihood(query))
+    assert merged.inspect().strongest == whole.inspect().strongest
+    assert counts_of(other) == counts_of(trained(second, preset))
+
+
+def test_merging_needs_the_same_settings():
+    with pytest.raises(SettingsError, match=r"alpha 1\.0 -> 2\.0"):
+        TextClassifier().merge(TextClassifier(alpha=2))
+
+
+@given(corpora(), rich_texts, presets, st.booleans(), st.booleans())
+def test_an_explanation_sums_to_the_score_and_keeps_the_text(
+    pairs, query, preset, binary, stemming
+):
+    clf = trained(pairs, preset, binary=binary, stemming=stemming)
+    why = clf.explain(query)
+    summed = {c: why.prior[c] + sum(f.shares[c] for f in why.features) for c in clf.classes}
+    assert summed == pytest.approx(clf.joint_log_likelihood(query), abs=1e-9)
+    assert why.label == clf.predict_one(query)
+    assert "".join(span.text for span in why.spans) == query
+
+
+def test_an_explanation_shades_the_words_that_pushed():
+    why = trained(PAIRS).explain("LOST bag, great")
+    pushes = {span.text: span.push for span in why.spans}
+    assert why.label == "bad" and pushes["LOST"] > 0 > pushes["great"] and pushes[","] == 0
+
+
+@pytest.mark.parametrize("column", [list, tuple, np.array, pandas.Series, polars.Series])
+def test_columns_of_any_library(column):
+    texts, labels = ["great flight", "lost my bag"], [1, 0]
+    clf = TextClassifier()
+    clf.learn_many(column(texts), column(labels))
+    assert clf.predict_many(column(texts)) == labels
+    assert [type(label) for label in clf.classes] == [int, int]
+    assert np.asarray(clf.predict_proba_many(column(texts))).argmax(axis=1).tolist() == labels
+
+
+def test_a_pandas_series_keeps_its_index():
+    table = trained(PAIRS).predict_proba_many(pandas.Series(["late"], index=[7]))
+    assert table.loc[7, "bad"] > table.loc[7, "good"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "labels", "error"),
+    [
+        (["a", None], ["x", "y"], "got NoneType"),
+        (["a", float("nan")], ["x", "y"], "got float"),
+        (["a", "b"], ["x", None], "expected a label"),
+        (["a", "b"], ["x", 0.5], "expected a label"),
+        (["a", "b"], ["x", "\ud83d"], "label"),
+        (["a", "b"], ["x"], "2 texts but 1 labels"),
+        ("ab", ["x", "y"], "expected a list"),
+        (["a"] * 201, range(201), "max_classes"),
+    ],
+)
+def test_a_bad_batch_teaches_nothing(texts, labels, error):
+    clf = TextClassifier()
+    with pytest.raises((TypeError, ValueError), match=error):
+        clf.learn_many(texts, labels)
+    assert clf.classes == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "error"),
+    [
+        ({"alhpa": 1}, "unknown setting 'alhpa'"),
+        ({"alpha": 0}, "alpha"),
+        ({"preset": "other"}, "unknown preset"),
+        ({"stemming": "klingon"}, "one of"),
+        ({"lexicon": "no-such-file"}, "cannot read no-such-file"),
+        ({"labels": ["ham"], "thresholds": {"spam": 0.9}}, "'spam' is not one of"),
+    ],
+)
+def test_bad_settings_are_named(settings, error):
+    with pytest.raises(SettingsError, match=error):
+        TextClassifier(**settings)
+
+
+def test_min_confidence_and_thresholds():
+    sure = trained(PAIRS).predict_proba_one("bag")["bad"]
+    assert trained(PAIRS, min_confidence=sure - 0.01).predict_one("bag") == "bad"
+    assert trained(PAIRS, min_confidence=sure + 0.01).predict_many(["bag"]) == [None]
+    assert trained(PAIRS, thresholds={"bad": sure - 0.01}).predict_one("bag") == "bad"
+    assert trained(PAIRS, thresholds={"BAD": sure + 0.01}).predict_one("bag") == "good"
+
+
+def test_priors():
+    assert trained(PAIRS, priors="equal").predict_proba_one("") == {"bad": 0.5, "good": 0.5}
+    fixed = trained(PAIRS, priors={"bad": 1, "good": 4})
+    assert fixed.predict_proba_one("") == pytest.approx({"bad": 0.2, "good": 0.8})
+
+
+def test_allowed_labels_and_aliases():
+    pairs = [("a", "SPAM "), ("b", "Not  spam"), ("c", "ham"), ("d", 1)]
+    clf = trained(pairs, labels=["Spam", "ham"], aliases={"not spam": "ham", "1": "spam"})
+    assert clf.class_counts == {"Spam": 2, "ham": 2}
+    with pytest.raises(BadRecord, match="'eggs' is not one of"):
+        clf.learn_one("e", "eggs")
+
+
+def test_works_inside_river():
+    stream = [({"body": text}, label) for text, label in noisy_stream(1500)]
+    assert evaluate.progressive_val_score(stream, TextClassifier(), metrics.Accuracy()).get() > 0.6
+    loss = evaluate.progressive_val_score(stream, TextClassifier(), metrics.CrossEntropy())
+    assert loss.get() < 0.95
+
+
+def test_clones_are_untrained_and_copies_are_independent(tmp_path):
+    clf = trained(PAIRS, "textbook", alpha=2)
+    clf.save(tmp_path / "model")
+    for clone in clf.clone(), TextClassifier.load(tmp_path / "model").clone():
+        assert (clone.settings, clone.classes) == (clf.settings, [])
+    for twin in (
+        copy.deepcopy(clf),
+        pickle.loads(pickle.dumps(clf)),
+        clf.clone(include_attributes=True),
+    ):
+        assert counts_of(twin) == counts_of(clf)
+        twin.learn_one("more", "good")
+        assert counts_of(twin) != counts_of(clf)
+
+
+def test_threads_may_predict_at_once():
+    pairs = noisy_stream(2000)
+    clf, texts = trained(pairs), [text for text, _ in pairs]
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(clf.predict_proba_one, texts)) == list(
+            map(clf.predict_proba_one, texts)
+        )

@@ -1,0 +1,115 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stream_nb import Document, TextClassifier
+from stream_nb.content import MAX_TEXT_BYTES, content_of, parts_of
+from tests.stream_nb.support import noisy_stream, trained
+
+FEATURIZER = TextClassifier().model.featurizer
+STEMMING = TextClassifier(stemming=True, binary=False).model.featurizer
+
+
+def keys(content, featurizer=FEATURIZER):
+    return featurizer.extract(content).features["key"].tolist()
+
+
+def names(content, group="word"):
+    features = trained([(content, "a")]).explain(content).features
+    return {feature.name for feature in features if feature.group == group}
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [
+        ("free", "FREE"),
+        ("free", "ｆｒｅｅ"),
+        ("free", "𝐟𝐫𝐞𝐞"),
+        ("free", "fr\u200be\u00ade"),
+        ("café", "CAFE\u0301"),
+        ("οδος", "ΟΔΟΣ"),
+        ("don't go", "don’t go"),
+        ("AT&T a -> b", "AT&amp;T a -&gt; b"),
+        ("hi", "hi \ud83d"),
+        ("hi", "hi \ufffd"),
+        ("❤", "❤\ufe0f"),
+        ("a b", " a\t\r\n\x00\u3000b "),
+        ("http://example.org", "https://EXAMPLE.org/a/b?c=d#e"),
+        ("é " * 600, "e\u0301 " * 600),
+    ],
+)
+def test_the_same_features(text, same):
+    assert keys(text) == keys(same) != []
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("😀😀🎉", {"😀", "🎉"}),
+        ("ok :) :-( ;D <3 a:b", {"ok", ":)", ":-(", ";d", "<3", "a", ":", "b"}),
+        ("यह अच्छा है", {"यह", "अच्छा", "है"}),
+        ("很好吃ok", {"很", "好", "吃", "ok"}),
+        ("ที่นี่", {"ที่", "นี่"}),
+        ("don’t like. it", {"don't", "NOT_like", ".", "it"}),
+        ("'quoted' @some_one #tag", {"'", "quoted", "@some_one", "#", "tag"}),
+        ("&amp;amp; &notit", {"&", "amp", ";", "notit"}),
+        ("看http://a.example/x好", {"看", "a.example", "好"}),
+    ],
+)
+def test_words(text, words):
+    assert names(text) == words
+
+
+def test_unspaced_scripts_give_pairs_and_triples():
+    assert "すご" not in names("すごい") and "す ご" in names("すごい", "pair")
+    assert names("很好吃啊", "gram") == {"很好吃", "好吃啊"}
+
+
+def test_headers_are_a_group_of_their_own():
+    mail = Document("hello", "from:example.org x-a")
+    assert names(mail, "header") == {"from:example.org", "x-a"}
+    assert names(mail) == {"hello"}
+    assert not set(keys(Document("", "hello"))) & set(keys("hello"))
+
+
+def test_text_past_the_limit_is_not_read():
+    for unit in "ab ", "é ", "ﷺ":
+        filler = unit * MAX_TEXT_BYTES
+        assert keys(filler + " extra") == keys(filler)
+
+
+@pytest.mark.parametrize("featurizer", [FEATURIZER, STEMMING])
+@pytest.mark.parametrize(
+    "unit", ["a ", "!", "ab ", "ok ", "a" * 32 + " ", "好", "\u0316\u0301", "İ ", "ȺȺ "]
+)
+def test_the_densest_messages_fit_the_workspace(featurizer, unit):
+    message = featurizer.extract(Document(unit * MAX_TEXT_BYTES, "a " * MAX_TEXT_BYTES))
+    assert 0 < len(message.features) < len(message.work.features)
+
+
+@given(st.text(st.characters(), max_size=60), st.none() | st.text(max_size=10))
+def test_what_is_stored_has_the_features_of_what_came(text, headers):
+    content = content_of(text, headers)
+    assert keys(content_of(*parts_of(content))) == keys(content)
+
+
+@pytest.mark.parametrize("preset", ["default", "textbook"])
+def test_odd_messages_get_probabilities_and_unknown_words_only_the_prior(preset):
+    pairs = noisy_stream(600)
+    clf = trained(pairs, preset)
+    word = pairs[0][0].split()[0]
+    for text in "", "zzzz qqqq", " ".join(t for t, _ in pairs) * 25, f"{word} " * 10_000:
+        probabilities = clf.predict_proba_one(text).values()
+        assert all(map(math.isfinite, probabilities)) and sum(probabilities) == pytest.approx(1)
+    priors = {label: count / 600 for label, count in clf.class_counts.items()}
+    assert clf.predict_proba_one("") == pytest.approx(priors)
+    assert clf.predict_proba_one("zzzz qqqq " * 50) == pytest.approx(priors)
+
+
+def test_fingerprints_are_those_of_released_models():
+    """If this fails, stored models no longer open: the change needs a migration."""
+    assert FEATURIZER.fingerprint == "b060975ad621a134"
+    assert STEMMING.fingerprint == "5ea45ec0849fe2fa"
+    assert TextClassifier("textbook").model.featurizer.fingerprint == "9ef279b716159e3c"

@@ -1,0 +1,93 @@
+"""What the fitted weights are for, and the vocabulary cap."""
+
+import numpy as np
+import pytest
+
+from tests.stream_nb.support import accuracy, counts_of, noisy_stream, trained
+
+STREAM, HELD_OUT = noisy_stream(5000), noisy_stream(3000, seed=1)
+
+
+def confidence(clf):
+    return clf.predict_proba_many([text for text, _ in HELD_OUT]).max(axis=1).mean()
+
+
+def test_it_is_as_sure_as_it_is_right_where_plain_counts_are_not():
+    weighted, plain = trained(STREAM), trained(STREAM, weighted=False)
+    assert confidence(weighted) == pytest.approx(accuracy(weighted, HELD_OUT), abs=0.03)
+    assert confidence(plain) > accuracy(plain, HELD_OUT) + 0.1
+
+
+def test_order_makes_no_difference():
+    texts = [text for text, _ in HELD_OUT]
+    by_label = trained(sorted(STREAM, key=lambda pair: pair[1]))
+    np.testing.assert_array_equal(
+        by_label.predict_proba_many(texts), trained(STREAM).predict_proba_many(texts)
+    )
+
+
+def test_a_sorted_stream_with_predictions_on_the_way_ends_as_well():
+    clf = trained([])
+    for text, label in sorted(STREAM, key=lambda pair: pair[1]):
+        clf.predict_one(text)
+        clf.learn_one(text, label)
+    assert accuracy(clf, HELD_OUT) == pytest.approx(accuracy(trained(STREAM), HELD_OUT), abs=0.01)
+
+
+def test_feedback_on_mistakes_alone_helps_and_leaves_it_calibrated():
+    clf = trained(STREAM[:500])
+    start = accuracy(clf, HELD_OUT)
+    for text, label in STREAM[500:]:
+        if clf.predict_one(text) != label:
+            clf.learn_one(text, label)
+    assert accuracy(clf, HELD_OUT) > start
+    assert confidence(clf) == pytest.approx(accuracy(clf, HELD_OUT), abs=0.08)
+
+
+def test_fitting_leaves_the_counts_alone():
+    clf = trained(STREAM, max_features=3000)
+    before = counts_of(clf)
+    clf.predict_one("")
+    assert clf.model.weights.classes and counts_of(clf) == before
+
+
+def test_unlearning_restores_the_weights_too():
+    clf = trained(STREAM[:700] + STREAM[:1000])
+    assert all(clf.unlearn_one(*pair) for pair in STREAM[:1000])
+    assert (
+        clf.inspect().weights
+        == trained(STREAM[:700]).inspect().weights
+        != trained(STREAM[:1000]).inspect().weights
+    )
+
+
+def test_one_example_is_enough_for_a_new_class():
+    clf = trained(STREAM[:300])
+    clf.predict_one("")
+    clf.learn_one("quarterly zoning variance hearing postponed until further notice", "new")
+    assert (
+        clf.predict_one("quarterly zoning variance hearing postponed until further notice") == "new"
+    )
+
+
+def test_the_cap_evicts_the_rarest_and_bounds_every_array():
+    clf = trained([("common", "a")] * 3, "textbook", max_features=1000)
+
+    def flood(first):
+        for start in range(first, first + 20_000, 1000):
+            clf.learn_many([f"u{n}a u{n}b" for n in range(start, start + 1000)], ["b"] * 1000)
+            assert clf.n_features <= 1000
+        return clf.model.arrays.counts.rows.nbytes, clf.model.arrays.names.text.nbytes
+
+    assert flood(0) == pytest.approx(flood(20_000), rel=0.2)
+    assert clf.explain("common").features[0].counts == {"a": 3, "b": 0}
+    _, rows, totals, _ = counts_of(clf)
+    assert np.sum(totals, axis=0).tolist() == np.sum(rows, axis=0)[2:].tolist()
+
+
+def test_after_eviction_unlearning_stops_at_zero():
+    clf = trained(STREAM[:500], max_features=500)
+    assert all(clf.unlearn_one(*pair) for pair in STREAM[:499])
+    examples, rows, totals, _ = counts_of(clf)
+    assert sum(examples.values()) == 1 and np.min(totals) >= 0
+    assert all(row[2] == 1 for row in rows)
