@@ -30,6 +30,7 @@ def examples(broker: Broker, journal_topic: str) -> Iterator[list[bytes]]:
                     headers=e.headers,
                     ts=iso(e.ts),
                     source=source or None,
+                    seed=e.seed or None,  # for filtering: only `send --seed` marks a record
                 )
                 for id, source, e in batch
             ]

@@ -30,10 +30,16 @@ class Scorer:
     name = "scorer"
 
     def __init__(
-        self, settings: Settings, gauges: Gauges, until_idle: bool = False, start: str | None = None
+        self,
+        settings: Settings,
+        gauges: Gauges,
+        until_idle: bool = False,
+        start: str | None = None,
+        await_learner: bool = True,
     ) -> None:
         self._settings, self.gauges, self._until_idle = settings, gauges, until_idle
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
+        self._await_learner = await_learner
         self._fold: Fold | None = None  # only ever what was committed, so it outlives a connection
 
     def run(self, broker: Broker, stop: Event) -> None:
@@ -45,7 +51,8 @@ class Scorer:
             follower = stack.enter_context(closing(Follower(broker, topics, self._fold)))
             self._fold = None
             follower.catch_up()
-            if start is not None and not self._await_feedback(broker, follower, stop):
+            awaits = start is not None and self._await_learner
+            if awaits and not self._await_feedback(broker, follower, stop):
                 return
             follower.fold.model.run([""], SCORE)  # load the compiled code before holding partitions
             transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]

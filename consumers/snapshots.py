@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, NonNegativeInt, PositiveInt
 
-from consumers.brokers.base import Broker, Outgoing, Record
+from consumers.brokers.base import Broker, Outgoing, OutOfRange, Record
 from consumers.fold import Fold
 from consumers.journal import Progress
 from consumers.reading import read_between
@@ -69,7 +69,10 @@ def newest_first(broker: Broker, topic: str) -> Iterator[Snapshot]:
     window = 2  # the last chunk, and its transaction's marker
     while end > first:
         start = max(first, end - window)
-        batches = list(read_between(broker, {(topic, 0): start}, {(topic, 0): end}))
+        try:
+            batches = list(read_between(broker, {(topic, 0): start}, {(topic, 0): end}))
+        except OutOfRange:  # the learner has just deleted the rest
+            return
         end, window = start, window if batches else min(2 * window, 64)
         if batches:
             last = batches[-1][-1]

@@ -65,7 +65,10 @@ def _run(
     if "scorer" in roles:
         from consumers.scorer import Scorer
 
-        consumers.append(Scorer(settings, monitor.gauges("scorer"), until_idle, start))
+        # A learner that has had its turn will not come back for feedback sent since.
+        await_learner = not (until_idle and "learner" in roles)
+        gauges = monitor.gauges("scorer")
+        consumers.append(Scorer(settings, gauges, until_idle, start, await_learner))
     running.run(consumers, settings, monitor, stop, until_idle)
 
 

@@ -4,7 +4,7 @@ import logging
 import sqlite3
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,8 @@ def open_cache(path: Path, journal_id: str, reading: str, version: int) -> Cache
             cache = Cache()
         elif not is_damage(error):
             raise
+    except ValidationError:
+        log.warning("%s has a bookmark that cannot be read, and will be rebuilt", path)
     if cache is None:
         discard(path)
         cache = _private(path)

@@ -50,6 +50,7 @@ class Decisions:
         self._grace_ms = int(settings.learner.feedback_grace * 1000)
         self.ledger, self._index = Ledger(cache.db), Index(cache.db, settings.learner)
         self.clock_ms = cache.bookmark.clock_ms
+        self.journalled_clock_ms = 0  # ahead of it while a cache is catching up
         self.changes: list[Change] = []
         self.refused: list[tuple[Record, BadRecord]] = []
         self.feedback_offsets: dict[int, int] = {}  # past the feedback that is wholly decided
@@ -60,6 +61,11 @@ class Decisions:
         self._labels: Counter[Label] = Counter(class_counts) + Counter(waiting)
         self._classes: dict[str, str] = {}
         self._oldest_wait_ms = 0  # at most the true value
+
+    @property
+    def latest_ms(self) -> int:
+        """The time by which feedback waits and is forgotten. No restart turns it back."""
+        return max(self.clock_ms, self.journalled_clock_ms)
 
     def take(self) -> tuple[list[Change], list[tuple[Record, BadRecord]]]:
         taken = self.changes, self.refused
@@ -117,7 +123,7 @@ class Decisions:
         self._index.trim(self.clock_ms)
         yield from self._drop_overdue()
         if forget_after := self._settings.learner.forget_after:
-            limit_ms = self.clock_ms - int(forget_after * 1000)
+            limit_ms = self.latest_ms - int(forget_after * 1000)
             while rows := self.ledger.forgettable(limit_ms, _CHUNK):
                 for id, source, example in rows:
                     self._change(id, source, example, example._replace(label=None))
@@ -159,7 +165,7 @@ class Decisions:
                     "send the feedback again with the text",
                 )
             value = (record.value or b"").decode(errors="replace")[:_MAX_RECORD_CHARS]
-            after = after._replace(waiting_since=self.clock_ms, record=value)
+            after = after._replace(waiting_since=self.latest_ms, record=value)
         if label is not None and label not in self._labels:
             check_class_limit([label, *self._labels], self._model)
         self._change(id, match.source, before, after)
@@ -188,7 +194,7 @@ class Decisions:
 
     def _drop_overdue(self) -> Iterator[None]:
         """Make dead letters of feedback that has waited too long, or of too much of it."""
-        learner, limit_ms = self._settings.learner, self.clock_ms - self._grace_ms
+        learner, limit_ms = self._settings.learner, self.latest_ms - self._grace_ms
         while self.waiting > learner.max_waiting or (
             self.waiting and self._oldest_wait_ms < limit_ms
         ):
@@ -221,16 +227,24 @@ class Decisions:
             if (id, source) in seen:
                 continue
             seen.add((id, source))
-            if then and then.waiting_since is not None:  # its message may have come since
-                found = self._index.find(id, self.clock_ms).held
-                if parts := found.get(source) or (not source and next(iter(found.values()), None)):
-                    then = _with_text(then, parts, joined=True)
             now = self.ledger.of(id).get(source)
+            if then and then.waiting_since is not None:
+                if parts := self._come_since(id, source, now):
+                    then = _with_text(then, parts, joined=True)
+                elif then.waiting_since + self._grace_ms < self.latest_ms:
+                    then = None  # it was replaced, or has had its dead letter
             if now != then:
                 self._change(id, source, now, then)
             if len(self.changes) >= _CHUNK:
                 yield
         self.rolled_back = True
+
+    def _come_since(self, id: str, source: str, now: Example | None) -> Parts | None:
+        """The message that some feedback was waiting for. The ledger outlasts the index."""
+        if now and now.joined and now.text is not None:
+            return now.text, now.headers
+        held = self._index.find(id, self.clock_ms).held
+        return held.get(source) if source else next(iter(held.values()), None)
 
     def _change(self, id: str, source: str, before: Example | None, after: Example | None) -> None:
         change = Change(id, source, before, after)

@@ -61,7 +61,7 @@ class Index:
             query, (self._end - self._cap, clock_ms - self._keep_ms, id)
         ).fetchall()
         held = {source: (text, headers) for source, text, headers in rows if source}
-        return Found(held, len(held) < len(rows))
+        return Found(held, any(source is None for source, _, _ in rows))
 
     def trim(self, clock_ms: int) -> None:
         query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"

@@ -1,12 +1,12 @@
 """The ledger: the label in force for each id, folded from the journal."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import orjson
-
 from consumers.journal import Change, Example
+
+_MAX_PARAMETERS = 500
 
 
 class Row(NamedTuple):
@@ -40,10 +40,15 @@ class Ledger:
         found = self._db.execute("SELECT * FROM ledger WHERE id = ?", (id,))
         return {values[1]: _row(values).example for values in found}
 
-    def waiting_among(self, ids: Iterable[str]) -> set[str]:
-        query = """SELECT ledger.id FROM json_each(?) CROSS JOIN ledger ON ledger.id = value
-            WHERE waiting_since IS NOT NULL"""
-        return {id for (id,) in self._db.execute(query, (orjson.dumps(list(ids)).decode(),))}
+    def waiting_among(self, ids: Sequence[str]) -> set[str]:
+        waiting: set[str] = set()
+        for start in range(0, len(ids), _MAX_PARAMETERS):  # json_each would cut an id at a NUL
+            some = ids[start : start + _MAX_PARAMETERS]
+            query = (
+                f"SELECT id, waiting_since FROM ledger WHERE id IN ({','.join('?' * len(some))})"
+            )
+            waiting.update(id for id, since in self._db.execute(query, some) if since is not None)
+        return waiting
 
     def waiting_labels(self) -> dict[str, int]:
         query = """SELECT label, count(*) FROM ledger INDEXED BY waiting

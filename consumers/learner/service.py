@@ -13,7 +13,8 @@ from consumers.brokers.base import Broker, Fenced, Interrupted, OutOfRange, Posi
 from consumers.learner import starting
 from consumers.learner.cache import discard, is_damage, open_cache
 from consumers.learner.decisions import Decisions
-from consumers.learner.writing import SUPERSEDED, Scribe
+from consumers.learner.tenure import SUPERSEDED, Tenure
+from consumers.learner.writing import Scribe
 from consumers.merging import Merger
 from consumers.monitor import Gauges
 from consumers.settings import Settings
@@ -39,12 +40,15 @@ class Learner:
         self._settings, self.gauges = settings, gauges
         self._until_idle, self._apply_settings = until_idle, apply_settings
         self._cache_path = settings.state_dir / f"{settings.topics.journal}.cache"
+        self._tenure = Tenure(settings)
 
     def run(self, broker: Broker, stop: Event) -> None:
         """Work on one connection until told to stop, or until the broker interrupts."""
         try:
             with ExitStack() as stack:
                 self._open(broker, stack).run(stop, self._until_idle)
+        except Fenced:
+            raise Fenced(SUPERSEDED) from None
         except OutOfRange as error:
             raise Interrupted(str(error)) from None
         except sqlite3.Error as error:
@@ -59,7 +63,7 @@ class Learner:
     def _open(self, broker: Broker, stack: ExitStack) -> "_Loop":
         settings, topics = self._settings, self._settings.topics
         broker.ensure_topics(topics.specs(*topics.by_role.keys() - {"labels"}))
-        writer, follower = starting.take_over(broker, settings, self._apply_settings)
+        writer, follower = starting.take_over(broker, settings, self._tenure, self._apply_settings)
         stack.callback(writer.close)
         fold = follower.fold
         reading = f"{topics.messages} {settings.input.model_dump_json()}"
@@ -75,7 +79,8 @@ class Learner:
         model, history = fold.model, partial(journal.changes_since, broker, topics.journal)
         decisions = Decisions(settings, cache, model.settings, model.class_counts, history)
         decisions.feedback_offsets = _offsets(feedback, topics.feedback)
-        scribe = Scribe(settings, broker, writer, follower, cache, self.gauges)
+        decisions.journalled_clock_ms = fold.progress.clock_ms
+        scribe = Scribe(settings, broker, writer, self._tenure, follower, cache, self.gauges)
         scribe.commit(decisions)  # new settings may need their weights
         log.info("learning from %s at model version %d", topics.feedback, fold.version)
         return _Loop(settings, broker, Merger(reader, topics.messages), decisions, scribe)

@@ -5,11 +5,12 @@ import uuid
 from contextlib import closing
 
 from consumers import journal
-from consumers.brokers.base import Broker, Outgoing, Positions, Writer
+from consumers.brokers.base import Broker, Positions, Writer
 from consumers.follower import Follower
 from consumers.journal import Change, Configured, Entry, Progress
 from consumers.learner.cache import Cache
 from consumers.learner.ledger import Ledger
+from consumers.learner.tenure import Tenure
 from consumers.reading import first_record
 from consumers.settings import Settings
 from stream_nb.core.featurizer import Featurizer
@@ -38,21 +39,23 @@ def check_settings(settings: Settings, follower: Follower, apply: bool) -> Confi
     )
 
 
-def take_over(broker: Broker, settings: Settings, apply: bool) -> tuple[Writer, Follower]:
+def take_over(
+    broker: Broker, settings: Settings, tenure: Tenure, apply: bool
+) -> tuple[Writer, Follower]:
     """Fence any other learner, and only then read the journal to its end."""
-    topic = settings.topics.journal
     with closing(Follower(broker, settings.topics)) as follower:
         # First as far as is certain: a learner that cannot start must not fence one that runs.
         follower.catch_up(stable=True)
+        tenure.check(broker)
         check_settings(settings, follower, apply)
         writer = broker.writer(settings.learner.transactional_id)
         try:
             follower.catch_up()
-            values = [journal.TAKEOVER]
+            entries = []
             if configured := check_settings(settings, follower, apply):
                 log.info("journalling the model's settings")
-                values.insert(0, journal.encode(Entry(follower.fold.version + 1, configured)))
-            writer.commit([Outgoing(topic, values)])
+                entries.append(journal.encode(Entry(follower.fold.version + 1, configured)))
+            tenure.begin(broker, writer, follower.fold.offset, entries)
             follower.catch_up()
         except BaseException:
             writer.close()

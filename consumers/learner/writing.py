@@ -10,21 +10,19 @@ from collections import Counter
 from collections.abc import Sequence
 
 from consumers import journal, snapshots
-from consumers.brokers import is_kafka
 from consumers.brokers.base import Broker, BrokerError, Fenced, Interrupted, Outgoing, Writer
 from consumers.dead_letters import dead_letter
 from consumers.follower import Follower
 from consumers.journal import Entry
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decisions
+from consumers.learner.tenure import Tenure
 from consumers.learner.watching import Watch
 from consumers.monitor import Gauges
 from consumers.settings import Settings
 from consumers.times import now_ms
 
 log = logging.getLogger(__name__)
-
-SUPERSEDED = "fenced by a newer learner on the same journal, so this one stops"
 
 
 class Scribe:
@@ -33,11 +31,12 @@ class Scribe:
         settings: Settings,
         broker: Broker,
         writer: Writer,
+        tenure: Tenure,
         follower: Follower,
         cache: Cache,
         gauges: Gauges,
     ) -> None:
-        self._settings, self._broker, self._writer = settings, broker, writer
+        self._settings, self._broker, self._writer, self._tenure = settings, broker, writer, tenure
         self._fold, self._cache, self.gauges, self._watch = follower.fold, cache, gauges, Watch()
         self._snapshot_version, self._snapshot_time = 0, time.monotonic()
         if follower.snapshot:
@@ -45,6 +44,7 @@ class Scribe:
             gauges.snapshot_written(follower.snapshot.created_ms)
 
     def commit(self, decisions: Decisions, message_offsets: dict[int, int] | None = None) -> None:
+        """The cache is committed only with `message_offsets`, which say what its index holds."""
         fold, topics = self._fold, self._settings.topics
         changes, refused = decisions.take()
         reasons = Counter(error.reason for _, error in refused)
@@ -60,7 +60,7 @@ class Scribe:
                 update={
                     "topic": topics.feedback,
                     "offsets": dict(decisions.feedback_offsets),
-                    "clock_ms": max(decisions.clock_ms, fold.progress.clock_ms),
+                    "clock_ms": decisions.latest_ms,
                     "waiting": decisions.waiting,
                     "dropped": dict(reasons + Counter(fold.progress.dropped)),
                 }
@@ -70,19 +70,15 @@ class Scribe:
             self._write(entries, [dead_letter(*pair) for pair in refused])
             self.gauges.handled([], reasons)
 
-        mark = self._cache.bookmark
-        mark.version, mark.journal_offset = fold.version, fold.offset
-        mark.clock_ms = decisions.clock_ms
-        mark.message_offsets = message_offsets or mark.message_offsets
-        self._cache.commit()
+        if message_offsets is not None:
+            mark = self._cache.bookmark
+            mark.version, mark.journal_offset = fold.version, fold.offset
+            mark.clock_ms, mark.message_offsets = decisions.clock_ms, message_offsets
+            self._cache.commit()
         self.gauges.working(fold)
 
     def check_alone(self) -> None:
-        """A fenced writer finds out when it next commits, which an idle learner may never do."""
-        own_marker = is_kafka(self._settings.broker)  # it may have landed after we last looked
-        topic = self._settings.topics.journal
-        if self._broker.ends(topic)[topic, 0] > self._fold.offset + own_marker:
-            raise Fenced(SUPERSEDED)
+        self._tenure.check(self._broker)
         self.gauges.working(self._fold)
 
     def snapshot_if_due(self, closing: bool = False) -> None:
@@ -119,4 +115,4 @@ class Scribe:
                 Outgoing(topics.dead_letters, dead_letters),
             ]
         )
-        self._fold.offset = self._broker.ends(topics.journal)[topics.journal, 0]
+        self._fold.offset = self._tenure.wrote(self._broker, len(entries))

@@ -1,0 +1,56 @@
+"""Whether this is still the newest learner.
+
+A fenced writer finds out when it next commits, which an idle learner may never do, and a learner
+that reconnects would fence its own successor. So each learner signs its takeover records, and
+looks in the journal for another's.
+"""
+
+import uuid
+from contextlib import closing
+
+from consumers.brokers import is_kafka
+from consumers.brokers.base import Broker, Fenced, Outgoing, Writer
+from consumers.journal import TAKEOVER
+from consumers.reading import read_between
+from consumers.settings import Settings
+
+SUPERSEDED = "fenced by a newer learner on the same journal, so this one stops"
+
+
+class Tenure:
+    """It outlives connections."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._journal = settings.topics.journal, 0
+        self._marker = int(is_kafka(settings.broker))  # the offsets that end a transaction
+        self._signature = uuid.uuid4().hex.encode()
+        self._offset: int | None = None  # no successor wrote before this
+
+    def begin(self, broker: Broker, writer: Writer, offset: int, entries: list[bytes]) -> None:
+        """Write `entries` and a takeover at `offset`, the journal's end since fencing."""
+        values = [*entries, TAKEOVER]
+        self._offset = offset
+        writer.commit([Outgoing(self._journal[0], values, [self._signature] * len(values))])
+        self.wrote(broker, len(values))
+
+    def wrote(self, broker: Broker, records: int) -> int:
+        """The offset after a commit of our own. The journal's end may by now be a successor's."""
+        assert self._offset is not None
+        end = broker.ends(self._journal[0])[self._journal]
+        if end > self._offset + records + 2 * self._marker:  # this commit's, and the last one's
+            self._search(broker, self._offset, end)
+        self._offset = end
+        return end
+
+    def check(self, broker: Broker) -> None:
+        end = broker.ends(self._journal[0], stable=True).get(self._journal, 0)
+        if self._offset is not None and end > self._offset + self._marker:
+            self._search(broker, self._offset, end)
+            self._offset = end
+
+    def _search(self, broker: Broker, start: int, end: int) -> None:
+        batches = read_between(broker, {self._journal: start}, {self._journal: end})
+        with closing(batches):
+            for records in batches:
+                if any(r.value == TAKEOVER and r.key != self._signature for r in records):
+                    raise Fenced(SUPERSEDED)
