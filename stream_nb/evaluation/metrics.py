@@ -1,0 +1,161 @@
+"""The figures, tallied batch by batch. Only AUC keeps anything per message: four bytes."""
+
+import math
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stream_nb.evaluation.answers import Answers, Array, Classes
+
+BINS = 10
+_LEAST_PROBABILITY = 1e-15  # for log-loss, as in river
+
+
+class ClassMetrics(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
+    false_positives: int
+    support: int
+    unanswered: int
+
+
+class Bin(NamedTuple):
+    confidence: float
+    accuracy: float
+    messages: int
+
+
+class Metrics(NamedTuple):
+    """Shares are fractions, and NaN if nothing was judged."""
+
+    judged: int
+    accuracy: float
+    macro_f1: float
+    log_loss: float
+    ece: float
+    auc: float | None  # only for two classes
+    coverage: float
+    answered_accuracy: float
+    majority_baseline: float
+    untrained: int
+    classes: dict[str, ClassMetrics]
+    confusion: dict[str, dict[str, int]]  # by true class, then by answer
+    calibration: list[Bin]
+
+
+def measure(probabilities: Any, truths: Iterable[object], classes: Sequence[object]) -> Metrics:
+    """The figures for any classifier: a row of `probabilities` for each of the `truths`.
+
+    Columns follow `classes`. The answer is the likeliest class; a row of zeros is no answer.
+
+    >>> measure([[0.9, 0.1], [0.6, 0.4]], ["ham", "spam"], ["ham", "spam"]).accuracy
+    0.5
+    """
+    numbering, table = Classes(), np.asarray(probabilities, float).reshape(-1, len(classes))
+    numbers = numbering.numbers(truths)
+    if len(numbers) != len(table):
+        raise ValueError(f"expected {len(numbers)} rows of probabilities, got {len(table)}")
+    choices = np.where(table.any(axis=1), table.argmax(axis=1), -1)
+    tally = Tally()
+    tally.add(numbers, *numbering.aligned([Answers(list(map(str, classes)), table, choices)]))
+    return tally.metrics()
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._names: Sequence[str] = []
+        self._confusion = np.zeros((0, 1), np.int64)  # [truth, 1 + answer]; no answer comes first
+        self._loss = 0.0
+        self._untrained = 0
+        self._bins = np.zeros((3, BINS))  # messages, their confidence, and how many were right
+        self._log_odds = [array("f"), array("f")]  # of class 1 over class 0, by true class
+
+    def add(self, truths: Array, answers: Answers) -> None:
+        """`truths` and `answers` must be numbered by one `Classes`."""
+        if not len(truths):
+            return
+        self._names, probabilities, choices = answers
+        self._confusion = np.pad(self._confusion, (0, len(self._names) - len(self._confusion)))
+        np.add.at(self._confusion, (truths, choices + 1), 1)
+
+        rows = np.arange(len(truths))
+        confidence, of_truth = probabilities.max(axis=1), probabilities[rows, truths]
+        trained = confidence > 0
+        self._untrained += int((~trained).sum())
+        self._loss -= float(np.log(np.maximum(of_truth[trained], _LEAST_PROBABILITY)).sum())
+
+        # The top label is the answer, unless there is none or a threshold has passed over the top.
+        on_top = (choices >= 0) & (probabilities[rows, choices] == confidence)
+        right = trained & (np.where(on_top, choices, probabilities.argmax(axis=1)) == truths)
+        bins = np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(confidence)
+        self._bins += [np.bincount(bins, weights, BINS) for weights in (None, confidence, right)]
+
+        if len(self._names) <= 2:
+            logs = np.log(np.maximum(probabilities, np.finfo(float).tiny))
+            log_odds = (logs[:, -1] - logs[:, 0]).astype(np.float32)
+            for truth, kept in enumerate(self._log_odds):
+                kept.frombytes(log_odds[truths == truth].tobytes())
+
+    def metrics(self) -> Metrics:
+        unanswered, matrix = self._confusion[:, 0], self._confusion[:, 1:]
+        right, answered, support = matrix.diagonal(), matrix.sum(0), self._confusion.sum(1)
+        judged, f1 = int(support.sum()), f1_scores(right, answered, support)
+        seen = sorted(np.flatnonzero(support + answered).tolist(), key=self._names.__getitem__)
+        uniform_loss = math.log(max(len(seen), 2))
+        sizes, confidence, top_right = self._bins
+        return Metrics(
+            judged=judged,
+            accuracy=share(right.sum(), judged),
+            macro_f1=share(f1[seen].sum(), len(seen)),
+            log_loss=share(self._loss + self._untrained * uniform_loss, judged),
+            ece=share(np.abs(confidence - top_right).sum(), judged),
+            auc=_auc(*self._log_odds) if len(self._names) == 2 else None,
+            coverage=share(answered.sum(), judged),
+            answered_accuracy=share(right.sum(), answered.sum()),
+            majority_baseline=share(support.max(initial=0), judged),
+            untrained=self._untrained,
+            classes={
+                self._names[c]: ClassMetrics(
+                    precision=share(right[c], max(answered[c], 1)),
+                    recall=share(right[c], max(support[c], 1)),
+                    f1=float(f1[c]),
+                    false_positives=int(answered[c] - right[c]),
+                    support=int(support[c]),
+                    unanswered=int(unanswered[c]),
+                )
+                for c in seen
+            },
+            confusion={
+                self._names[c]: {self._names[a]: int(matrix[c, a]) for a in seen} for c in seen
+            },
+            calibration=[
+                Bin(share(confidence[b], sizes[b]), share(top_right[b], sizes[b]), int(sizes[b]))
+                for b in np.flatnonzero(sizes)
+            ],
+        )
+
+
+def share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def f1_scores(right: Array, answered: Array, support: Array) -> Array:
+    """NaN for a class that is neither a truth nor an answer."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(2 * right / (answered + support))
+
+
+def _auc(of_first: "array[float]", of_second: "array[float]") -> float | None:
+    """The chance that a message of the second class outranks one of the first; ties count half."""
+    if not (of_first and of_second):
+        return None
+    first, second = np.frombuffer(of_first, np.float32), np.frombuffer(of_second, np.float32)
+    first.sort()
+    below = sum(
+        int(first.searchsorted(part, "left").sum() + first.searchsorted(part, "right").sum())
+        for part in np.array_split(second, 16)
+    )
+    return below / (2 * len(first) * len(second))

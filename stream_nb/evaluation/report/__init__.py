@@ -1,0 +1,1 @@
+"""The HTML report: one page that holds its own pictures and runs no script."""

@@ -1,0 +1,52 @@
+"""Filling in the report's template."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from stream_nb import terminal
+from stream_nb.evaluation import tables
+from stream_nb.evaluation.contest import Contest
+from stream_nb.evaluation.judging import Result
+from stream_nb.evaluation.report import plots
+from stream_nb.evaluation.report.details import Details
+from stream_nb.evaluation.report.hindsight import look_back
+from stream_nb.explanation import Explanation
+from stream_nb.inspection import summarise
+
+_WORDS = 10
+_SHOWN_CHARS = 1200
+
+
+def render(contest: Contest, result: Result, details: Details) -> str:
+    values: dict[str, Any] = {"result": result, "tables": tables}
+    if result.metrics.judged:
+        explanations, model = look_back(contest, {mistake.number for mistake in details.mistakes})
+        values |= {
+            "plots": plots.draw(result, details, contest.in_order),
+            "few": len(result.metrics.classes) <= plots.FEW_CLASSES,
+            "max_classes": plots.MAX_CLASSES,
+            "strongest": summarise(model, _WORDS).strongest,
+            "mistakes": [(mistake, explanations[mistake.number]) for mistake in details.mistakes],
+        }
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"plain": terminal.plain, "shaded": _shaded}
+    return environment.get_template("page.html").render(values)
+
+
+def _shaded(why: Explanation) -> list[tuple[str, float]]:
+    """The start of the text in pieces, each with its push from -1 to 1."""
+    strongest = max((abs(span.push) for span in why.spans), default=0) or 1
+    pieces, room = [], _SHOWN_CHARS
+    for text, push in why.spans:
+        pieces.append((text[:room], push / strongest))
+        if (room := room - len(text)) < 0:
+            return [*pieces, (" …", 0.0)]
+    return pieces

@@ -1,0 +1,202 @@
+"""The report's plots, as SVG. Class names in them are never read as mathematics."""
+
+import base64
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+
+from stream_nb import terminal
+from stream_nb.evaluation.answers import Array
+from stream_nb.evaluation.judging import Result
+from stream_nb.evaluation.metrics import Metrics
+from stream_nb.evaluation.report.details import THRESHOLDS, Details
+
+MAX_CLASSES = 20  # drawn; the commonest are chosen
+FEW_CLASSES = 6  # with these, three plots share a row
+
+_SIDES = ["#2563eb", "#ea8a0c"]
+_GREY, _RED = "#6b7280", "#dc2626"
+_THIRD, _HALF = (3.3, 3.1), (5, 3.8)  # inches
+_NOT_IN_XML = dict.fromkeys([0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}")
+_POINTS = 400
+_SHORTEST_SPAN_S = 600  # for an axis of time rather than of messages
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",  # the browser draws the text, so any script shows
+    "svg.hashsalt": "stream-nb",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eef0f3",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+def draw(result: Result, details: Details, in_order: bool) -> dict[str, str]:
+    """Each plot as a data address."""
+    sides = [(result.name, result.metrics)]
+    sides += [(result.against.name, result.against.metrics)] if result.against else []
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figures = {
+            "confusion": _confusion(result.metrics),
+            "reliability": _reliability(sides),
+            "thresholds": _thresholds(result.metrics, details),
+        }
+        if in_order:
+            figures["timeline"] = _timeline(sides, details)
+        return {name: _address(figure) for name, figure in figures.items()}
+
+
+def drift_points(right: bytes | bytearray) -> list[int]:
+    """Where ADWIN finds that accuracy has fallen. A rise is only the model learning."""
+    from river.drift import ADWIN
+
+    detector: Any = ADWIN()
+    points = []
+    for at, value in enumerate(right):
+        before = detector.estimation
+        detector.update(value)
+        if detector.drift_detected and detector.estimation < before:
+            points.append(at)
+    return points
+
+
+def _timeline(sides: Sequence[tuple[str, Metrics]], details: Details) -> Figure:
+    figure = Figure((10.4, 2.8))
+    axes, size = figure.subplots(), len(details.times_s)
+    window = min(max(size // 25, 50), size)
+    ends = np.unique(np.linspace(window // 2 + 1, size, _POINTS).astype(int))
+    starts, places = np.maximum(ends - window, 0), _time_axis(axes, details)
+    legend: list[tuple[Any, str]] = []
+    for (name, _), right, colour in zip(sides, details.right, _SIDES, strict=False):
+        total = np.append(0, np.cumsum(np.frombuffer(right, np.uint8), dtype=np.int64))
+        accuracy = (total[ends] - total[starts]) / (ends - starts)
+        legend.append((axes.plot(places[ends - 1], accuracy, color=colour)[0], name))
+    baseline = axes.axhline(sides[0][1].majority_baseline, color=_GREY, linestyle=":")
+    legend.append((baseline, "majority class"))
+    drifts = [
+        axes.axvline(places[at], color=_RED, linestyle="--", linewidth=0.8)
+        for at in drift_points(details.right[0])
+    ]
+    legend += [(line, "drift") for line in drifts[:1]]
+    axes.set_ylabel(f"accuracy on the last {window:,}")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, legend, loc="outside upper right", ncols=4)
+    return figure
+
+
+def _time_axis(axes: Axes, details: Details) -> Array:
+    """Each judged message's place: its time, if they all have one and roughly keep to it."""
+    times = np.frombuffer(details.times_s, np.uint32)
+    clock = np.maximum.accumulate(times)
+    span = int(clock[-1] - clock[0])
+    if times.all() and span >= _SHORTEST_SPAN_S and np.median(clock - times) < span / 100:
+        locator = dates.AutoDateLocator()  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        axes.set_xlabel("time (UTC)")
+        return clock.astype("datetime64[s]")
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.set_xlabel("messages judged")
+    return np.arange(1, len(times) + 1)
+
+
+def _confusion(metrics: Metrics) -> Figure:
+    names = _commonest(metrics)
+    rows = [
+        [metrics.confusion[c][a] for a in names] + [metrics.classes[c].unanswered] for c in names
+    ]
+    counts = np.array(rows)[:, : len(names) + (metrics.coverage < 1)]
+    shares = counts / np.array([[max(metrics.classes[name].support, 1)] for name in names])
+    figure = Figure(_THIRD if len(names) <= FEW_CLASSES else (10.4, 2 + len(names) / 4))
+    axes = figure.subplots()
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=1)
+    for (row, column), count in np.ndenumerate(counts):
+        colour = "white" if shares[row, column] > 0.55 else "#111827" if count else "#c4c9d1"
+        axes.text(column + 0.5, row + 0.5, f"{count:,}", ha="center", va="center", c=colour, size=8)
+    labels = [*map(_short, names), "(none)"][: counts.shape[1]]
+    axes.set_xticks(np.arange(len(labels)) + 0.5, labels, rotation=35, ha="right")
+    axes.set_yticks(np.arange(len(names)) + 0.5, labels[: len(names)])
+    axes.set(xlabel="answered", ylabel="true", frame_on=False)
+    axes.tick_params(length=0)
+    axes.invert_yaxis()
+    axes.grid(False)
+    return figure
+
+
+def _reliability(sides: Sequence[tuple[str, Metrics]]) -> Figure:
+    figure, axes = _unit_square(sides[0][1], "confidence", "share right")
+    legend: list[tuple[Any, str]] = []
+    for (name, metrics), colour in zip(sides, _SIDES, strict=False):
+        bins = [found for found in metrics.calibration if found.confidence]
+        confidence, accuracy, sizes = np.array(bins).reshape(-1, 3).T
+        axes.scatter(confidence, accuracy, 8 + 300 * sizes / metrics.judged, colour, clip_on=False)
+        legend.append((axes.plot(confidence, accuracy, color=colour)[0], name))
+    legend.append((axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")[0], "calibrated"))
+    _legend(axes, legend, loc="upper left")
+    return figure
+
+
+def _thresholds(metrics: Metrics, details: Details) -> Figure:
+    figure, axes = _unit_square(metrics, "recall", "precision")
+    names = [name for name in _commonest(metrics) if metrics.classes[name].support]
+    colours = matplotlib.colormaps["tab10" if len(names) <= 10 else "tab20"]
+    legend: list[tuple[Any, str]] = []
+    for index, name in enumerate(names):
+        by_step = details.histogram[details.classes.index(name)]
+        wrong, right = by_step[:, ::-1].cumsum(axis=1)[:, ::-1]  # at or above each threshold
+        with np.errstate(invalid="ignore"):
+            precision, recall = right / (right + wrong), right / right[0]
+        [line] = axes.plot(recall, precision, color=colours(index), linewidth=1.2)
+        legend.append((line, name))
+        for threshold, marker in (0.5, "o"), (0.9, "^"):
+            at = int(threshold * THRESHOLDS)
+            axes.plot(recall[at], precision[at], marker, color=colours(index), markersize=4.5)
+    if len(metrics.classes) <= FEW_CLASSES:
+        _legend(axes, legend, loc="lower left")
+    else:
+        _legend(figure, legend, loc="outside right upper", fontsize=7.5, labelspacing=0.35)
+    return figure
+
+
+def _unit_square(metrics: Metrics, across: str, up: str) -> tuple[Figure, Axes]:
+    figure = Figure(_THIRD if len(metrics.classes) <= FEW_CLASSES else _HALF)
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up, xlim=(0, 1.02), ylim=(0, 1.02))
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure, axes
+
+
+def _commonest(metrics: Metrics) -> list[str]:
+    return sorted(sorted(metrics.classes, key=lambda c: -metrics.classes[c].support)[:MAX_CLASSES])
+
+
+def _legend(owner: Figure | Axes, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
+    # A leading space, because matplotlib hides a label that starts with an underscore.
+    owner.legend([line for line, _ in entries], [f" {_short(n)}" for _, n in entries], **options)
+
+
+def _short(name: str) -> str:
+    shown = terminal.plain(name).translate(_NOT_IN_XML)
+    return shown if len(shown) <= 20 else f"{shown[:9]}…{shown[-10:]}"
+
+
+def _address(figure: Figure) -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

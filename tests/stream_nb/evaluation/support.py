@@ -1,0 +1,33 @@
+import json
+import random
+
+from stream_nb.evaluation.judging import judge
+from stream_nb.evaluation.of_files import Method, contest_of_files
+from stream_nb.inputs.settings import FileOptions
+
+
+def written(folder, pairs, times_s=None):
+    path = folder / "examples.jsonl"
+    rows = [{"id": str(n), "text": text, "label": label} for n, (text, label) in enumerate(pairs)]
+    for row, time_s in zip(rows, times_s or (), strict=False):
+        row["ts"] = time_s
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def contest(path, said=None, against=None, twice=False, **method):
+    return contest_of_files(
+        [str(path)], FileOptions(), said or {}, Method(**method), against, twice
+    )
+
+
+def evaluated(path, *arguments, **method):
+    with contest(path, *arguments, **method) as found:
+        return judge(found)
+
+
+def noise(size):
+    """Random labels, on texts that a model would know at once if it had seen them."""
+    chance = random.Random(1)
+    texts = (" ".join(f"w{chance.getrandbits(40):x}" for _ in range(4)) for _ in range(size))
+    return [(text, chance.choice("ab")) for text in texts]
