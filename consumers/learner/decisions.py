@@ -229,10 +229,11 @@ class Decisions:
             seen.add((id, source))
             now = self.ledger.of(id).get(source)
             if then and then.waiting_since is not None:
+                overdue = then.waiting_since + self._grace_ms < self.latest_ms
                 if parts := self._come_since(id, source, now):
                     then = _with_text(then, parts, joined=True)
-                elif then.waiting_since + self._grace_ms < self.latest_ms:
-                    then = None  # it was replaced, or has had its dead letter
+                elif overdue:  # it was replaced, or has had its dead letter
+                    then = None
             if now != then:
                 self._change(id, source, now, then)
             if len(self.changes) >= _CHUNK:

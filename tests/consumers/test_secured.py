@@ -1,0 +1,63 @@
+"""The pipeline on a broker with passwords and access rules."""
+
+import pytest
+
+from consumers.brokers.access import least_acls
+from tests.consumers.brokers.support import until
+from tests.consumers.pipeline import Pipeline
+from tests.kafka.secured import PASSWORD
+
+
+@pytest.fixture
+def owner(secured_kafka, client, prefix, tmp_path):
+    """A super user, who creates the topics."""
+    with Pipeline(secured_kafka.address, client, prefix, tmp_path) as pipeline:
+        pipeline.broker.ensure_topics(pipeline.topics.specs())
+        yield pipeline
+
+
+def login(server, user, password=PASSWORD):
+    sasl = {"mechanism": "SCRAM-SHA-512", "username": user, "password": password}
+    tls = {"enabled": True, "ca_file": str(server.ca_file)}
+    return {"broker": server.sasl_tls_address, "kafka": {"sasl": sasl, "tls": tls}}
+
+
+def test_the_rights_that_check_lists_are_enough_and_no_secret_shows(secured_kafka, owner):
+    shown = []
+
+    def run(role, *arguments, code=0):
+        done = owner.command(*arguments, code=code, **login(secured_kafka, role))
+        shown.extend([done.stdout, done.stderr])
+        return done
+
+    assert "stream-nb check" in run("scorer", "scorer", "--until-idle", code=1).stderr
+    for role in "learner", "scorer":
+        listed = run(role, "check", "--role", role, code=1).stdout.partition("least access")[2]
+        acls = least_acls(owner.settings.names, [role])
+        assert listed.splitlines()[1:] == [f"  {acl}" for acl in acls]
+        secured_kafka.allow(role, acls)
+        run(role, "check", "--role", role)
+
+    owner.configure(learner={"snapshots_kept": 1, "snapshot_every_entries": 1, "batch_size": 2})
+    owner.send("messages", [{"id": 1, "text": "good"}, {"id": 2, "text": "bad"}, b""])
+    owner.send("feedback", [{"id": 1, "label": "up"}, {"id": 2, "label": "down"}, b""])
+    assert "warning" not in run("learner", "learner", "--until-idle").stderr
+    assert "warning" not in run("scorer", "scorer", "--until-idle").stderr
+    assert sorted((r["id"], r["label"]) for r in owner.read("labels")) == [
+        ("1", "up"),
+        ("2", "down"),
+    ]
+    assert owner.reasons() == ["empty", "empty"]
+    until(lambda: len(owner.records("snapshots")) == 1)
+    assert "1 down, 1 up" in run("scorer", "status").stdout
+
+    stored = [repr(owner.records(role)).encode() for role in owner.topics.by_role]
+    stored += [file.read_bytes() for file in owner.settings.state_dir.iterdir()]
+    assert PASSWORD not in "".join(shown) and PASSWORD.encode() not in b"".join(stored)
+
+
+def test_a_wrong_password_is_one_line_without_the_password(secured_kafka, owner):
+    process = owner.spawn("run", **login(secured_kafka, "learner", "not-the-password"))
+    assert process.wait(60) == 1
+    [line] = process.log.splitlines()
+    assert "wrong user name or password" in line and "not-the-password" not in line
