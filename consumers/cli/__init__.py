@@ -3,13 +3,20 @@
 import os
 import sys
 
-from consumers.cli import demo_command, model_commands, operator_commands, pipeline_commands
+from consumers.cli import (
+    demo_command,
+    evaluation_commands,
+    model_commands,
+    operator_commands,
+    pipeline_commands,
+)
 from consumers.cli.options import app
 from stream_nb.errors import StreamNBError
 
 __all__ = [
     "app",
     "demo_command",
+    "evaluation_commands",
     "main",
     "model_commands",
     "operator_commands",

@@ -144,7 +144,7 @@ def _reliability(sides: Sequence[tuple[str, Metrics]]) -> Figure:
     for (name, metrics), colour in zip(sides, _SIDES, strict=False):
         bins = [found for found in metrics.calibration if found.confidence]
         confidence, accuracy, sizes = np.array(bins).reshape(-1, 3).T
-        axes.scatter(confidence, accuracy, 8 + 300 * sizes / metrics.judged, colour, clip_on=False)
+        axes.scatter(confidence, accuracy, 8 + 140 * sizes / metrics.judged, colour, clip_on=False)
         legend.append((axes.plot(confidence, accuracy, color=colour)[0], name))
     legend.append((axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":")[0], "calibrated"))
     _legend(axes, legend, loc="upper left")

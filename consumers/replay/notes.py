@@ -1,0 +1,73 @@
+"""What a reader of a replay's figures must know about them."""
+
+from collections.abc import Iterator
+
+from consumers.brokers.base import Broker, Positions
+from consumers.replay.origin import Origin
+from consumers.replay.recording import Span
+from consumers.replay.truths import Census
+from consumers.settings import Topics
+from consumers.times import iso
+from stream_nb.evaluation.contest import changes_note
+
+
+def on_retention(
+    origin: Origin, topics: Topics, span: Span, starts: Positions, with_labels: bool
+) -> Iterator[str]:
+    broker = origin.broker
+    if origin.late:
+        yield (
+            f"Retention has removed part of the range from {topics.feedback}, so the replay "
+            f"starts at {iso(span.since_ms)}, from the model that the journal had by then."
+        )
+    if any(starts[p] > origin.progress.positions.get(p, 0) for p in broker.starts(topics.feedback)):
+        yield f"Retention has removed feedback from {topics.feedback} that was never learned."
+    for topic in [topics.messages] + [topics.labels] * with_labels:
+        if _cut_at(broker, topic, broker.offsets_at(topic, span.since_ms)):
+            yield (
+                f"Retention has removed records of {topic} up to a point inside the range; only "
+                "what is left is replayed."
+            )
+        elif topic == topics.messages and _cut_at(broker, topic, starts):
+            yield (
+                f"Retention has removed records of {topic} from before the range. Feedback that "
+                "names one of them only by its id is not learned here."
+            )
+
+
+def on_settings(origin: Origin, span: Span) -> Iterator[str]:
+    earlier = origin.settings
+    for settings, time_ms, _ in origin.switches:
+        if time_ms < span.until_ms:
+            changes = changes_note("the journal", earlier.differences(settings))
+            yield f"At {iso(time_ms)} {changes}"
+        earlier = settings
+
+
+def on_feedback(census: Census, messages: int, comparing: bool) -> Iterator[str]:
+    if not census.labelled:
+        yield "No message in the range has feedback." if messages else "The range has no messages."
+    if census.foreseen:
+        yield (
+            f"{census.foreseen:,} messages are not judged, because their labels had been learned "
+            "before they came."
+        )
+    if census.repeats:
+        yield f"{census.repeats:,} repeats of a labelled message are not judged again."
+    if is_biased(census):
+        remedy = "--disagreements FILE.csv" if comparing else "--against and --disagreements"
+        yield (
+            f"Feedback contradicts {census.contradicted / census.published:.0%} of the published "
+            "labels that it is about, so it looks like reports of mistakes. Such a sample "
+            "understates accuracy and favours any change. For a fair comparison, label the "
+            f"messages on which two configurations differ: get them with {remedy}."
+        )
+
+
+def is_biased(census: Census) -> bool:
+    return census.contradicted > census.published / 2
+
+
+def _cut_at(broker: Broker, topic: str, positions: Positions) -> bool:
+    """Whether records are gone from just before one of these positions."""
+    return any(0 < first >= positions[p] for p, first in broker.starts(topic).items())

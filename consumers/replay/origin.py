@@ -1,0 +1,93 @@
+"""Where in the journal a replay begins, and the model and settings from there on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from consumers import journal
+from consumers.brokers.base import Broker, Positions, Record
+from consumers.fold import Fold
+from consumers.journal import Change, Configured, Entry, Progress
+from consumers.reading import reached, read_between
+from consumers.settings import Topics
+from stream_nb.core.model import Model
+from stream_nb.settings import ModelSettings
+
+
+class Switch(NamedTuple):
+    """A change of the model's settings."""
+
+    settings: ModelSettings
+    time_ms: int
+    feedback: Positions  # how far the learner had read under the earlier ones
+
+    def is_due(self, record: Record) -> bool:
+        """Feedback that was sent while the learner restarted came under the new settings."""
+        read_to = self.feedback.get(record[:2])
+        return record.timestamp_ms >= self.time_ms if read_to is None else record.offset >= read_to
+
+
+@dataclass
+class Origin:
+    """The end of one of the learner's commits, so that model, ledger and positions agree."""
+
+    broker: Broker
+    topic: str
+    offset: int = 0
+    progress: Progress = field(default_factory=Progress)
+    settings: ModelSettings = field(default_factory=ModelSettings.of)
+    counted_since: int = 0  # the version whose settings first made these features
+    switches: list[Switch] = field(default_factory=list)  # those still to come
+    late: bool = False  # it is after the time asked for, since feedback from then is gone
+
+    @property
+    def latest_settings(self) -> ModelSettings:
+        return self.switches[-1].settings if self.switches else self.settings
+
+    def entries(self) -> Iterator[list[Entry]]:
+        return (entries for entries, _ in journal.read(self.broker, self.topic, end=self.offset))
+
+    def model(self, other: ModelSettings | None = None) -> Model:
+        """As the journal had it, or with its examples counted under `other` settings."""
+        fold = Fold.counting_again(other or self.settings, 2**63 if other else self.counted_since)
+        for entries in self.entries():
+            fold.apply(entries)
+        # From here on no learner fits its weights for it.
+        fold.model.state["fits_itself"] = fold.model.settings.weighted
+        return fold.model
+
+
+def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
+    """The last commit before `since_ms`, or else the first after which all feedback is held."""
+    origin, held = Origin(broker, topics.journal), broker.starts(topics.feedback)
+    read, passed = dict.fromkeys(held, 0), False
+    for record, (seq, body) in _landmarks(broker, topics.journal):
+        early = record.timestamp_ms < since_ms
+        passed = passed or (not early and reached(read, held))
+        if isinstance(body, Progress):
+            read = read | body.positions
+            if not passed:
+                origin.offset, origin.progress = record.offset + 1, body
+                origin.late = not early and body.clock_ms > 0
+        elif isinstance(body, Configured):
+            if passed and seq > 1:
+                origin.switches.append(Switch(body.settings, record.timestamp_ms, read))
+                continue
+            if seq == 1 or not origin.settings.counts_alike(body.settings):
+                origin.counted_since = seq
+            origin.offset, origin.settings = record.offset + 1, body.settings
+    return origin
+
+
+def _landmarks(broker: Broker, topic: str) -> Iterator[tuple[Record, Entry]]:
+    """The entries that are not changes, with their records."""
+    if journal.identity(broker, topic) is None:
+        return
+    version = 0
+    for records in read_between(broker, {(topic, 0): 0}, broker.ends(topic, stable=True)):
+        numbered = [record for record in records if record.value != journal.TAKEOVER]
+        entries = journal.decode(numbered, version)
+        version += len(entries)
+        for record, entry in zip(numbered, entries, strict=True):
+            if not isinstance(entry.body, Change):
+                yield record, entry

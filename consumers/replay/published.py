@@ -1,0 +1,76 @@
+"""The labels that scorers really published, as a side."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import orjson
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from consumers.brokers.base import Broker, Record
+from consumers.reading import read_between
+from stream_nb import terminal
+from stream_nb.evaluation.answers import Answers
+from stream_nb.evaluation.contest import Batch, Play
+from stream_nb.settings import Probability
+
+
+class _LabelRecord(TypedDict):
+    source: str
+    label: str | None
+    probabilities: dict[str, Probability]
+
+
+_LABEL_RECORD = TypeAdapter(_LabelRecord)
+
+
+class Published:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        db.execute(
+            """CREATE TABLE published (source TEXT PRIMARY KEY, label TEXT, probabilities BLOB)
+            WITHOUT ROWID"""
+        )
+
+    def read(self, broker: Broker, topic: str, since_ms: int) -> None:
+        """A message that was labelled more than once keeps its first label."""
+        if not broker.starts(topic):
+            return
+        starts, ends = broker.offsets_at(topic, since_ms), broker.ends(topic, stable=True)
+        total = sum(ends.values()) - sum(starts.values())
+        with terminal.progress("Reading labels", total) as advance:
+            for records in read_between(broker, starts, ends):
+                query = "INSERT OR IGNORE INTO published VALUES (?, ?, ?)"
+                self._db.executemany(query, _rows(records))
+                advance(len(records))
+
+    def label(self, source: str) -> str | None:
+        return self._find(source)[0]
+
+    def missing(self) -> int:
+        """How many judged messages have no label record."""
+        query = """SELECT count(*) FROM truths JOIN messages USING (number)
+            WHERE source NOT IN (SELECT source FROM published)"""
+        return int(self._db.execute(query).fetchone()[0])
+
+    def answer(self, batch: Batch, play: Play) -> Answers:
+        labels, stored = zip(*map(self._find, batch.sources), strict=True)
+        tables = list(map(orjson.loads, stored))
+        classes = sorted(set().union(*tables, labels) - {None})
+        probabilities = [[table.get(name, 0.0) for name in classes] for table in tables]
+        choices = [-1 if label is None else classes.index(label) for label in labels]
+        return Answers(classes, np.array(probabilities), np.array(choices))
+
+    def _find(self, source: str) -> tuple[str | None, bytes]:
+        query = "SELECT label, probabilities FROM published WHERE source = ?"
+        return self._db.execute(query, (source,)).fetchone() or (None, b"{}")
+
+
+def _rows(records: Iterable[Record]) -> Iterator[tuple[str, str | None, bytes]]:
+    for record in records:
+        try:
+            found = _LABEL_RECORD.validate_json(record.value or b"")
+        except ValidationError:
+            continue  # not a scorer's; any message left without a label is reported
+        yield found["source"], found["label"], orjson.dumps(found["probabilities"])

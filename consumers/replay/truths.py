@@ -1,0 +1,63 @@
+"""Which label each message is judged against."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from consumers.journal import Example
+from consumers.learner.index import Parts
+from consumers.replay.published import Published
+from consumers.replay.tape import Message, Tape
+from stream_nb.settings import fold_label
+
+
+@dataclass
+class Census:
+    """Counts of messages."""
+
+    labelled: int = 0
+    repeats: int = 0  # labelled, but judged on their first delivery only
+    foreseen: int = 0  # labelled, but not judged, since the model had been told
+    published: int = 0  # judged, and a label was published for them
+    contradicted: int = 0  # and the final label is another
+
+
+def own_example(examples: dict[str, Example], source: str, parts: Parts) -> Example | None:
+    """Of an id's examples, the one that is certainly about this message."""
+    alike = (example for example in examples.values() if (example.text, example.headers) == parts)
+    return examples.get(source) or next(alike, None)
+
+
+def settle(
+    tape: Tape, final_examples: Callable[[str], dict[str, Example]], published: Published
+) -> Census:
+    """Put each message's final label on the tape."""
+    census = Census()
+
+    def truths() -> Iterator[tuple[int, str]]:
+        for message in tape.messages():
+            label = _label(message, final_examples(message.id))
+            if label is None:
+                continue
+            census.labelled += 1
+            if message.repeat:
+                census.repeats += 1
+            elif message.foreseen:
+                census.foreseen += 1
+            else:
+                if (said := published.label(message.source)) is not None:
+                    census.published += 1
+                    census.contradicted += fold_label(said) != fold_label(label)
+                yield message.number, label
+
+    tape.add_truths(truths())
+    return census
+
+
+def _label(message: Message, examples: dict[str, Example]) -> str | None:
+    if own := own_example(examples, message.source, message.parts):
+        return own.label
+    # Feedback may bring its own wording of the text. Then only the id and the order tie the two.
+    reworded = examples.get("")
+    if reworded and not (reworded.joined or reworded.seed or message.shared):
+        return reworded.label if reworded.record_ts >= message.time_ms else None
+    return None
