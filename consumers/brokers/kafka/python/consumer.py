@@ -55,6 +55,8 @@ class PythonConsumer:
         if self._group is None and positions:
             self._action = f"read {', '.join(sorted({topic for topic, _ in positions}))}"
             self._consumer.assign(self._reading)
+            # Left to itself, a new client waits 100 ms before it asks where the partitions are.
+            self._consumer._manager.call_soon(self._consumer._cluster.refresh_metadata)
         for partition in self._reading:
             self._consumer.seek(partition, positions[partition])
         self._news.set()
@@ -117,7 +119,9 @@ class PythonConsumer:
         records, positions = self._consumer._manager.run(self._take_and_ask_again)
         if not (records or self._in_flight):
             self._note_stall(len(self._consumer.paused()) < len(self._reading))
-            time.sleep(min(timeout_s, _NOTHING_IN_FLIGHT_S))
+            # A new reader is stalled only until its metadata comes, so the rests start short.
+            stalled_s = time.monotonic() - (self._stalled_since or 0)
+            time.sleep(min(timeout_s, _NOTHING_IN_FLIGHT_S, 0.002 + stalled_s / 2))
         return records, positions
 
     async def _take_and_ask_again(self) -> tuple[list[Record], Positions]:
