@@ -9,9 +9,10 @@ from consumers.journal import identity
 from consumers.learner.cache import Cache
 from consumers.learner.ledger import Ledger
 from consumers.learner.starting import fill_ledger
-from consumers.reading import BATCH
 from consumers.sending import as_json
 from consumers.times import iso
+
+_BATCH = 200
 
 
 def examples(broker: Broker, journal_topic: str) -> Iterator[list[bytes]]:
@@ -21,7 +22,7 @@ def examples(broker: Broker, journal_topic: str) -> Iterator[list[bytes]]:
     with closing(Cache()) as cache:
         fill_ledger(broker, journal_topic, cache)
         rows = Ledger(cache.db).learned()
-        while batch := list(islice(rows, BATCH)):
+        while batch := list(islice(rows, _BATCH)):
             yield [
                 as_json(
                     id=id,

@@ -27,7 +27,9 @@ from stream_nb.settings import ModelSettings
 
 _FUTURE_MS = 86_400_000
 _MAX_RECORD_CHARS = 4000  # of a waiting record, kept for its dead letter
-_CHUNK = 5000
+_CHUNK = 5000  # changes in a commit, roughly
+_CHUNK_CHARS = 16 << 20  # of their texts: feedback of a few bytes may bring a long one
+_FORGOTTEN_AT_ONCE = 100
 
 History = Callable[[int], Iterable[Change]]  # the journal's changes after a version
 
@@ -52,6 +54,7 @@ class Decisions:
         self.clock_ms = cache.bookmark.clock_ms
         self.journalled_clock_ms = 0  # ahead of it while a cache is catching up
         self.changes: list[Change] = []
+        self._chars = 0
         self.refused: list[tuple[Record, BadRecord]] = []
         self.feedback_offsets: dict[int, int] = {}  # past the feedback that is wholly decided
         self.rolled_back = False
@@ -69,7 +72,7 @@ class Decisions:
 
     def take(self) -> tuple[list[Change], list[tuple[Record, BadRecord]]]:
         taken = self.changes, self.refused
-        self.changes, self.refused = [], []
+        self.changes, self.refused, self._chars = [], [], 0
         return taken
 
     def process(self, records: Sequence[Record]) -> Iterator[None]:
@@ -115,6 +118,8 @@ class Decisions:
             except BadRecord as error:
                 self.refused.append((record, error))
             self.feedback_offsets[record.partition] = record.offset + 1
+            if self._is_commit_due():
+                yield
             if self.waiting:
                 yield from self._drop_overdue()
 
@@ -124,11 +129,14 @@ class Decisions:
         yield from self._drop_overdue()
         if forget_after := self._settings.learner.forget_after:
             limit_ms = self.latest_ms - int(forget_after * 1000)
-            while rows := self.ledger.forgettable(limit_ms, _CHUNK):
+            while rows := self.ledger.forgettable(limit_ms, _FORGOTTEN_AT_ONCE):
                 for id, source, example in rows:
                     self._change(id, source, example, example._replace(label=None))
-                if len(rows) == _CHUNK:
+                if self._is_commit_due():
                     yield
+
+    def _is_commit_due(self) -> bool:
+        return len(self.changes) >= _CHUNK or self._chars >= _CHUNK_CHARS
 
     def _feedback(self, record: Record, seed: bool, now: int) -> None:
         feedback = read_feedback(record.value, self._settings.input, record.key)
@@ -210,7 +218,7 @@ class Decisions:
             elif self.waiting > learner.max_waiting:
                 detail = f"more than learner.max_waiting = {learner.max_waiting} were waiting"
                 self._drop(row, BadRecord("too_many_waiting", detail))
-            if len(self.changes) >= _CHUNK:
+            if self._is_commit_due():
                 yield
 
     def _drop(self, row: Row, error: BadRecord) -> None:
@@ -236,7 +244,7 @@ class Decisions:
                     then = None
             if now != then:
                 self._change(id, source, now, then)
-            if len(self.changes) >= _CHUNK:
+            if self._is_commit_due():
                 yield
         self.rolled_back = True
 
@@ -251,6 +259,7 @@ class Decisions:
         change = Change(id, source, before, after)
         self.ledger.write(change)
         self.changes.append(change)
+        self._chars += len((before and before.text) or "") + len((after and after.text) or "")
         if after and after.label is not None:
             self._labels[after.label] += 1
             if after.waiting_since is not None:

@@ -24,29 +24,30 @@ class Tenure:
         self._journal = settings.topics.journal, 0
         self._marker = int(is_kafka(settings.broker))  # the offsets that end a transaction
         self._signature = uuid.uuid4().hex.encode()
-        self._offset: int | None = None  # no successor wrote before this
+        self._searched: int | None = None  # no successor wrote before this offset
+        self._end = 0  # the journal's, when we last looked
 
     def begin(self, broker: Broker, writer: Writer, offset: int, entries: list[bytes]) -> None:
         """Write `entries` and a takeover at `offset`, the journal's end since fencing."""
         values = [*entries, TAKEOVER]
-        self._offset = offset
+        self._searched = self._end = offset
         writer.commit([Outgoing(self._journal[0], values, [self._signature] * len(values))])
         self.wrote(broker, len(values))
 
     def wrote(self, broker: Broker, records: int) -> int:
         """The offset after a commit of our own. The journal's end may by now be a successor's."""
-        assert self._offset is not None
+        self._searched = self._end + records
         end = broker.ends(self._journal[0])[self._journal]
-        if end > self._offset + records + 2 * self._marker:  # this commit's, and the last one's
-            self._search(broker, self._offset, end)
-        self._offset = end
+        # Up to two markers may be ours: this commit's and the last one's.
+        if end > self._searched + 2 * self._marker:
+            self._search(broker, self._searched, end)
+        self._end = end
         return end
 
     def check(self, broker: Broker) -> None:
         end = broker.ends(self._journal[0], stable=True).get(self._journal, 0)
-        if self._offset is not None and end > self._offset + self._marker:
-            self._search(broker, self._offset, end)
-            self._offset = end
+        if self._searched is not None and end > self._end:
+            self._search(broker, self._searched, end)
 
     def _search(self, broker: Broker, start: int, end: int) -> None:
         batches = read_between(broker, {self._journal: start}, {self._journal: end})
@@ -54,3 +55,4 @@ class Tenure:
             for records in batches:
                 if any(r.value == TAKEOVER and r.key != self._signature for r in records):
                     raise Fenced(SUPERSEDED)
+        self._searched = self._end = end

@@ -10,8 +10,9 @@ TIMEOUT_S = 4  # of sessions and transactions
 class Crew:
     """Each fault is a generator that pauses once, for the rest of a share of the traffic."""
 
-    def __init__(self, pipeline, kafka, module, rng):
-        self._pipeline, self._kafka, self._module, self._rng = pipeline, kafka, module, rng
+    def __init__(self, pipeline, kafka, scorer_module, rng):
+        self._pipeline, self._kafka, self._rng = pipeline, kafka, rng
+        self._modules = {"learner": "consumers", "scorer": scorer_module}
         self._state_dir = pipeline.folder / "state"
         self.learner = self._spawn("learner")
         self.scorers = [self._spawn("scorer") for _ in range(3)]
@@ -89,4 +90,5 @@ class Crew:
         assert first.wait(60) == 1 and "newer learner" in first.log, first.log
 
     def _spawn(self, role):
-        return self._pipeline.spawn(role, module=self._module, state_dir=str(self._state_dir))
+        module = self._modules[role]
+        return self._pipeline.spawn(role, module=module, state_dir=str(self._state_dir))

@@ -108,7 +108,10 @@ def main():
     parser.add_argument("--client", choices=["kafka-python", "confluent"], default="confluent")
     parser.add_argument("--seed", type=int, default=1, help="of the traffic and the faults' order")
     parser.add_argument(
-        "--no-transactions", dest="transactions", action="store_false", help="it should then fail"
+        "--no-transactions",
+        dest="transactions",
+        action="store_false",
+        help="in scorers; it must fail",
     )
     options, began = vars(parser.parse_args()), time.monotonic()
     folder = Path(tempfile.mkdtemp(prefix="stream-nb-faults-"))

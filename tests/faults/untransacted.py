@@ -1,6 +1,6 @@
-"""The command line with transactions turned off, to show that the fault run can fail.
+"""A scorer with transactions turned off, to show that the fault run can fail.
 
-Records go out through a plain producer, and a scorer's offsets are committed afterwards.
+Records go out through a plain producer, and the offsets are committed afterwards.
 """
 
 from consumers.brokers.kafka.broker import KafkaBroker

@@ -1,6 +1,7 @@
 """What each kind of feedback does to the model."""
 
 from consumers.controls import ROLLBACK, SEED
+from consumers.journal import Change
 from consumers.times import now_ms
 from stream_nb.inputs.messages import read_message
 
@@ -114,6 +115,14 @@ def test_the_index_and_the_waiting_keep_to_their_limits(pipeline):
     assert pipeline.classes() == {"a": 1}
     assert pipeline.reasons() == ["message_expired", "too_many_waiting"]
     assert sum(file.stat().st_size for file in pipeline.settings.state_dir.iterdir()) < 1_500_000
+
+
+def test_short_feedback_on_long_messages_is_committed_in_parts(pipeline):
+    pipeline.configure(model={"preset": "textbook"})
+    pipeline.send("messages", [{"id": id, "text": "a" * 120_000} for id in range(300)])
+    pipeline.learn(*({"id": id, "label": "a"} for id in range(300)))
+    kinds = "".join("c" if isinstance(body, Change) else " " for _, body in pipeline.entries())
+    assert kinds.count("c") == 300 and max(map(len, kinds.split())) < 150
 
 
 def test_with_one_class_labels_are_null(pipeline):
