@@ -64,6 +64,16 @@ def on_feedback(census: Census, messages: int, comparing: bool) -> Iterator[str]
         )
 
 
+def on_published(census: Census, missing: int) -> Iterator[str]:
+    if missing:
+        yield f"{missing:,} judged messages have no label record, which counts as no answer."
+    if census.published_late:
+        yield (
+            f"{census.published_late:,} labels were published after their feedback was sent, as "
+            "with a backlog, so the scorer may already have known the answer."
+        )
+
+
 def is_biased(census: Census) -> bool:
     return census.contradicted > census.published / 2
 

@@ -105,8 +105,7 @@ def _recorded(
     ]
     if as_published:
         sides[0] = "published", lambda: published
-        if missing := published.missing():
-            said.append(f"{missing:,} judged messages have no label record, so no answer.")
+        said += notes.on_published(census, published.missing())
     since = iso(span.since_ms) if span.since_ms else None
     until = iso(span.until_ms) if span.until_ms < _NEVER_MS else None
     return Contest(

@@ -29,8 +29,9 @@ class Published:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.execute(
-            """CREATE TABLE published (source TEXT PRIMARY KEY, label TEXT, probabilities BLOB)
-            WITHOUT ROWID"""
+            """CREATE TABLE published (
+                source TEXT PRIMARY KEY, label TEXT, probabilities BLOB, time INTEGER
+            ) WITHOUT ROWID"""
         )
 
     def read(self, broker: Broker, topic: str, since_ms: int) -> None:
@@ -41,12 +42,13 @@ class Published:
         total = sum(ends.values()) - sum(starts.values())
         with terminal.progress("Reading labels", total) as advance:
             for records in read_between(broker, starts, ends):
-                query = "INSERT OR IGNORE INTO published VALUES (?, ?, ?)"
+                query = "INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?)"
                 self._db.executemany(query, _rows(records))
                 advance(len(records))
 
-    def label(self, source: str) -> str | None:
-        return self._find(source)[0]
+    def label_and_time(self, source: str) -> tuple[str | None, int]:
+        label, _, time_ms = self._find(source)
+        return label, time_ms
 
     def missing(self) -> int:
         """How many judged messages have no label record."""
@@ -55,22 +57,23 @@ class Published:
         return int(self._db.execute(query).fetchone()[0])
 
     def answer(self, batch: Batch, play: Play) -> Answers:
-        labels, stored = zip(*map(self._find, batch.sources), strict=True)
+        labels, stored, _ = zip(*map(self._find, batch.sources), strict=True)
         tables = list(map(orjson.loads, stored))
         classes = sorted(set().union(*tables, labels) - {None})
         probabilities = [[table.get(name, 0.0) for name in classes] for table in tables]
         choices = [-1 if label is None else classes.index(label) for label in labels]
         return Answers(classes, np.array(probabilities), np.array(choices))
 
-    def _find(self, source: str) -> tuple[str | None, bytes]:
-        query = "SELECT label, probabilities FROM published WHERE source = ?"
-        return self._db.execute(query, (source,)).fetchone() or (None, b"{}")
+    def _find(self, source: str) -> tuple[str | None, bytes, int]:
+        query = "SELECT label, probabilities, time FROM published WHERE source = ?"
+        return self._db.execute(query, (source,)).fetchone() or (None, b"{}", 0)
 
 
-def _rows(records: Iterable[Record]) -> Iterator[tuple[str, str | None, bytes]]:
+def _rows(records: Iterable[Record]) -> Iterator[tuple[str, str | None, bytes, int]]:
     for record in records:
         try:
             found = _LABEL_RECORD.validate_json(record.value or b"")
         except ValidationError:
             continue  # not a scorer's; any message left without a label is reported
-        yield found["source"], found["label"], orjson.dumps(found["probabilities"])
+        probabilities = orjson.dumps(found["probabilities"])
+        yield found["source"], found["label"], probabilities, record.timestamp_ms

@@ -19,6 +19,7 @@ class Census:
     foreseen: int = 0  # labelled, but not judged, since the model had been told
     published: int = 0  # judged, and a label was published for them
     contradicted: int = 0  # and the final label is another
+    published_late: int = 0  # after its feedback was sent
 
 
 def own_example(examples: dict[str, Example], source: str, parts: Parts) -> Example | None:
@@ -35,8 +36,8 @@ def settle(
 
     def truths() -> Iterator[tuple[int, str]]:
         for message in tape.messages():
-            label = _label(message, final_examples(message.id))
-            if label is None:
+            example = _example(message, final_examples(message.id))
+            if example is None or example.label is None:
                 continue
             census.labelled += 1
             if message.repeat:
@@ -44,20 +45,22 @@ def settle(
             elif message.foreseen:
                 census.foreseen += 1
             else:
-                if (said := published.label(message.source)) is not None:
+                said, said_ms = published.label_and_time(message.source)
+                if said is not None:
                     census.published += 1
-                    census.contradicted += fold_label(said) != fold_label(label)
-                yield message.number, label
+                    census.contradicted += fold_label(said) != fold_label(example.label)
+                    census.published_late += said_ms > example.record_ts
+                yield message.number, example.label
 
     tape.add_truths(truths())
     return census
 
 
-def _label(message: Message, examples: dict[str, Example]) -> str | None:
+def _example(message: Message, examples: dict[str, Example]) -> Example | None:
     if own := own_example(examples, message.source, message.parts):
-        return own.label
+        return own
     # Feedback may bring its own wording of the text. Then only the id and the order tie the two.
     reworded = examples.get("")
     if reworded and not (reworded.joined or reworded.seed or message.shared):
-        return reworded.label if reworded.record_ts >= message.time_ms else None
+        return reworded if reworded.record_ts >= message.time_ms else None
     return None

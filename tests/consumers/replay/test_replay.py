@@ -106,7 +106,18 @@ def test_it_starts_from_the_model_that_the_journal_had(pipeline):
     ours, published = (replayed(pipeline, since_ms=since, published=p) for p in (False, True))
     assert ours.metrics.confusion == published.metrics.confusion
     assert ours.metrics.log_loss == approx(published.metrics.log_loss)
-    assert not ours.facts["biased_sample"]
+    assert ours.notes == published.notes == []
+
+
+def test_it_says_when_published_labels_came_after_their_feedback_or_never(pipeline):
+    send_history(pipeline, PAIRS[:20])
+    pipeline.learn()
+    pipeline.score()
+    send_history(pipeline, PAIRS[20:25], AN_HOUR_AGO + 60_000, first=20)
+    result = replayed(pipeline, published=True)
+    assert result.metrics.coverage == 20 / 25
+    assert result.notes[0].startswith("5 judged messages have no label record")
+    assert result.notes[1].startswith("20 labels were published after their feedback")
 
 
 def test_later_feedback_judges_but_does_not_teach(pipeline):
