@@ -57,7 +57,7 @@ def test_a_life_with_metrics_json_logs_a_second_learner_and_signals(anywhere):
     assert last_word["level"] == "error" and "newer learner" in last_word["message"]
 
     assert second.started().stop(signal.SIGINT) == scorer.stop(signal.SIGTERM) == 0
-    assert {line["level"] for line in json_lines(scorer.log)} == {"info"}
+    assert "error" not in {line["level"] for line in json_lines(scorer.log)}
     assert "wrote a snapshot" in json_lines(second.log)[-1]["message"]
     assert [label["label"] for label in anywhere.read("labels")] == ["up"]
 

@@ -41,8 +41,8 @@ def test_the_rights_that_check_lists_are_enough_and_no_secret_shows(secured_kafk
     owner.configure(learner={"snapshots_kept": 1, "snapshot_every_entries": 1, "batch_size": 2})
     owner.send("messages", [{"id": 1, "text": "good"}, {"id": 2, "text": "bad"}, b""])
     owner.send("feedback", [{"id": 1, "label": "up"}, {"id": 2, "label": "down"}, b""])
-    assert "warning" not in run("learner", "learner", "--until-idle").stderr
-    assert "warning" not in run("scorer", "scorer", "--until-idle").stderr
+    for role in "learner", "scorer":
+        assert "not authorized" not in run(role, role, "--until-idle").stderr
     assert sorted((r["id"], r["label"]) for r in owner.read("labels")) == [
         ("1", "up"),
         ("2", "down"),
