@@ -12,7 +12,7 @@ from stream_nb.core.alphabet import CODE_POINT, UNSPACED
 from stream_nb.core.featurizer import Extracted
 from stream_nb.core.jit import Array, as_python
 from stream_nb.core.model import Model
-from stream_nb.core.scoring import evidence_of_each, length_term
+from stream_nb.core.scoring import LIKELIHOOD, STRONGEST, evidence_of_each, length_term
 from stream_nb.core.steps import RAW, SCORE
 from stream_nb.inspection import lexicon_name
 from stream_nb.labels import Label
@@ -104,19 +104,24 @@ def explain(model: Model, content: Content) -> Explanation:
 def _shares(model: Model, keys: Array) -> tuple[Array, Array, Array]:
     """Each known feature's log-likelihood and share of the score, and the rest of the score."""
     scoring, groups = model.arrays.scoring, (keys >> f.GROUP_SHIFT).astype(np.int64)
-    likelihoods, strengths = evidence_of_each(model.arrays.counts, scoring, keys)
+    evidence = evidence_of_each(model.arrays.counts, scoring, keys)
+    weighted = evidence * scoring.weights[groups].T[:, :, None]
     known = np.bincount(groups, minlength=f.GROUPS)
-    damping = np.sqrt(known[groups]) if model.settings.weighted else 1.0
-    shares = likelihoods * (scoring.weights[groups, 0] / damping)[:, None]
+    shares = weighted[:STRONGEST].sum(axis=0)
+    if model.settings.weighted:
+        shares /= np.sqrt(known[groups])[:, None]
     for group in np.flatnonzero(known):
         rows = np.flatnonzero(groups == group)
-        strongest, columns = rows[strengths[rows].argmax(axis=0)], np.arange(shares.shape[1])
-        shares[strongest, columns] += scoring.weights[group, 1] * strengths[strongest, columns]
+        strongest, columns = (
+            rows[evidence[STRONGEST, rows].argmax(axis=0)],
+            np.arange(shares.shape[1]),
+        )
+        shares[strongest, columns] += weighted[STRONGEST, strongest, columns]
     prior = scoring.classes["log_prior"].copy()
     if len(keys):
         length = as_python(length_term)(known)
         prior += scoring.classes["bias"] + scoring.classes["slope"] * length
-    return likelihoods, shares, prior
+    return evidence[LIKELIHOOD], shares, prior
 
 
 def _name(message: Extracted, key: int, index: int, place: int) -> str:
@@ -133,6 +138,8 @@ def _name(message: Extracted, key: int, index: int, place: int) -> str:
         return "NOT_" * int(tokens["negated"][index]) + word(index)
     if group == f.PAIRS:
         return f"{word(index - 1, '<start>')} {word(index, '<end>')}"
+    if group == f.TRIPLES:
+        return " ".join(map(word, range(index - 2, index + 1)))
     if group == f.HEADERS:
         return spelling(index)
     if group == f.LEXICON:
@@ -144,14 +151,16 @@ def _name(message: Extracted, key: int, index: int, place: int) -> str:
 
 
 def _spans(message: Extracted, pushes: Array, features: Array) -> list[Span]:
-    """Lay each feature's push on its word; a pair's goes half to each."""
-    groups, tokens = features["key"] >> f.GROUP_SHIFT, features["token"]
-    earlier = np.where(groups == f.PAIRS, np.maximum(tokens - 1, 0), tokens)
-    later = np.where(groups == f.PAIRS, np.minimum(tokens, message.words - 1), tokens)
-    in_text = (later >= 0) & (later < message.words)
+    """Spread each feature's push evenly over the words that it covers."""
+    groups, last = features["key"] >> f.GROUP_SHIFT, features["token"]
+    widths = 1 + (groups == f.PAIRS) + 2 * (groups == f.TRIPLES)
+    in_text = (last >= 0) & (groups != f.HEADERS)
     on_word = np.zeros(message.words)
-    for half in earlier, later:
-        np.add.at(on_word, half[in_text], pushes[in_text] / 2)
+    for back in range(3):
+        covers = in_text & (back < widths)
+        np.add.at(
+            on_word, (last[covers] - back).clip(0, message.words - 1), (pushes / widths)[covers]
+        )
 
     text = re.split(rb"[\xfd\xfe]", message.data)[0]
     words, offsets = message.work.tokens[: message.words], message.work.offsets

@@ -11,7 +11,9 @@ _Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
 
 
 class Weights(BaseModel):
-    # Of the likelihood and the strongest feature, for words, pairs, grams, headers and lexicon.
-    groups: Annotated[list[tuple[_Weight, _Weight]], Field(min_length=5, max_length=5)]
+    # For words, pairs, triples, grams, headers and lexicon: of each kind of evidence.
+    groups: Annotated[
+        list[tuple[_Weight, _Weight, _Weight, _Weight]], Field(min_length=6, max_length=6)
+    ]
     classes: list[tuple[Label, _Weight, _Weight]] = []  # each one's bias and slope
     confidence: Probability | None = None  # the mean over the sample

@@ -7,7 +7,7 @@ import numpy as np
 from stream_nb.core import features as f
 from stream_nb.core.model import Model
 from stream_nb.core.names import spelled
-from stream_nb.core.scoring import evidence_of_each
+from stream_nb.core.scoring import EVIDENCE, LIKELIHOOD, evidence_of_each
 from stream_nb.labels import Label
 
 
@@ -23,7 +23,7 @@ class Summary(NamedTuple):
     priors: dict[Label, float]
     log_prior_ratio: float | None  # of the first class to the second, when there are two
     features: dict[str, int]  # how many in each group
-    weights: dict[str, tuple[float, float]]  # of a group's likelihood and strongest feature
+    weights: dict[str, dict[str, float]]  # by group and kind of evidence
     strongest: dict[Label, list[Word]]
 
 
@@ -35,7 +35,7 @@ def summarise(model: Model, top: int) -> Summary:
     rated = rated[counts.lookup(rated).any(axis=1)]
     names = spelled(text) + [lexicon_name(key) for key in rated.tolist()]
     keys = np.concatenate([keys, rated])
-    likelihoods, _ = evidence_of_each(counts, scoring, keys)
+    likelihoods = evidence_of_each(counts, scoring, keys)[LIKELIHOOD]
     seen = counts.lookup(keys)
 
     strongest: dict[Label, list[Word]] = {label: [] for label in classes}
@@ -56,7 +56,10 @@ def summarise(model: Model, top: int) -> Summary:
         priors=dict(zip(classes, np.exp(log_priors).tolist(), strict=True)),
         log_prior_ratio=float(log_priors[0] - log_priors[1]) if len(classes) == 2 else None,
         features={f.GROUP_NAMES[g]: int(counts.vocabulary[g]) for g in groups},
-        weights={f.GROUP_NAMES[g]: tuple(scoring.weights[g].tolist()) for g in groups},
+        weights={
+            f.GROUP_NAMES[g]: dict(zip(EVIDENCE, scoring.weights[g].tolist(), strict=True))
+            for g in groups
+        },
         strongest=strongest,
     )
 

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from stream_nb import terminal
+from stream_nb.core.scoring import EVIDENCE
 from stream_nb.explanation import Explanation
 from stream_nb.inspection import Summary
 
@@ -58,11 +59,11 @@ def show_summary(summary: Summary) -> None:
         a, b = summary.examples
         out.print(terminal.plain(f"log prior ratio, {a} over {b}: {summary.log_prior_ratio:+.3f}"))
     groups = [
-        (group, f"{size:,}", *(f"{weight:.2f}" for weight in summary.weights[group]))
+        (group, f"{size:,}", *(f"{weight:.2f}" for weight in summary.weights[group].values()))
         for group, size in summary.features.items()
     ]
     out.print()
-    out.print(terminal.table(["group", "features", "weight", "of its strongest"], groups))
+    out.print(terminal.table(["group", "features", *EVIDENCE], groups))
     for label, words in summary.strongest.items():
         rows = [
             (

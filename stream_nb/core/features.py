@@ -20,9 +20,9 @@ from stream_nb.core.jit import U64, Array, compiled, i64, inlined, record, u64
 from stream_nb.core.tokens import EMOTICON, TOKEN, ascii_codes, mix, spells, split_fields, tokenize
 
 # Features come in this order. Group 0 is not used, so that no key is zero.
-WORDS, PAIRS, GRAMS, HEADERS, LEXICON = range(1, 6)
-GROUPS = 6
-GROUP_NAMES = ["", "word", "pair", "gram", "header", "lexicon"]
+WORDS, PAIRS, TRIPLES, GRAMS, HEADERS, LEXICON = range(1, 7)
+GROUPS = 7
+GROUP_NAMES = ["", "word", "pair", "triple", "gram", "header", "lexicon"]
 GROUP_SHIFT = u64(61)
 
 # A lexicon feature's key is a small code: these flags, plus an ordinal or a total's size.
@@ -32,6 +32,7 @@ _MAX_ORDINAL = 8
 _STRONG_RATING = 2.0
 
 GRAM_LENGTH = 4
+_LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
 LISTED = np.dtype(
@@ -43,7 +44,7 @@ FEATURE = np.dtype([("key", np.uint64), ("token", np.int32), ("place", np.uint32
 
 MAX_STEM_BYTES = 3 * MAX_TEXT_BYTES
 _MAX_CHARS = MAX_TEXT_BYTES + MAX_STEM_BYTES + MAX_HEADER_BYTES + 3 * LOOKAHEAD
-_MAX_FEATURES = 4 * MAX_TEXT_BYTES + MAX_HEADER_BYTES
+_MAX_FEATURES = 5 * MAX_TEXT_BYTES + MAX_HEADER_BYTES
 _NT = ascii_codes("n't")
 _EDGE, _NOT = u64(1), u64(2)
 
@@ -56,6 +57,7 @@ class Recipe(NamedTuple):
     dropped_kinds: int  # a bit for each kind of token
     binary: bool
     pairs: bool
+    triples: bool
     grams: bool
     negation: bool
     lexicon: bool
@@ -149,6 +151,11 @@ def _words_and_pairs(tokens: Array, length: int, pairs: bool, features: Array) -
     return count
 
 
+@inlined
+def _triple(tokens: Array, last: int) -> U64:
+    return mix(mix(mix(tokens[last - 2].hash, _EDGE), tokens[last - 1].hash), tokens[last].hash)
+
+
 @compiled
 def _grams(chars: Array, tokens: Array, length: int, features: Array, count: int) -> int:
     """Four characters at a time within a word and its two edges; three in unspaced scripts."""
@@ -157,8 +164,7 @@ def _grams(chars: Array, tokens: Array, length: int, features: Array, count: int
         token = tokens[index]
         run = run + 1 if token.kind == UNSPACED else 0
         if run >= 3:
-            first_two = mix(mix(tokens[index - 2].hash, _EDGE), tokens[index - 1].hash)
-            count = _emit(features, count, i64(GRAMS), mix(first_two, token.hash), index)
+            count = _emit(features, count, i64(GRAMS), _triple(tokens, index), index)
         elif GRAM_LENGTH - 2 <= token.end - token.start <= _MAX_GRAM_WORD and not run:
             # The window holds 16 bits of each of the last four characters.
             window = (_EDGE << u64(16)) ^ u64(chars[token.start] & CODE_POINT)
@@ -243,6 +249,9 @@ def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int,
 
     words = _select(recipe, chars, tokens, words, first_stem)
     count = _words_and_pairs(tokens, words, recipe.pairs, features)
+    if recipe.triples and words >= _LONG_TEXT:
+        for index in range(2, words):
+            count = _emit(features, count, i64(TRIPLES), _triple(tokens, index), index)
     if recipe.grams:
         count = _grams(chars, tokens, words, features, count)
     for index in range(first_header, fields):

@@ -30,7 +30,7 @@ _PROBE = Document(
     "Don’t go: it's NOT the running generously, happily ｆｒｅｅ fr\u200bee "
     "AT&amp;T cafe\u0301 ΟΔΟΣ "
     "@some_one #Tag https://example.org/a?b www.example.com :-) ;D <3 😀👍🏽 $3.50 "
-    "never awful. great great bad 好吃的饭 すごい อร่อยมาก अच्छा хорошие Häuser",
+    "never awful. great great bad 好吃的饭 すごい อร่อยมาก अच्छा хорошие Häuser" + " and so on" * 10,
     "from:example.org",
 )
 
@@ -57,6 +57,7 @@ class Featurizer:
             dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
             binary=settings.binary,
             pairs=settings.pairs,
+            triples=settings.pairs and settings.weighted,
             grams=settings.char_grams,
             negation=settings.negation,
             lexicon=bool(settings.lexicon),

@@ -19,7 +19,7 @@ from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings, fold_label
 
 _KEPT_BY_EVICTION = 0.9
-_CHANGE_BETWEEN_FITS = 0.1
+_CHANGE_BETWEEN_FITS = 0.125
 
 
 class Results(NamedTuple):
@@ -53,7 +53,7 @@ class Model:
         scoring = Scoring.new(
             len(classes), settings.alpha, settings.weighted, settings.min_confidence
         )
-        scoring.weights[:] = weights.DEFAULT_WEIGHTS if settings.weighted else (1, 0)
+        scoring.weights[:] = weights.DEFAULT_WEIGHTS if settings.weighted else (1, 0, 0, 0)
         columns = {label: column for column, label in enumerate(classes)}
         if self.weights:
             scoring.weights[1:GROUPS] = self.weights.groups

@@ -13,8 +13,10 @@ from stream_nb.core.counts import KEY_COLUMNS, Counts, find, total_at
 from stream_nb.core.features import FEATURE, GROUPS, LEXICON, NO_SENTIMENT, WORDS, group_of
 from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record, u64
 
-# What is worked out for each group and class: two for smoothing, then two for each message.
-ALPHA, LOG_DENOMINATOR, LIKELIHOOD, STRONGEST = range(4)
+# What is worked out for each group and class: the evidence of a message, then the smoothing.
+LIKELIHOOD, RARE, LOPSIDED, STRONGEST, ALPHA, LOG_DENOMINATOR = range(6)
+EVIDENCE = ("likelihood", "rare", "lopsided", "strongest")
+KINDS = len(EVIDENCE)
 
 CLASS = np.dtype(
     [
@@ -28,16 +30,18 @@ CLASS = np.dtype(
     ]
 )
 
-_FOUND = np.dtype([("slot", np.uint64), ("scale", np.float64)])
+_FOUND = np.dtype([("slot", np.uint64), ("scale", np.float64), ("rarity", np.float64)])
 _MAX_BLOCK = 30  # counts stay under 1e10, so the product of this many fits in a float
+_COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
+_RARE_UNIT, _LOPSIDED_UNIT = 4, 8  # these bring them to about the size of the likelihood
 _LOG_TYPICAL_WORDS = 2.5
 
 
 class Scoring(NamedTuple):
-    terms: Array  # [group, ALPHA to STRONGEST, class]
+    terms: Array  # [group, LIKELIHOOD to LOG_DENOMINATOR, class]
     block: Array  # of _FOUND: known features that are about to be multiplied
     known: Array  # [group]: how many of the message's features the model has
-    weights: Array  # [group, 2]: of the likelihood, and of the strongest feature
+    weights: Array  # [group, kind of evidence]
     classes: Array  # [class] of CLASS
     state: Array
 
@@ -46,10 +50,10 @@ class Scoring(NamedTuple):
         state = record(alpha=float, min_confidence=float, weighted=bool, stale=bool, block_size=int)
         state[0] = alpha, min_confidence, weighted, True, _MAX_BLOCK
         return cls(
-            np.zeros((GROUPS, 4, classes)),
+            np.zeros((GROUPS, KINDS + 2, classes)),
             np.zeros(_MAX_BLOCK, _FOUND),
             np.zeros(GROUPS, np.int64),
-            np.zeros((GROUPS, 2)),
+            np.zeros((GROUPS, KINDS)),
             np.zeros(classes, CLASS),
             state,
         )
@@ -88,38 +92,48 @@ def weigh(counts: Counts, scoring: Scoring, features: Array) -> None:
         refresh(counts, scoring)
     rows, block, block_size = counts.rows, scoring.block, scoring.state[0].block_size
     all_alphas = scoring.state[0].alpha * len(counts.examples)
+    common = _COMMON_SHARE * counts.examples.sum() + 3
     at = i64(0)
     for group in range(1, GROUPS):
         terms, known, filled = scoring.terms[group], i64(0), i64(0)
         for c in range(u64(terms.shape[1])):
-            terms[LIKELIHOOD, c] = terms[STRONGEST, c] = 0.0
+            for kind in range(KINDS):
+                terms[kind, c] = 0.0
         while at < len(features) and group_of(features[u64(at)].key) == group:
             slot = find(rows, features[u64(at)].key)
             total = total_at(rows, slot)
             # Written always and kept only if known, since a branch here could not be predicted.
-            block[u64(filled)].slot, block[u64(filled)].scale = slot, 1 / (total + all_alphas)
+            found = block[u64(filled)]
+            found.slot, found.scale = slot, 1 / (total + all_alphas)
+            found.rarity = common / (common + total)
             filled += total > 0
             at += 1
             if filled == block_size:
-                _add_block(rows, block[:filled], terms)
+                _add_block(rows, block[:filled], terms, all_alphas)
                 known, filled = known + filled, i64(0)
         scoring.known[group] = known + filled
         if known + filled:
-            _add_block(rows, block[:filled], terms)
+            _add_block(rows, block[:filled], terms, all_alphas)
             _finish(terms, known + filled, all_alphas, scoring.state[0].weighted)
 
 
 @inlined
-def _add_block(rows: Array, block: Array, terms: Array) -> None:
+def _add_block(rows: Array, block: Array, terms: Array, all_alphas: float) -> None:
     """Counts are multiplied and one log is taken: a log each would cost more than all else."""
     for c in range(u64(terms.shape[1])):
         product, alpha, best = 1.0, terms[ALPHA, c], terms[STRONGEST, c]
+        usual, rare, lopsided = alpha / all_alphas, 0.0, 0.0
         for found in block:
             smoothed = rows[found.slot, u64(KEY_COLUMNS) + c] + alpha
             product *= smoothed
             share = smoothed * found.scale
+            lean = share - usual
+            rare += lean * found.rarity
+            lopsided += lean * abs(lean)
             best = share if share > best else best
         terms[LIKELIHOOD, c] += math.log(product)
+        terms[RARE, c] += _RARE_UNIT * rare
+        terms[LOPSIDED, c] += _LOPSIDED_UNIT * lopsided
         terms[STRONGEST, c] = best
 
 
@@ -128,6 +142,8 @@ def _finish(terms: Array, known: int, all_alphas: float, weighted: bool) -> None
     damping = 1 / math.sqrt(known) if weighted else 1.0
     for c in range(u64(terms.shape[1])):
         terms[LIKELIHOOD, c] = (terms[LIKELIHOOD, c] - known * terms[LOG_DENOMINATOR, c]) * damping
+        terms[RARE, c] *= damping
+        terms[LOPSIDED, c] *= damping
         # The best share that the class has of any one feature, as log odds over its usual share.
         best, usual = min(terms[STRONGEST, c], 1 - 1e-15), terms[ALPHA, c] / all_alphas
         odds = best * (1 - usual) / ((1 - best) * usual)
@@ -159,8 +175,8 @@ def score(counts: Counts, scoring: Scoring, features: Array) -> None:
             continue
         total = row.bias + row.slope * length
         for group in range(1, GROUPS):
-            total += scoring.weights[group, 0] * scoring.terms[group, LIKELIHOOD, c]
-            total += scoring.weights[group, 1] * scoring.terms[group, STRONGEST, c]
+            for kind in range(KINDS):
+                total += scoring.weights[group, kind] * scoring.terms[group, kind, c]
         row.score += total
 
 
@@ -183,13 +199,13 @@ def decide(scoring: Scoring) -> int:
     return choice if confidence >= scoring.state[0].min_confidence else -1
 
 
-def evidence_of_each(counts: Counts, scoring: Scoring, keys: Array) -> tuple[Array, Array]:
-    """[feature, class]: each one's log-likelihood, and its strength were it the strongest."""
+def evidence_of_each(counts: Counts, scoring: Scoring, keys: Array) -> Array:
+    """[kind, feature, class]: the evidence of each feature, were it a message's only one."""
     features = np.zeros(len(keys), FEATURE)
     features["key"] = keys
-    out = np.zeros((2, len(keys), len(counts.examples)))
+    out = np.zeros((KINDS, len(keys), len(counts.examples)))
     _weigh_each.call(counts, scoring, features, out)
-    return out[0], out[1]
+    return out
 
 
 @entry
@@ -198,5 +214,6 @@ def _weigh_each(counts: Counts, scoring: Scoring, features: Array, out: Array) -
     for index in range(len(features)):
         weigh(counts, scoring, features[index : index + 1])
         terms = scoring.terms[group_of(features[index].key)]
-        for c in range(out.shape[2]):
-            out[0, index, c], out[1, index, c] = terms[LIKELIHOOD, c], terms[STRONGEST, c]
+        for kind in range(KINDS):
+            for c in range(out.shape[2]):
+                out[kind, index, c] = terms[kind, c]

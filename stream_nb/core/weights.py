@@ -12,14 +12,15 @@ from stream_nb.core.counts import Counts, put_back, take_out, warm
 from stream_nb.core.features import FEATURE, GROUPS
 from stream_nb.core.jit import Array, entry
 from stream_nb.core.sample import Sample
-from stream_nb.core.scoring import LIKELIHOOD, STRONGEST, Scoring, informed, length_term, weigh
+from stream_nb.core.scoring import KINDS, Scoring, informed, length_term, weigh
 
-# Of a group's likelihood and of its strongest feature; then of a class's bias and slope.
-DEFAULT_WEIGHTS, _FLOORS, _PULLS = (0.4, 0.1), (0.1, 0.0), (4.0, 8.0)
+# Of each kind of evidence in a group; then of a class's bias and slope.
+DEFAULT_WEIGHTS, _PULLS = (0.2, 0.1, 0.1, 0.1), (8.0,) * KINDS
+_FLOORS, _FLOORS_ON_MISTAKES = (0.05, 0.0, 0.0, 0.0), (0.4, 0.0, 0.0, 0.0)
 _CLASS_PULLS = (2.0, 4.0)
 _MIN_EXAMPLES = 20  # with fewer, the defaults stand
 _MAX_STEPS = 25
-_TOLERANCE = 1e-2  # of the summed log-loss
+_TOLERANCE = 0.1  # of the summed log-loss
 
 
 class _Problem(NamedTuple):
@@ -32,32 +33,34 @@ class _Problem(NamedTuple):
 def fit(
     counts: Counts, scoring: Scoring, sample: Sample, confidence: float | None
 ) -> tuple[Array, Array, float | None]:
-    """Returns [group, 2] weights, [class, 2] biases and slopes, and the mean confidence.
+    """Returns [group, kind] weights, [class, 2] biases and slopes, and the mean confidence.
 
-    Given a `confidence`, the scores are scaled to keep it. That is for feedback on mistakes
-    alone, which flattens the counts, and so would leave a better model less sure of itself.
+    A `confidence` is given when feedback is on mistakes alone. That turns the counts against the
+    sample, so the likelihoods' weights are held up. It also flattens the counts, which would leave
+    a better model less sure of itself, so the scores are scaled to keep that confidence.
     """
     members, keys, _ = sample.chosen()
     # An only example has no class to be scored against.
     members = members[counts.examples[members["column"]] > 1]
     features = np.zeros(len(keys), FEATURE)
     features["key"] = keys
-    evidence: Array = np.zeros((len(members), len(counts.examples), GROUPS - 1, 2))
+    evidence: Array = np.zeros((len(members), len(counts.examples), GROUPS - 1, KINDS))
     per_class = np.zeros((len(members), 2))
     _leave_one_out.call(counts, scoring, members, features, evidence, per_class)
 
     usable = per_class[:, 0] > 0
     usable &= usable.sum() >= _MIN_EXAMPLES
-    evidence = evidence[usable].reshape(usable.sum(), len(counts.examples), 2 * (GROUPS - 1))
+    evidence = evidence[usable].reshape(usable.sum(), len(counts.examples), KINDS * (GROUPS - 1))
     evidence -= evidence[:, :1]  # only differences between classes matter
     log_priors = np.log(counts.examples / counts.examples.sum())
     problem = _Problem(evidence, per_class[usable], log_priors, members["column"][usable])
-    found, shared = _minimise(problem), evidence.shape[2]
-    if usable.any() and confidence is None:
-        confidence = _confidence(problem, found)
-    elif usable.any() and confidence is not None:
-        found = _scaled(problem, found, confidence)
-    return found[:shared].reshape(-1, 2), found[shared:].reshape(-1, 2), confidence
+    shared = evidence.shape[2]
+    if confidence is not None and usable.any():
+        found = _scaled(problem, _minimise(problem, _FLOORS_ON_MISTAKES), confidence)
+    else:
+        found = _minimise(problem, _FLOORS)
+        confidence = _confidence(problem, found) if usable.any() else None
+    return found[:shared].reshape(-1, KINDS), found[shared:].reshape(-1, 2), confidence
 
 
 @entry
@@ -80,20 +83,20 @@ def _leave_one_out(
             per_class[index, 0], per_class[index, 1] = 1.0, length_term(scoring.known)
         for c in range(len(counts.examples)):
             for group in range(1, GROUPS):
-                evidence[index, c, group - 1, 0] = scoring.terms[group, LIKELIHOOD, c]
-                evidence[index, c, group - 1, 1] = scoring.terms[group, STRONGEST, c]
+                for kind in range(KINDS):
+                    evidence[index, c, group - 1, kind] = scoring.terms[group, kind, c]
         put_back(counts, own, member.column)
     scoring.state[0].stale = True
 
 
-def _minimise(problem: _Problem) -> Array:
+def _minimise(problem: _Problem, lowest: tuple[float, ...]) -> Array:
     """Newton's method, always from the defaults, so that the result depends on the data alone."""
 
-    def each(of_group: tuple[float, float], of_class: tuple[float, float]) -> Array:
+    def each(of_group: tuple[float, ...], of_class: tuple[float, float]) -> Array:
         return np.array(of_group * (GROUPS - 1) + of_class * len(problem.log_priors))
 
-    defaults, pulls = each(DEFAULT_WEIGHTS, (0, 0)), each(_PULLS, _CLASS_PULLS)
-    floors = each(_FLOORS, (-np.inf, -np.inf))
+    floors, pulls = each(lowest, (-np.inf, -np.inf)), each(_PULLS, _CLASS_PULLS)
+    defaults = np.maximum(each(DEFAULT_WEIGHTS, (0, 0)), floors)
 
     def assess(weights: Array) -> tuple[float, Array]:
         loss, probabilities = _log_loss(problem, weights)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from river import evaluate, metrics
 
-from stream_nb import TextClassifier
+from stream_nb import Document, TextClassifier
 from stream_nb.errors import BadRecord, SettingsError
 from tests.stream_nb.support import corpora, counts_of, noisy_stream, presets, rich_texts, trained
 
@@ -92,6 +92,19 @@ def test_an_explanation_sums_to_the_score_and_keeps_the_text(
     assert summed == pytest.approx(clf.joint_log_likelihood(query), abs=1e-9)
     assert why.label == clf.predict_one(query)
     assert "".join(span.text for span in why.spans) == query
+
+
+def test_a_long_mail_is_explained_in_full():
+    mails = [
+        (Document(f"{text} " * 10, f"from:{text[:2]}"), label) for text, label in noisy_stream(200)
+    ]
+    clf = trained(mails)
+    why = clf.explain(mails[0][0])
+    assert {feature.group for feature in why.features} >= {"triple", "header"}
+    summed = {c: why.prior[c] + sum(f.shares[c] for f in why.features) for c in clf.classes}
+    assert summed == pytest.approx(why.scores, abs=1e-9)
+    in_text = sum(f.push for f in why.features if f.group not in ("header", "lexicon"))
+    assert sum(span.push for span in why.spans) == pytest.approx(in_text)
 
 
 def test_an_explanation_shades_the_words_that_pushed():

@@ -1,0 +1,1 @@
+"""stream-nb beside its peers. See docs/benchmarks.md."""

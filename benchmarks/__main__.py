@@ -1,0 +1,24 @@
+"""python -m benchmarks DATA_FOLDER [SECTION ...]"""
+
+import argparse
+import os
+from importlib import import_module
+from pathlib import Path
+
+SECTIONS = ["accuracy", "mail", "library", "size", "commands", "pipeline", "latency"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description="Run stream-nb and its peers side by side.")
+    parser.add_argument("data", type=Path, help="a folder laid out as docs/benchmarks.md says")
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all if none")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    for section in arguments.sections or SECTIONS:
+        import_module(f"benchmarks.{section}").run(arguments.data.resolve())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""Accuracy beside river and Vowpal Wabbit, judged by scikit-learn's metrics."""
+
+import numpy as np
+from sklearn import metrics
+
+from benchmarks import peers
+from benchmarks.common import load, rows, table, trained
+from stream_nb import TextClassifier
+
+STREAMS = [
+    "ag-news",
+    "airline",
+    "rt-sentences",
+    "sms-spam",
+    "tweeteval-emotion",
+    "tweeteval-sentiment",
+    "waimai-zh",
+]
+SEEDS = 500
+
+
+def run(data):
+    streams = {name: load(data, f"streams/{name}") for name in STREAMS}
+    models = {
+        "stream-nb": lambda *stream: one_by_one(TextClassifier(), *stream),
+        "Vowpal Wabbit": with_vowpal_wabbit,
+        "river": lambda *stream: one_by_one(peers.river_model(), *stream),
+    }
+    scores = {
+        model: np.array([judge(predict(*stream), stream[1]) for stream in streams.values()])
+        for model, predict in models.items()
+    }
+    table(
+        "Test-then-train: means over the streams",
+        ["", "Accuracy", "Macro-F1", "Log-loss", "Calibration error"],
+        (
+            (model, *map(format, found.mean(axis=0), [".1%", ".1%", ".3f", ".3f"]))
+            for model, found in scores.items()
+        ),
+    )
+    table(
+        "Macro-F1 by stream",
+        ["", *scores],
+        (
+            (name, *(f"{s[row, 1]:.1%}" for s in scores.values()))
+            for row, name in enumerate(streams)
+        ),
+    )
+    table("Published tasks", ["Task", "stream-nb"], published(data))
+    table(
+        f"Accuracy when sorted by label, and with feedback on mistakes alone after {SEEDS} examples",
+        ["", "Shuffled", "Sorted", "The start, fixed", "With mistakes", "Its calibration error"],
+        ((name, *order(*stream), *mistakes(*stream)) for name, stream in streams.items()),
+    )
+
+
+def one_by_one(model, texts, labels, only_mistakes=False):
+    classes = sorted(set(labels))
+    found = []
+    for text, label in zip(texts, labels, strict=True):
+        probabilities = model.predict_proba_one(text) or dict.fromkeys(classes, 1 / len(classes))
+        found.append([probabilities.get(c, 0.0) for c in classes])
+        if not only_mistakes or classes[np.argmax(found[-1])] != label:
+            model.learn_one(text, label)
+    return np.array(found)
+
+
+def with_vowpal_wabbit(texts, labels):
+    classes = sorted(set(labels))
+    model, found = peers.vowpal_wabbit(len(classes)), []
+    for text, label in zip(map(peers.tokens, texts), labels, strict=True):
+        found.append(model.predict(f"| {text}"))
+        model.learn(f"{classes.index(label) + 1} | {text}")
+    return np.array(found)
+
+
+def judge(probabilities, labels):
+    truth, answers = np.unique(labels, return_inverse=True)[1], probabilities.argmax(axis=1)
+    confidence = probabilities.max(axis=1)
+    bins = np.minimum((confidence * 10).astype(int), 9)
+    return (
+        metrics.accuracy_score(truth, answers),
+        metrics.f1_score(truth, answers, average="macro"),
+        metrics.log_loss(truth, probabilities / probabilities.sum(axis=1, keepdims=True)),
+        np.abs(np.bincount(bins, confidence - (answers == truth))).sum() / len(truth),
+    )
+
+
+def published(data):
+    for task, name, score, settings in [
+        ("sentiment", "macro recall, equal priors", metrics.recall_score, {"priors": "equal"}),
+        ("emotion", "macro-F1", metrics.f1_score, {}),
+    ]:
+        clf = trained(*load(data, f"splits/tweeteval-{task}.train"), **settings)
+        texts, labels = load(data, f"splits/tweeteval-{task}.test")
+        found = score(labels, clf.predict_many(texts), average="macro")
+        yield f"TweetEval {task}, {name}", f"{found:.1%}"
+    for name in "streams/rt-sentences", "splits/rt-reviews":
+        found = rows(data, name)
+        texts, labels = (np.array([row[key] for row in found], object) for key in ("text", "label"))
+        folds = np.array([row.get("fold", n % 10) for n, row in enumerate(found)])
+        right = sum(
+            (trained(texts[~out], labels[~out]).predict_many(texts[out]) == labels[out]).sum()
+            for out in (folds == fold for fold in set(folds))
+        )
+        yield f"{name.partition('/')[2]}, ten-fold accuracy", f"{right / len(found):.1%}"
+
+
+def order(texts, labels):
+    """Learn three quarters, predicting on the way, and test on the rest."""
+    shuffled = np.random.default_rng(0).permutation(len(texts))
+    learned, tested = np.split(shuffled, [len(texts) * 3 // 4])
+    for indexes in learned, sorted(learned, key=labels.__getitem__):
+        clf = TextClassifier()
+        one_by_one(clf, [texts[i] for i in indexes], [labels[i] for i in indexes])
+        answers = clf.predict_many([texts[i] for i in tested])
+        yield f"{metrics.accuracy_score([labels[i] for i in tested], answers):.1%}"
+
+
+def mistakes(texts, labels):
+    clf, rest = trained(texts[:SEEDS], labels[:SEEDS]), (texts[SEEDS:], labels[SEEDS:])
+    start = judge(clf.predict_proba_many(rest[0]), rest[1])
+    after = judge(one_by_one(clf, *rest, only_mistakes=True), rest[1])
+    return f"{start[0]:.2%}", f"{after[0]:.2%}", f"{after[3]:.3f}"

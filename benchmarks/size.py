@@ -1,0 +1,88 @@
+"""What a model's size does to its speed, memory and accuracy."""
+
+from concurrent.futures import ProcessPoolExecutor
+from itertools import count
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import TWEETS, load, seconds, table, trained, unique_messages
+from stream_nb import TextClassifier, model_file
+
+FLOOD = 10_000_000
+_STEP = 10_000
+
+
+def run(data):
+    texts, labels = load(data, TWEETS)
+    table(
+        "One message at a time, by size of model",
+        ["Features", "Learn, µs", "Score, µs", "Both in turn, µs", "Bytes a feature", "File, MB"],
+        (costs(size, texts[:200], labels[:200]) for size in (10_000, 4_990_000)),
+    )
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        table(
+            "Messages of never-repeated words, under the default cap",
+            ["Messages", "Features", "Peak memory of the process, MB"],
+            fresh.submit(flood).result(),
+        )
+    table("Tweets under a cap", ["Cap", "Accuracy on a held-out tenth"], capped(texts, labels))
+
+
+def costs(size, texts, labels):
+    """The same few messages over and over, so that the processor's cache is left out of it."""
+    clf, names = trained(texts, labels), sorted(set(labels))
+    for first in count(0, 100):
+        if clf.n_features >= size:
+            break
+        clf.learn_many(unique_messages(first, 100), names * (100 // len(names)))
+    clf.predict_one("")
+    clf.model.state["fits_itself"] = False  # a refit's cost depends on its sample, not on size
+
+    def each(*steps):
+        def work():
+            for text, label in zip(texts * 50, labels * 50, strict=True):
+                for step in steps:
+                    step(text, label)
+
+        return f"{seconds(work) / (50 * len(texts)) * 1e6:.1f}"
+
+    def score(text, _):
+        clf.predict_proba_one(text)
+
+    arrays = clf.model.arrays
+    held = sum(array.nbytes for array in (arrays.counts.rows, *arrays.names.logged()))
+    return (
+        f"{clf.n_features:,}",
+        *(each(clf.learn_one), each(score), each(score, clf.learn_one)),
+        held // clf.n_features,
+        f"{len(model_file.to_bytes(clf.model)) / 1e6:.1f}",
+    )
+
+
+def flood():
+    clf, lines = TextClassifier(), []
+    for first in range(0, FLOOD, _STEP):
+        clf.learn_many(unique_messages(first, _STEP), ["a", "b"] * (_STEP // 2))
+        if first + _STEP in (FLOOD // 20, FLOOD // 4, FLOOD // 2, FLOOD):
+            lines.append((f"{first + _STEP:,}", f"{clf.n_features:,}", _peak_mb()))
+    return lines
+
+
+def _peak_mb():
+    """Linux's figure for this process alone: `getrusage` would count its parent's too."""
+    with Path("/proc/self/status").open() as status:
+        return next(int(line.split()[1]) * 1024 // 10**6 for line in status if "VmHWM" in line)
+
+
+def capped(texts, labels):
+    order = np.random.default_rng(0).permutation(len(texts))
+    texts, labels, cut = np.array(texts, object)[order], np.array(labels)[order], len(texts) // 10
+    whole = trained(texts[cut:], labels[cut:])
+    quarter = trained(texts[cut:], labels[cut:], max_features=whole.n_features // 4)
+    for name, clf in (
+        (f"none: {whole.n_features:,} features", whole),
+        ("a quarter of that", quarter),
+    ):
+        yield name, f"{np.mean(np.array(clf.predict_many(texts[:cut])) == labels[:cut]):.2%}"
