@@ -48,7 +48,7 @@ def run(data):
     )
     table("Published tasks", ["Task", "stream-nb"], published(data))
     table(
-        f"Accuracy when sorted by label, and with feedback on mistakes alone after {SEEDS} examples",
+        f"Accuracy when sorted by label, and with only mistakes as feedback after {SEEDS} examples",
         ["", "Shuffled", "Sorted", "The start, fixed", "With mistakes", "Its calibration error"],
         ((name, *order(*stream), *mistakes(*stream)) for name, stream in streams.items()),
     )

@@ -1,5 +1,7 @@
 """The `stream-nb` command. Each command imports what it needs when it runs, to start quickly."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -27,6 +29,10 @@ __all__ = [
 def main() -> None:
     # The matrices here are tiny, and a pool of threads for them only spins.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Batches make many objects and no cycles. Left as it is, the collector would go through all
+    # of numba's objects again and again, and once more on leaving.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="stream-nb")
     except (StreamNBError, OSError) as error:

@@ -1,6 +1,5 @@
 """Commands that measure how good a model is."""
 
-import gc
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,7 +44,6 @@ def evaluate(
     rival = _rival(against)
     said = rival and (rival[0], rival[1].model if rival[1] else None)
     with contest_of_files(files, options, settings.model, method, said, bool(report)) as contest:
-        gc.freeze()  # or the collector goes through numba's objects again and again
         present(contest, outputs)
 
 

@@ -16,6 +16,7 @@ MAX_COUNT = 0xFFFFFFFF  # counts stop here rather than wrap round
 NOWHERE = 0xFFFFFFFF  # in place of a slot
 MAX_LOAD = 0.625
 _MIN_SLOTS = 1 << 12
+_SMALL_BYTES = 8 << 20
 _NATIVE: Any = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # as compiled code expects
 _GOLDEN = u64(0x9E3779B97F4A7C15)
 
@@ -46,6 +47,11 @@ class Counts(NamedTuple):
     @property
     def size(self) -> int:
         return int(self.vocabulary.sum())
+
+    def enlarged(self, room: int) -> "Counts":
+        """A small table grows four times over, since growing costs more than its memory."""
+        spare = 2 * self.size if self.rows.nbytes <= _SMALL_BYTES else 0
+        return self.of(self.rows, self.examples, room + spare)
 
     def occupied(self) -> Array:
         return self.rows.compress(self.rows[:, 1] != 0, axis=0)

@@ -15,7 +15,8 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, event
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -59,6 +60,9 @@ class entry(Generic[P, R]):
     out the type of every array on every call, which takes longer than scoring a tweet.
     """
 
+    _has_compiled = False
+    _loaded: Any = None  # owns the machine code
+
     def __init__(self, function: Callable[P, R]) -> None:
         function.__qualname__ += f"_{_SOURCES:08x}"
         self._dispatcher = numba.njit(**_OPTIONS)(function)
@@ -67,29 +71,27 @@ class entry(Generic[P, R]):
         self.call = cast(Callable[P, R], self._first_call)
 
     def _first_call(self, *args: Any) -> R:
-        announcer = _Announcer()
-        with event.install_listener("numba:compile", announcer):
-            self.call = self._dispatcher.compile(tuple(map(numba.typeof, args)))
-        if announcer.was_first:
+        types = tuple(map(numba.typeof, args))
+        with global_compiler_lock:
+            self._loaded = self._loaded or self._from_cache(types)
+            self.call = self._loaded.entry_point if self._loaded else self._compile(types)
+        return cast(Callable[..., R], self.call)(*args)
+
+    def _from_cache(self, types: tuple[Any, ...]) -> Any:
+        """numba's own way first imports all that compiling would need: a third of our start-up."""
+        load = getattr(self._dispatcher._cache, "_load_overload", None)
+        return load and load(types, self._dispatcher.targetctx)
+
+    def _compile(self, types: tuple[Any, ...]) -> Any:
+        first, entry._has_compiled = not entry._has_compiled, True
+        if first:
+            log.warning("compiling the model for this machine: about 15 seconds, once")
+        machine_code = self._dispatcher.compile(types)
+        if first:
             from stream_nb.core.warm_up import compile_everything
 
             compile_everything()
-        return cast(Callable[..., R], self.call)(*args)
-
-
-class _Announcer(event.Listener):  # type: ignore[misc]
-    """numba calls this only when it finds nothing in its cache."""
-
-    announced = False
-    was_first = False
-
-    def on_start(self, _: object) -> None:
-        if not _Announcer.announced:
-            _Announcer.announced = self.was_first = True
-            log.warning("compiling the model for this machine: about 15 seconds, once")
-
-    def on_end(self, _: object) -> None:
-        pass
+        return machine_code
 
 
 @intrinsic  # type: ignore[untyped-decorator]

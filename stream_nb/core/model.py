@@ -124,7 +124,7 @@ class Model:
         elif stop == steps.OVER_CAP:
             self._evict()
         elif stop == steps.TABLE_FULL:
-            self.arrays = arrays._replace(counts=Counts.of(counts.rows, counts.examples, features))
+            self.arrays = arrays._replace(counts=counts.enlarged(features))
         elif stop == steps.NAMES_FULL:
             names = Names.of(*arrays.names.tidied(counts), room=features + 1024)
             self.arrays = arrays._replace(names=names)
