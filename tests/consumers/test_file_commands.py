@@ -1,0 +1,137 @@
+"""`train`, `merge`, `predict`, `explain` and `inspect`."""
+
+import io
+import json
+
+import pytest
+
+from stream_nb import TextClassifier
+from tests.consumers.pipeline import json_lines
+
+EXAMPLES = [
+    {"text": "win a free prize now", "label": "Spam"},
+    {"text": "claim your free cash", "label": "SPAM "},
+    {"text": "lunch at noon?", "label": "ham"},
+]
+HOSTILE = "\x1b]0;x\x07\x9b2J[bold red]free[/] :smile:"
+
+
+@pytest.fixture
+def model(pipeline):
+    path = pipeline.folder / "model.nb"
+    pipeline.command("train", pipeline.file("examples.jsonl", EXAMPLES), "-m", path)
+    return path
+
+
+def give_stdin(monkeypatch, data):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(data)))
+
+
+def test_train_refuses_to_overwrite_and_update_adds(pipeline, model):
+    file, before = pipeline.folder / "examples.jsonl", model.read_bytes()
+    assert "--update" in pipeline.command("train", file, "-m", model, code=1).stderr
+    refused = pipeline.command(
+        "train", file, "-m", model, "--update", "--set=model.alpha=2", code=1
+    )
+    assert "alpha 1.0 -> 2.0" in refused.stderr and model.read_bytes() == before
+    pipeline.command("train", file, "-m", model, "--update")
+    assert TextClassifier.load(model).class_counts == {"ham": 2, "spam": 4}
+
+
+def test_update_finds_the_classes_that_a_program_made(pipeline):
+    clf, path = TextClassifier(lexicon={"good": 2.0, "bad": -2.0}), pipeline.folder / "own.nb"
+    clf.learn_many(["a", "b"], ["Spam", 0])
+    clf.save(path)
+    rows = [{"text": "c", "label": "spam"}, {"text": "d", "label": 0}]
+    pipeline.command("train", pipeline.file("more.jsonl", rows), "-m", path, "--update")
+    assert TextClassifier.load(path).class_counts == {0: 2, "Spam": 2}
+
+
+def test_merge(pipeline, model):
+    pipeline.command("merge", model, model, "-m", pipeline.folder / "both.nb")
+    assert TextClassifier.load(pipeline.folder / "both.nb").class_counts == {"ham": 2, "spam": 4}
+
+
+def test_bad_rows_are_reported_by_line_and_the_rest_are_learned(pipeline):
+    file, path = pipeline.folder / "rows.csv", pipeline.folder / "model.nb"
+    file.write_text("text,label\nhello,ham\nno label,\nwin,spam\nodd,eggs\n")
+    said = pipeline.command("train", file, "-m", path, '--set=model.labels=["ham","spam"]').stderr
+    assert "rows.csv, line 3:" in said and "rows.csv, line 5: label 'eggs'" in said
+    assert TextClassifier.load(path).class_counts == {"ham": 1, "spam": 1}
+
+
+@pytest.mark.parametrize(
+    ("content", "error"),
+    [
+        ("", "no labelled examples"),
+        ("text,label\na,\n", "none of the 1 rows"),
+        ("text,label\n" + "".join(f"a,{n}\n" for n in range(300)), "is the label column the right"),
+    ],
+    ids=["empty", "unusable", "too many classes"],
+)
+def test_a_file_that_teaches_nothing_leaves_no_model(pipeline, content, error):
+    file, path = pipeline.folder / "rows.csv", pipeline.folder / "model.nb"
+    file.write_text(content)
+    assert error in pipeline.command("train", file, "-m", path, code=1).stderr
+    assert not path.exists()
+
+
+def test_predict_gives_one_record_for_each_input_in_order(pipeline, model):
+    file = pipeline.file("new.jsonl", [{"id": 2**64, "text": "free cash"}, {}, {"text": "lunch"}])
+    first, bad, last = json_lines(pipeline.command("predict", "-m", model, file).stdout)
+    assert (first["id"], first["label"]) == (str(2**64), "spam")
+    assert first["probabilities"] == TextClassifier.load(model).predict_proba_one("free cash")
+    assert first["confidence"] == first["probabilities"]["spam"]
+    assert (bad["label"], bad["reason"], bad["source"]) == (None, "no_text", f"{file}:2")
+    assert (last["id"], last["label"]) == (f"{file}:3", "ham")
+
+
+def test_predict_takes_decision_settings(pipeline, model):
+    file = pipeline.file("new.jsonl", [{"text": "unknown"}, {"text": "win a free prize now"}])
+    done = pipeline.command("predict", "-m", model, file, "--set=model.min_confidence=0.7")
+    unsure, sure = json_lines(done.stdout)
+    assert (unsure["label"], unsure["reason"]) == (None, "low_confidence")
+    assert sure["label"] == "spam" and "reason" not in sure
+
+
+def test_predict_and_explain_read_one_mail_from_standard_input(pipeline, model, monkeypatch):
+    mail = b"From: a@example.org\nMessage-ID: <1@example.org>\nSubject: free\n\nclaim\n\na prize\n"
+    give_stdin(monkeypatch, mail)
+    (record,) = json_lines(pipeline.command("predict", "-m", model).stdout)
+    assert (record["id"], record["label"]) == ("<1@example.org>", "spam")
+    give_stdin(monkeypatch, mail)
+    why = json.loads(pipeline.command("explain", "-m", model, "--json").stdout)
+    assert why["probabilities"] == record["probabilities"]
+
+
+def test_explain_and_inspect(pipeline, model):
+    shown = pipeline.command("explain", "-m", model, "free lunch").stdout
+    assert "free lunch" in shown and "log prior ratio" in shown
+    summary = json.loads(pipeline.command("inspect", "-m", model, "--json").stdout)
+    assert summary["examples"] == {"ham": 1, "spam": 2}
+    assert summary["strongest"]["spam"][0]["name"] == "free"
+
+
+def test_without_a_file_they_use_the_pipelines_model(pipeline):
+    assert "holds no model yet" in pipeline.command("inspect", code=1).stderr
+    pipeline.learn(*EXAMPLES)
+    assert pipeline.command("explain", "free cash").stdout.startswith("spam")
+
+
+def test_a_missing_or_foreign_model_is_one_line(pipeline):
+    file = pipeline.file("new.jsonl", [{"text": "hi"}])
+    for path, problem in (file, "is not a stream-nb model"), (file.parent / "no", "No such file"):
+        (line,) = pipeline.command("predict", "-m", path, file, code=1).stderr.splitlines()
+        assert str(path) in line and problem in line
+
+
+def test_users_text_stays_text_on_a_terminal(pipeline):
+    rows = [*EXAMPLES, {"id": HOSTILE, "text": HOSTILE, "label": HOSTILE}, {HOSTILE: 1}]
+    file, path = pipeline.file("hostile.jsonl", rows), pipeline.folder / "model.nb"
+    runs = [pipeline.command("train", file, "-m", path)]
+    for arguments in ["predict", file], ["explain", HOSTILE], ["inspect"]:
+        runs += [pipeline.command(*arguments, "-m", path, *flag) for flag in ([], ["--json"])]
+    shown = "".join(run.stdout + run.stderr for run in runs)
+    assert not set(shown) & set("\x1b\x07\x9b")
+    assert "[bold red]free[/] :smile:" in runs[3].stdout
+    assert json_lines(runs[2].stdout)[3]["id"] == HOSTILE
