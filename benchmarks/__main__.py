@@ -5,6 +5,8 @@ import os
 from importlib import import_module
 from pathlib import Path
 
+from consumers.cli import tune_process
+
 SECTIONS = ["accuracy", "mail", "library", "size", "commands", "pipeline", "latency"]
 
 
@@ -15,7 +17,8 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - set(SECTIONS):
         parser.error(f"no such section: {', '.join(unknown)}")
-    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["OMP_NUM_THREADS"] = "1"
+    tune_process()  # as the command line does; the peers get the same
     for section in arguments.sections or SECTIONS:
         import_module(f"benchmarks.{section}").run(arguments.data.resolve())
 

@@ -5,13 +5,20 @@ import gzip
 import json
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
-from river import evaluate, metrics
-
-from benchmarks import peers
 from benchmarks.common import STREAM_NB, TWEETS, VERSUS, load, seconds, table, versus
+
+_RIVER = """
+import json
+from river import evaluate, feature_extraction, metrics, naive_bayes
+
+rows = map(json.loads, open("tweets.jsonl"))
+model = feature_extraction.BagOfWords() | naive_bayes.MultinomialNB()
+evaluate.progressive_val_score(((r["text"], r["label"]) for r in rows), model, metrics.Accuracy())
+"""
 
 
 def run(data):
@@ -47,9 +54,7 @@ def run(data):
 
         table("Commands", ["", "Seconds"], ((job, f"{took:.2f}") for job, took in lines()))
         ours = timed("evaluate tweets.jsonl --json")
-    stream = zip(texts, labels, strict=True)
-    theirs = seconds(
-        lambda: evaluate.progressive_val_score(stream, peers.river_model(), metrics.Accuracy()), 1
-    )
+        river = [sys.executable, "-c", _RIVER]
+        theirs = seconds(lambda: subprocess.run(river, cwd=folder, check=True), 2)
     rates = len(texts) / ours, "river's `progressive_val_score`", len(texts) / theirs
-    table("Test-then-train", VERSUS, [versus("`evaluate`, with start-up", *rates)])
+    table("Test-then-train, each as a whole process", VERSUS, [versus("`evaluate`", *rates)])

@@ -36,7 +36,7 @@ def unique_messages(first, count, words=8):
     ]
 
 
-def seconds(work, repeats=3):
+def seconds(work, repeats=5):
     """The best wall time of a few runs."""
     times = []
     for _ in range(repeats):

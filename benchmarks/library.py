@@ -25,7 +25,7 @@ def run(data):
         table("Other inputs", VERSUS, on_others(data, path))
 
 
-def rate(count, work, repeats=3):
+def rate(count, work, repeats=5):
     return count / seconds(work, repeats)
 
 

@@ -15,6 +15,7 @@ from kafka import KafkaConsumer, KafkaProducer
 from benchmarks import peers
 from benchmarks.common import TWEETS, VERSUS, load, table, versus
 from consumers.brokers.base import Outgoing
+from consumers.cli import tune_process
 from consumers.learner.service import Learner
 from consumers.monitor import Gauges, Monitor
 from consumers.running import supervise
@@ -134,7 +135,7 @@ def rate(runs):
 def two_scorers(settings, texts):
     for copy in range(COPIES, 4 * COPIES):
         send(settings, "messages", messages(texts, copy))
-    with ProcessPoolExecutor(2, get_context("spawn")) as processes:
+    with ProcessPoolExecutor(2, get_context("spawn"), tune_process) as processes:
         runs = list(processes.map(batches, [Scorer] * 2, [settings] * 2))
     # Only while both were at work.
     first, last = max(run[0][0] for run in runs), min(run[-1][0] for run in runs)

@@ -68,7 +68,7 @@ class Topics(_Table):
 class ScorerSettings(_Table):
     group: str
     transactional_id_prefix: str
-    batch_size: Count = 5000
+    batch_size: Count = 20_000
 
 
 class LearnerSettings(_Table):

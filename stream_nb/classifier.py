@@ -90,7 +90,8 @@ class TextClassifier(base.Classifier):
         return self.model.classes[choice] if choice >= 0 else None
 
     def predict_proba_one(self, x: Content) -> dict[Label, float]:  # type: ignore[override]
-        return dict(zip(self.model.classes, self.model.step(x, SCORE)[2].tolist()))  # noqa: B905
+        model = self.model
+        return dict(zip(model.classes, model.step(x, SCORE)[2].tolist()))  # noqa: B905 (for speed)
 
     def joint_log_likelihood(self, x: Content) -> dict[Label, float]:
         """Each class's score before normalising."""

@@ -26,13 +26,17 @@ __all__ = [
 ]
 
 
-def main() -> None:
+def tune_process() -> None:
     # The matrices here are tiny, and a pool of threads for them only spins.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Batches make many objects and no cycles. Left as it is, the collector would go through all
     # of numba's objects again and again, and once more on leaving.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+def main() -> None:
+    tune_process()
     try:
         app(prog_name="stream-nb")
     except (StreamNBError, OSError) as error:

@@ -3,6 +3,7 @@
 import html
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -35,6 +36,8 @@ _UNSPACED_SCRIPTS = [
 _INVISIBLE = [0x034F, 0x115F, 0x1160, 0xFFFD, *range(0x180B, 0x1810), *range(0xFE00, 0xFE10)]
 _REFERENCE = re.compile(r"&#?\w{1,32};")
 _unescaped = lru_cache(1024)(html.unescape)
+# Chinese nearly always has full-width punctuation, which would send NFKC down its slow path.
+_FOLDED_BY_TABLE = re.compile("[\0-\x7f‘’“”\u3000-\u3011\u4e00-\u9fff！-～]*+").fullmatch
 _PIECE = re.compile(r".{1,512}(?=\s|\Z)|.{1,512}", re.DOTALL)
 
 
@@ -46,13 +49,22 @@ def normalised(text: str) -> bytes:
         text = cut(text, MAX_TEXT_BYTES)
     if "&" in text:
         text = _REFERENCE.sub(lambda match: _unescaped(match[0]), text)
-    if len(text) <= 512:
-        text = unicodedata.normalize("NFKC", text)
-    elif not text.isascii():
+    if not (text.isascii() or _FOLDED_BY_TABLE(text)):
         # Sorting combining marks takes quadratic time, so a long text is done piece by piece.
-        text = "".join([unicodedata.normalize("NFKC", piece) for piece in _PIECE.findall(text)])
+        pieces = [text] if len(text) <= 512 else _PIECE.findall(text)
+        text = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
     data = text.encode(errors="ignore")
     return data if len(data) <= MAX_TEXT_BYTES else cut(text, MAX_TEXT_BYTES).encode()
+
+
+def all_normalised(texts: Sequence[str]) -> list[bytes]:
+    """`normalised` for each, with its first line written out to save most texts a call."""
+    return [
+        text.encode()
+        if text.isascii() and "&" not in text and len(text) <= MAX_TEXT_BYTES
+        else normalised(text)
+        for text in texts
+    ]
 
 
 @cache
@@ -73,6 +85,7 @@ def character_table() -> Array:
     kinds[_INVISIBLE] = INVISIBLE
     table = kinds << KIND_SHIFT | points
     table[[ord("’"), ord("‘"), ord("ʼ")]] = table[ord("'")]
+    table[ord("！") : ord("～") + 1] = table[ord("!") : ord("~") + 1]
     return table
 
 

@@ -33,6 +33,7 @@ _STRONG_RATING = 2.0
 
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
+_USUAL_GRAMS = 6  # within LOOKAHEAD
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
 LISTED = np.dtype(
@@ -165,19 +166,48 @@ def _grams(chars: Array, tokens: Array, length: int, features: Array, count: int
         run = run + 1 if token.kind == UNSPACED else 0
         if run >= 3:
             count = _emit(features, count, i64(GRAMS), _triple(tokens, index), index)
-        elif GRAM_LENGTH - 2 <= token.end - token.start <= _MAX_GRAM_WORD and not run:
-            # The window holds 16 bits of each of the last four characters.
-            window = (_EDGE << u64(16)) ^ u64(chars[token.start] & CODE_POINT)
-            window = (window << u64(16)) ^ u64(chars[token.start + 1] & CODE_POINT)
-            for at in range(u64(token.start + 2), u64(token.end)):
-                window = (window << u64(16)) ^ u64(chars[at] & CODE_POINT)
-                features[u64(count)].place = at - u64(token.start + 2)
-                count = _emit(features, count, i64(GRAMS), mix(window, _EDGE), index)
-            features[u64(count)].place = token.end - token.start - 2
-            count = _emit(
-                features, count, i64(GRAMS), mix((window << u64(16)) ^ _EDGE, _EDGE), index
-            )
+        elif not run:
+            count = _word_grams(chars, token.start, token.end, index, features, count)
     return count
+
+
+@inlined
+def _word_grams(chars: Array, start: int, end: int, token: int, features: Array, count: int) -> int:
+    """Most words are short, so a fixed number of grams is written and only the true ones are kept:
+    a loop that ended with each word would be mispredicted once a word."""
+    grams = end - start - 1 if end - start <= _MAX_GRAM_WORD else 0
+    grams = max(grams, 0)
+    window = _slide(_slide(_EDGE, chars[u64(start)]), chars[u64(start + 1)])
+    for place in range(_USUAL_GRAMS):
+        window = _gram(chars, start, end, place, window, token, features, count)
+    for place in range(_USUAL_GRAMS, grams):
+        window = _gram(chars, start, end, place, window, token, features, count)
+    return count + grams
+
+
+@inlined
+def _slide(window: U64, char: int) -> U64:
+    """The window holds 16 bits of each of the last four characters."""
+    return window << u64(16) ^ u64(char & CODE_POINT)
+
+
+@inlined
+def _gram(
+    chars: Array,
+    start: int,
+    end: int,
+    place: int,
+    window: U64,
+    token: int,
+    features: Array,
+    count: int,
+) -> U64:
+    at = start + 2 + place
+    char = chars[u64(at)]
+    window = _slide(window, char if at < end else i64(_EDGE))
+    _emit(features, count + place, i64(GRAMS), mix(window, _EDGE), token)
+    features[u64(count + place)].place = place
+    return window
 
 
 @compiled

@@ -9,7 +9,14 @@ import numpy as np
 
 from stream_nb.content import MAX_HEADER_BYTES, Document, cut
 from stream_nb.core import alphabet
-from stream_nb.core.alphabet import CODE_POINT, LETTER, PUNCTUATION, decode, normalised
+from stream_nb.core.alphabet import (
+    CODE_POINT,
+    LETTER,
+    PUNCTUATION,
+    all_normalised,
+    decode,
+    normalised,
+)
 from stream_nb.core.features import (
     LISTED,
     MAX_STEM_BYTES,
@@ -79,7 +86,7 @@ class Featurizer:
 
     def encode_many(self, contents: Sequence[Any]) -> bytes:
         only_text = not self._stem and set(map(type, contents)) == {str}
-        return SEPARATOR.join(map(normalised if only_text else self.encode, contents))
+        return SEPARATOR.join(all_normalised(contents) if only_text else map(self.encode, contents))
 
     def extract(self, content: Any) -> Extracted:
         data, work = self.encode(content), Workspace.new()
@@ -127,7 +134,7 @@ def _word_table(ratings: tuple[tuple[str, float], ...], stop_words: tuple[str, .
     rows = [(0, rating, False, False) for _, rating in ratings]
     rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(NEGATORS)
     words = [*(word for word, _ in ratings), *stop_words, *NEGATORS]
-    table = np.zeros(1 << (3 * len(words)).bit_length(), LISTED)
+    table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
     data = SEPARATOR.join(map(normalised, words))
     _list_words.call(data, np.array(rows, LISTED), alphabet.character_table(), _WORK, table)
     return table

@@ -12,14 +12,16 @@ from stream_nb.core.features import GROUPS
 from stream_nb.core.featurizer import Featurizer, shared_workspace
 from stream_nb.core.jit import Array
 from stream_nb.core.names import Names
+from stream_nb.core.packing import pack
 from stream_nb.core.sample import GONE, Sample
 from stream_nb.core.scoring import Scoring
 from stream_nb.fitted import Weights
 from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings, fold_label
 
+_NO_SCORES = np.zeros(0)
 _KEPT_BY_EVICTION = 0.9
-_CHANGE_BETWEEN_FITS = 0.125
+_CHANGE_BETWEEN_FITS = 1 / 6
 
 
 class Results(NamedTuple):
@@ -68,10 +70,12 @@ class Model:
             priors = _by_class(settings.priors, classes)
             scoring.classes["fixed_prior"] = priors / sum(settings.priors.values())
         self.state["fitted"] = self.weights is not None
-        self.classes, self.columns, self._places = classes, columns, np.arange(len(classes))
-        self.arrays = steps.Arrays(
-            self.featurizer.recipe, shared_workspace(), counts, scoring, names, sample, self.state
-        )
+        self.classes, self.columns = classes, columns
+        recipe, work = self.featurizer.recipe, shared_workspace()
+        self._use(steps.Arrays(recipe, work, counts, scoring, names, sample, self.state))
+
+    def _use(self, arrays: steps.Arrays) -> None:
+        self._packed, self.arrays = (pack(arrays), arrays), arrays
 
     def _reinstall(self) -> None:
         self.install(self.classes, self.arrays.counts, self.arrays.names, self.arrays.sample)
@@ -80,10 +84,10 @@ class Model:
         """One message. Returns how the step ended, the column chosen or -1, and the scores."""
         data = self.featurizer.encode(content)
         while True:
-            out = np.empty(len(self._places))
-            stop, choice, count = steps.run_one.call(
-                self.arrays, data, action, self.columns.get(label, -1), out, self._places
-            )
+            out = np.empty(len(self.classes)) if action & steps.SCORE else _NO_SCORES
+            packed, _alive = self._packed
+            column = self.columns.get(label, -1)
+            stop, choice, count = steps.run_one.call(packed, data, action, column, out)
             if stop > steps.NOT_THERE:
                 self._attend(stop, label, count)
             if stop <= steps.EMPTY_CLASS:
@@ -124,13 +128,13 @@ class Model:
         elif stop == steps.OVER_CAP:
             self._evict()
         elif stop == steps.TABLE_FULL:
-            self.arrays = arrays._replace(counts=counts.enlarged(features))
+            self._use(arrays._replace(counts=counts.enlarged(features)))
         elif stop == steps.NAMES_FULL:
             names = Names.of(*arrays.names.tidied(counts), room=features + 1024)
-            self.arrays = arrays._replace(names=names)
+            self._use(arrays._replace(names=names))
         else:
             sample = Sample.of(*arrays.sample.chosen(), room=features + 16384)
-            self.arrays = arrays._replace(sample=sample)
+            self._use(arrays._replace(sample=sample))
 
     def _evict(self) -> None:
         self.arrays.counts.evict(int(self.settings.max_features * _KEPT_BY_EVICTION))

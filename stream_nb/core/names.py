@@ -1,6 +1,7 @@
 """The spelling of each word and header feature, kept for `inspect`. Scoring never reads it."""
 
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -46,7 +47,8 @@ class Names(NamedTuple):
 def spelled(text: Array) -> list[str]:
     names = text.tobytes().split(bytes([END_OF_NAME]))[:-1]
     return [
-        ("NOT_" if name[:1] == bytes([_NEGATED]) else "") + name.decode(errors="ignore").lower()
+        ("NOT_" if name[:1] == bytes([_NEGATED]) else "")
+        + normalize("NFKC", name.decode(errors="ignore")).lower()
         for name in names
     ]
 

@@ -14,6 +14,7 @@ from stream_nb.core.counts import MAX_LOAD, Counts, add, put_back, sweep, take_o
 from stream_nb.core.features import HEADERS, WORDS, Recipe, Workspace, extract, group_of
 from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record
 from stream_nb.core.names import Names
+from stream_nb.core.packing import unpack
 from stream_nb.core.sample import Sample
 from stream_nb.core.scoring import Scoring, decide, score
 
@@ -59,7 +60,7 @@ def _unlearn(arrays: Arrays, features: Array, column: int) -> int:
 
 
 @compiled
-def _offer(arrays: Arrays, features: Array, column: int) -> bool:
+def _offer(arrays: Arrays, features: Array, column: int, scored: bool) -> bool:
     """Offer an example to the sample before it is learned. False if there is no room."""
     sample, scoring = arrays.sample, arrays.scoring
     hashed = sampling.content_hash(features, scoring.classes[column].label_hash)
@@ -69,8 +70,9 @@ def _offer(arrays: Arrays, features: Array, column: int) -> bool:
         return False
     # A run of one label, as in a sorted file, says nothing of how examples are being picked.
     if arrays.state[0].fitted and column != sample.state[0].last_column:
-        score(arrays.counts, scoring, features)
-        decide(scoring)
+        if not scored:
+            score(arrays.counts, scoring, features)
+            decide(scoring)
         best = 0.0
         for row in scoring.classes:
             best = max(best, row.score)
@@ -81,13 +83,13 @@ def _offer(arrays: Arrays, features: Array, column: int) -> bool:
 
 
 @compiled
-def _learn(arrays: Arrays, data: bytes, features: Array, column: int) -> int:
+def _learn(arrays: Arrays, data: bytes, features: Array, column: int, scored: bool) -> int:
     counts = arrays.counts
     if counts.vocabulary.sum() + len(features) > MAX_LOAD * len(counts.rows):
         return TABLE_FULL
     if not naming.has_room(arrays.names, len(features)):
         return NAMES_FULL
-    if arrays.scoring.state[0].weighted and not _offer(arrays, features, column):
+    if arrays.scoring.state[0].weighted and not _offer(arrays, features, column, scored):
         return SAMPLE_FULL
     for feature in features:
         new = add(counts, feature.key, column, i64(1))
@@ -99,7 +101,7 @@ def _learn(arrays: Arrays, data: bytes, features: Array, column: int) -> int:
 
 @inlined
 def _step(
-    arrays: Arrays, data: bytes, at: int, action: int, column: int, out: Array, places: Array
+    arrays: Arrays, data: bytes, at: int, action: int, column: int
 ) -> tuple[int, int, int, int]:
     """Returns why it stopped, the class chosen, the number of features, and the next position."""
     state, scoring = arrays.state[0], arrays.scoring
@@ -113,10 +115,9 @@ def _step(
         score(arrays.counts, scoring, features)
         if not action & RAW:
             choice = decide(scoring)
-        for c in range(len(scoring.classes)):
-            out[places[c]] = scoring.classes[c].score
     if action & LEARN:
-        stop = NEEDS_CLASS if column < 0 else _learn(arrays, data, features, column)
+        scored = action & (SCORE | RAW) == SCORE
+        stop = NEEDS_CLASS if column < 0 else _learn(arrays, data, features, column, scored)
     elif action & UNLEARN:
         stop = NOT_THERE if column < 0 else _unlearn(arrays, features, column)
     if action & (LEARN | UNLEARN) and stop != NOT_THERE and stop <= EMPTY_CLASS:
@@ -139,9 +140,13 @@ class Batch(NamedTuple):
 
 @entry
 def run_one(
-    arrays: Arrays, data: bytes, action: int, column: int, out: Array, places: Array
+    packed: Array, data: bytes, action: int, column: int, out: Array
 ) -> tuple[int, int, int]:
-    stop, choice, count, _ = _step(arrays, data, i64(0), action, column, out, places)
+    """`packed` holds the `Arrays`. Returns why it stopped, the class chosen and a feature count."""
+    arrays = unpack(packed)
+    stop, choice, count, _ = _step(arrays, data, i64(0), action, column)
+    for c in range(min(len(out), len(arrays.scoring.classes))):
+        out[c] = arrays.scoring.classes[c].score
     return stop, choice, count
 
 
@@ -153,10 +158,10 @@ def run_many(
     for index in range(first, len(batch.actions)):
         action = i64(batch.actions[index])
         column = batch.columns[batch.labels[index]] if action & (LEARN | UNLEARN) else -1
-        stop, choice, count, after = _step(
-            arrays, data, at, action, column, batch.out[index], batch.places
-        )
+        stop, choice, count, after = _step(arrays, data, at, action, column)
         if action & SCORE and stop != NEEDS_FIT:
+            for c in range(len(batch.places)):
+                batch.out[index, batch.places[c]] = arrays.scoring.classes[c].score
             batch.choices[index] = batch.places[choice] if choice >= 0 else -1
             batch.trained[index] = len(batch.places) > 1
             batch.actions[index] = action & ~SCORE  # so that a second try only learns

@@ -48,7 +48,8 @@ _EYES, _NOSES, _MOUTHS, _LETTER_MOUTHS = (
     ascii_codes("dpo"),
 )
 _INSIDE_HOST = ascii_codes(".-")
-_APOSTROPHE, _AT, _H, _W = map(ord, "'@hw")
+_APOSTROPHE, _AT = map(ord, "'@")
+_HTT, _THREE_W = map(int.from_bytes, (b"htt", b"www"))
 
 
 @inlined
@@ -75,23 +76,28 @@ def _among(char: int, choices: Array) -> bool:
 
 
 @inlined
-def _word_end(chars: Array, at: int) -> int:
-    while chars[at] >> KIND_SHIFT <= MARK or (
-        chars[at] & CODE_POINT == _APOSTROPHE and chars[at + 1] >> KIND_SHIFT == LETTER
+def _word(chars: Array, at: int) -> tuple[int, U64]:
+    """The end and the hash of the word whose first character is at `at`."""
+    place, state = u64(at + 1), _hash_on(_ODD, chars[u64(at)])
+    while chars[place] >> KIND_SHIFT <= MARK or (
+        chars[place] & CODE_POINT == _APOSTROPHE and chars[place + u64(1)] >> KIND_SHIFT == LETTER
     ):
-        at += 1
-    return at
+        state = _hash_on(state, chars[place])
+        place += u64(1)
+    return i64(place), state
 
 
 @inlined
 def _host_start(chars: Array, at: int) -> int:
     """Where the host of a link at `at` begins, or -1 if no link is there."""
-    first = chars[at] & CODE_POINT
-    if first == _H and spells(chars, at, _HTTP):
+    # Three letters at once, since a branch on the first alone would often be mispredicted.
+    first = u64(at)
+    three = chars[first] << 16 ^ chars[first + u64(1)] << 8 ^ chars[first + u64(2)]
+    if three == _HTT and spells(chars, at, _HTTP):
         return at + len(_HTTP)
-    if first == _H and spells(chars, at, _HTTPS):
+    if three == _HTT and spells(chars, at, _HTTPS):
         return at + len(_HTTPS)
-    if first == _W and spells(chars, at, _WWW) and chars[at + len(_WWW)] >> KIND_SHIFT == LETTER:
+    if three == _THREE_W and spells(chars, at, _WWW) and chars[at + 4] >> KIND_SHIFT == LETTER:
         return at
     return -1
 
@@ -112,12 +118,22 @@ def _emoticon_end(chars: Array, at: int) -> int:
 
 
 @inlined
-def _add(tokens: Array, count: int, chars: Array, start: int, end: int, kind: int) -> None:
+def _hash_on(state: U64, char: int) -> U64:
+    return (state ^ u64(char)) * _ODD
+
+
+@inlined
+def _hash(chars: Array, start: int, end: int) -> U64:
     state = _ODD
     for at in range(u64(start), u64(end)):
-        state = mix(state, u64(chars[at]))
-    token = tokens[count]
-    token.hash, token.start, token.end, token.kind = state, start, end, kind
+        state = _hash_on(state, chars[at])
+    return state
+
+
+@inlined
+def _add(tokens: Array, count: int, state: U64, start: int, end: int, kind: int) -> None:
+    token = tokens[u64(count)]
+    token.hash, token.start, token.end, token.kind = mix(state, state >> u64(32)), start, end, kind
     token.spelling, token.negated, token.rating = count, False, 0.0
 
 
@@ -126,36 +142,42 @@ def tokenize(chars: Array, length: int, tokens: Array) -> int:
     """Split `chars[:length]` into `tokens`, and return how many there are."""
     count = at = i64(0)
     while at < length:
-        kind = chars[at] >> KIND_SHIFT
-        if kind == SPACE:
+        start, kind = at, chars[u64(at)] >> KIND_SHIFT
+        if kind == LETTER and _host_start(chars, at) < 0:
+            end, state = _word(chars, at)
+            at = end
+        elif kind == SPACE:
             at += 1
             continue
-        start = at
-        host = _host_start(chars, at)
-        if host >= 0:
-            # A link stands for its host: the path is as good as never seen twice.
-            kind, start, end = URL, host, host
-            while chars[end] >> KIND_SHIFT == LETTER or _among(chars[end], _INSIDE_HOST):
-                end += 1
-            at = end
-            while chars[at] >> KIND_SHIFT != SPACE and chars[at] & CODE_POINT < 0x80:
-                at += 1
-        elif kind == LETTER:
-            at = end = _word_end(chars, at + 1)
-        elif chars[at] & CODE_POINT == _AT and chars[at + 1] >> KIND_SHIFT == LETTER:
-            kind = HANDLE
-            at = end = _word_end(chars, at + 1)
-        elif _emoticon_end(chars, at) > at:
-            kind = EMOTICON
-            at = end = _emoticon_end(chars, at)
         else:
-            at += 1
-            while kind == UNSPACED and chars[at] >> KIND_SHIFT == MARK:
-                at += 1
-            end = at
-        _add(tokens, count, chars, start, end, kind)
+            kind, start, end, at = _other_token(chars, at, kind)
+            state = _hash(chars, start, end)
+        _add(tokens, count, state, start, end, kind)
         count += 1
+        at += chars[u64(at)] >> KIND_SHIFT == SPACE  # the usual space, without a branch
     return count
+
+
+@inlined
+def _other_token(chars: Array, at: int, kind: int) -> tuple[int, int, int, int]:
+    """The kind, start and end of a token that is no plain word, and where to go on."""
+    end = at + 1
+    if kind == UNSPACED:
+        while chars[u64(end)] >> KIND_SHIFT == MARK:
+            end += 1
+    elif kind == LETTER:  # a link stands for its host: the path is as good as never seen twice
+        host = end = _host_start(chars, at)
+        while chars[end] >> KIND_SHIFT == LETTER or _among(chars[end], _INSIDE_HOST):
+            end += 1
+        after = end
+        while chars[after] >> KIND_SHIFT != SPACE and chars[after] & CODE_POINT < 0x80:
+            after += 1
+        return URL, host, end, after
+    elif chars[at] & CODE_POINT == _AT and chars[end] >> KIND_SHIFT == LETTER:
+        kind, end = HANDLE, _word(chars, at)[0]
+    elif _emoticon_end(chars, at) > at:
+        kind, end = EMOTICON, _emoticon_end(chars, at)
+    return kind, at, end, end
 
 
 @compiled
@@ -166,7 +188,7 @@ def split_fields(chars: Array, at: int, length: int, tokens: Array, count: int) 
         while chars[at] >> KIND_SHIFT != SPACE:
             at += 1
         if at > start:
-            _add(tokens, count, chars, start, at, FIELD)
+            _add(tokens, count, _hash(chars, start, at), start, at, i64(FIELD))
             count += 1
         at += 1
     return count

@@ -44,23 +44,27 @@ def fit(
     members = members[counts.examples[members["column"]] > 1]
     features = np.zeros(len(keys), FEATURE)
     features["key"] = keys
-    evidence: Array = np.zeros((len(members), len(counts.examples), GROUPS - 1, KINDS))
+    groups = np.flatnonzero(counts.vocabulary)  # the others keep their defaults
+    evidence: Array = np.zeros((len(members), len(counts.examples), len(groups) * KINDS))
     per_class = np.zeros((len(members), 2))
-    _leave_one_out.call(counts, scoring, members, features, evidence, per_class)
+    _leave_one_out.call(counts, scoring, members, features, groups, evidence, per_class)
 
+    by_group = np.tile(DEFAULT_WEIGHTS, (GROUPS, 1))
     usable = per_class[:, 0] > 0
-    usable &= usable.sum() >= _MIN_EXAMPLES
-    evidence = evidence[usable].reshape(usable.sum(), len(counts.examples), KINDS * (GROUPS - 1))
+    if usable.sum() < _MIN_EXAMPLES:
+        return by_group[1:], np.zeros((len(counts.examples), 2)), None
+    evidence = evidence[usable]
     evidence -= evidence[:, :1]  # only differences between classes matter
     log_priors = np.log(counts.examples / counts.examples.sum())
     problem = _Problem(evidence, per_class[usable], log_priors, members["column"][usable])
-    shared = evidence.shape[2]
-    if confidence is not None and usable.any():
-        found = _scaled(problem, _minimise(problem, _FLOORS_ON_MISTAKES), confidence)
-    else:
+    if confidence is None:
         found = _minimise(problem, _FLOORS)
-        confidence = _confidence(problem, found) if usable.any() else None
-    return found[:shared].reshape(-1, KINDS), found[shared:].reshape(-1, 2), confidence
+        confidence = _confidence(problem, found)
+    else:
+        found = _scaled(problem, _minimise(problem, _FLOORS_ON_MISTAKES), confidence)
+    of_groups, of_classes = np.split(found, [evidence.shape[2]])
+    by_group[groups] = of_groups.reshape(-1, KINDS)
+    return by_group[1:], of_classes.reshape(-1, 2), confidence
 
 
 @entry
@@ -69,6 +73,7 @@ def _leave_one_out(
     scoring: Scoring,
     members: Array,
     features: Array,
+    groups: Array,
     evidence: Array,
     per_class: Array,
 ) -> None:
@@ -82,9 +87,8 @@ def _leave_one_out(
         if informed(scoring, own):
             per_class[index, 0], per_class[index, 1] = 1.0, length_term(scoring.known)
         for c in range(len(counts.examples)):
-            for group in range(1, GROUPS):
-                for kind in range(KINDS):
-                    evidence[index, c, group - 1, kind] = scoring.terms[group, kind, c]
+            for at in range(evidence.shape[2]):
+                evidence[index, c, at] = scoring.terms[groups[at // KINDS], at % KINDS, c]
         put_back(counts, own, member.column)
     scoring.state[0].stale = True
 
@@ -93,7 +97,8 @@ def _minimise(problem: _Problem, lowest: tuple[float, ...]) -> Array:
     """Newton's method, always from the defaults, so that the result depends on the data alone."""
 
     def each(of_group: tuple[float, ...], of_class: tuple[float, float]) -> Array:
-        return np.array(of_group * (GROUPS - 1) + of_class * len(problem.log_priors))
+        _, classes, shared = problem.evidence.shape
+        return np.array(of_group * (shared // KINDS) + of_class * classes)
 
     floors, pulls = each(lowest, (-np.inf, -np.inf)), each(_PULLS, _CLASS_PULLS)
     defaults = np.maximum(each(DEFAULT_WEIGHTS, (0, 0)), floors)
@@ -143,11 +148,12 @@ def _log_loss(problem: _Problem, weights: Array) -> tuple[float, Array]:
     examples, classes, shared = problem.evidence.shape
     scores = (problem.evidence.reshape(-1, shared) @ weights[:shared]).reshape(examples, classes)
     scores += problem.log_priors + problem.per_class @ weights[shared:].reshape(classes, 2).T
-    scores -= scores.max(axis=1, keepdims=True)
+    scores = scores.T.copy()  # numpy is slow at reducing many short rows
+    scores -= scores.max(axis=0)
     odds = np.exp(scores)
-    totals = odds.sum(axis=1)
-    loss = np.log(totals).sum() - scores[np.arange(examples), problem.columns].sum()
-    return loss, odds / totals[:, None]
+    totals = odds.sum(axis=0)
+    loss = np.log(totals).sum() - scores[problem.columns, np.arange(examples)].sum()
+    return loss, (odds / totals).T
 
 
 def _derivatives(problem: _Problem, probabilities: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from stream_nb import terminal
 from stream_nb.content import Content
 from stream_nb.core.model import Results
 from stream_nb.core.steps import SCORE
-from stream_nb.evaluation.answers import Answers
+from stream_nb.evaluation.answers import Answers, Array
 from stream_nb.labels import Label
 
 
@@ -40,8 +40,8 @@ class Script(NamedTuple):
         return Script(self.contents[start:end], self.actions[start:end], self.labels[start:end])
 
     @property
-    def scored(self) -> list[int]:
-        return [at for at, action in enumerate(self.actions) if action & SCORE]
+    def scored(self) -> Array:
+        return np.flatnonzero(np.frombuffer(bytes(self.actions), np.uint8) & SCORE)
 
 
 class Classifier(Protocol):

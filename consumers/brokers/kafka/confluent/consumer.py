@@ -11,7 +11,7 @@ from consumers.brokers.kafka.confluent.failures import close_soon, translate
 
 # The library insists on a group id. A reader never joins this group or commits to it.
 _NO_GROUP = "stream-nb.no-group"
-_MAX_MESSAGES = 10_000
+_MAX_MESSAGES = 20_000
 # librdkafka recovers from these by itself.
 _PASSING = (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._ALL_BROKERS_DOWN)
 
