@@ -19,7 +19,7 @@ def run(data):
     table(
         "One message at a time, by size of model",
         ["Features", "Learn, µs", "Score, µs", "Both in turn, µs", "Bytes a feature", "File, MB"],
-        (costs(size, texts[:200], labels[:200]) for size in (10_000, 4_990_000)),
+        (costs(size, texts[:100], labels[:100]) for size in (10_000, 4_990_000)),
     )
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
         table(
@@ -33,10 +33,10 @@ def run(data):
 def costs(size, texts, labels):
     """The same few messages over and over, so that the processor's cache is left out of it."""
     clf, names = trained(texts, labels), sorted(set(labels))
-    for first in count(0, 100):
+    for first in count(0, 20):
         if clf.n_features >= size:
             break
-        clf.learn_many(unique_messages(first, 100), names * (100 // len(names)))
+        clf.learn_many(unique_messages(first, 20), names * (20 // len(names)))
     clf.predict_one("")
     clf.model.state["fits_itself"] = False  # a refit's cost depends on its sample, not on size
 

@@ -5,9 +5,9 @@ from unicodedata import normalize
 
 import numpy as np
 
-from stream_nb.core.counts import Counts
+from stream_nb.core.counts import Counts, find
 from stream_nb.core.features import Workspace
-from stream_nb.core.jit import U64, Array, compiled, grown, record
+from stream_nb.core.jit import U64, Array, compiled, entry, grown, record
 
 MAX_NAME_BYTES = 64  # with its marks
 _NEGATED, END_OF_NAME = 0xFE, 0xFF
@@ -35,13 +35,28 @@ class Names(NamedTuple):
         return self.keys[:keys], self.text[:text]
 
     def tidied(self, counts: Counts) -> tuple[Array, Array]:
-        """The keys and text of the features that are in the model, once each."""
-        keys, text = self.logged()
-        keep = np.zeros(len(keys), np.bool_)
-        keep[np.unique(keys, return_index=True)[1]] = True
-        keep &= counts.lookup(keys).any(axis=1)
-        lengths = np.diff(np.flatnonzero(text == END_OF_NAME), prepend=-1)
-        return keys[keep], text[np.repeat(keep, lengths)]
+        """Keep only the features that are in the model, once each, and return what is left."""
+        _tidy.call(self, counts.rows, np.zeros(len(counts.rows), np.bool_))
+        return self.logged()
+
+
+@entry
+def _tidy(names: Names, rows: Array, named: Array) -> None:
+    used = names.used[0]
+    keys = text = source = 0
+    for index in range(used.keys):
+        slot, start = find(rows, names.keys[index]), text
+        ended = False
+        while not ended:
+            names.text[text] = names.text[source]
+            ended = names.text[source] == END_OF_NAME
+            text, source = text + 1, source + 1
+        if rows[slot, 1] != 0 and not named[slot]:
+            named[slot], names.keys[keys] = True, names.keys[index]
+            keys += 1
+        else:
+            text = start
+    used.keys, used.text = keys, text
 
 
 def spelled(text: Array) -> list[str]:

@@ -13,4 +13,5 @@ def compile_everything() -> None:
     model.step("a third", SCORE)
     keys = model.featurizer.extract("one").features["key"]
     model.arrays.counts.lookup(keys)
+    model.arrays.names.tidied(model.arrays.counts)
     evidence_of_each(model.arrays.counts, model.arrays.scoring, keys)
