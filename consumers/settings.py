@@ -96,7 +96,7 @@ class Settings(_Table):
     broker: Annotated[str, Field(min_length=1)] = "./.stream-nb"
     client: Client | None = None
     prefix: Name
-    state_dir: Path = Path(".stream-nb")
+    state_dir: Path = Path(".stream-nb/cache")
     log_format: Literal["text", "json"] = "text"
     topics: Topics
     scorer: ScorerSettings
