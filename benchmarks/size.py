@@ -38,7 +38,7 @@ def costs(size, texts, labels):
             break
         clf.learn_many(unique_messages(first, 20), names * (20 // len(names)))
     clf.predict_one("")
-    clf.model.state["fits_itself"] = False  # a refit's cost depends on its sample, not on size
+    clf.model.let_fit_itself(False)  # a refit's cost depends on its sample, not on size
 
     def each(*steps):
         def work():

@@ -74,9 +74,8 @@ class Scorer:
                 self._label(member, records, follower.fold)
             self.gauges.working(follower.fold)
             if time.monotonic() > lag_due:
-                done = broker.starts(topics.messages) | broker.committed(
-                    scorer.group, topics.messages
-                )
+                done = broker.starts(topics.messages)
+                done |= broker.committed(scorer.group, topics.messages)
                 self.gauges.lag(done, broker.ends(topics.messages))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 
@@ -106,11 +105,7 @@ class Scorer:
             )
         if isinstance(self._start, int):
             return broker.offsets_at(topics.messages, self._start)
-        return (
-            broker.ends(topics.messages)
-            if self._start == "latest"
-            else broker.starts(topics.messages)
-        )
+        return (broker.ends if self._start == "latest" else broker.starts)(topics.messages)
 
     def _await_feedback(self, broker: Broker, follower: Follower, stop: Event) -> bool:
         """Do not spend a backlog on a model that is about to be trained. False if stopped."""

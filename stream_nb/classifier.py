@@ -45,11 +45,8 @@ class TextClassifier(base.Classifier):
     @classmethod
     def around(cls, model: Model) -> Self:
         clf = cls.__new__(cls)
-        clf.preset, clf.overrides, clf.model = (
-            "default",
-            model.settings.model_dump(mode="json"),
-            model,
-        )
+        clf.preset, clf.overrides = "default", model.settings.model_dump(mode="json")
+        clf.model = model
         return clf
 
     @property

@@ -24,7 +24,7 @@ by_name = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 NOT_RUN = re.compile(r"uv run .*(pytest|tests\.faults|benchmarks)")
 # What a page takes as done already.
 BEFORE = {
-    "evaluation.md": "stream-nb send feedback mail; stream-nb send messages tweets.csv\n"
+    "evaluation.md": "stream-nb send feedback mail; stream-nb send messages tweets.csv new.jsonl\n"
     "stream-nb run --until-idle\n"
     "stream-nb send feedback tweets.csv; stream-nb run --until-idle",
     "operating.md": "stream-nb send feedback more.jsonl",

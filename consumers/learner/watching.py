@@ -3,9 +3,8 @@
 import logging
 from collections.abc import Iterable
 
-from river.drift import ADWIN
-
 from consumers.journal import Progress
+from stream_nb.drift import FallDetector
 
 log = logging.getLogger(__name__)
 
@@ -15,7 +14,7 @@ _QUIET = 1000  # labels after an alarm, in which the same fall raises no other
 
 class Watch:
     def __init__(self) -> None:
-        self._detector = ADWIN()
+        self._detector = FallDetector()
         self._quiet_until = 0
 
     def update(self, progress: Progress, verdicts: Iterable[bool]) -> None:
@@ -25,13 +24,8 @@ class Watch:
             judged += 1
             right += verdict
             recent += (verdict - recent) / min(judged, _RECENT)
-            before = detector.estimation
-            detector.update(verdict)
-            if (
-                detector.drift_detected
-                and detector.estimation < before
-                and judged > self._quiet_until
-            ):
+            before = detector.update(verdict)
+            if before is not None and judged > self._quiet_until:
                 log.warning("drift: accuracy on feedback has fallen from %.0f%%", 100 * before)
                 progress.drift_alarms += 1
                 progress.last_drift_ms = progress.clock_ms

@@ -53,7 +53,7 @@ class Origin:
         for entries in self.entries():
             fold.apply(entries)
         # From here on no learner fits its weights for it.
-        fold.model.state["fits_itself"] = fold.model.settings.weighted
+        fold.model.let_fit_itself(True)
         return fold.model
 
 

@@ -96,7 +96,7 @@ class Featurizer:
     @cached_property
     def fingerprint(self) -> str:
         """Differs between two installations that would make different features."""
-        keys = self.extract(_PROBE).features["key"]
+        keys = np.sort(self.extract(_PROBE).features["key"])
         return hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16]
 
     def _stems(self, data: bytes, stem: Callable[[str], str]) -> bytes:

@@ -45,7 +45,7 @@ class Model:
         self.weights: Weights | None = None
         self.state = steps.new_state()
         self.state["max_features"] = settings.max_features
-        self.state["fits_itself"] = fits_itself and settings.weighted
+        self.let_fit_itself(fits_itself)
         nothing = np.zeros(0)
         self.install([], Counts.empty(nothing, 0), Names.of(nothing, nothing), Sample.empty())
 
@@ -207,6 +207,10 @@ class Model:
         pairs = zip(self.classes, classes.tolist(), strict=True)
         by_class = [(label, bias, slope) for label, (bias, slope) in pairs]
         return Weights(groups=groups.tolist(), classes=by_class, confidence=confidence)
+
+    def let_fit_itself(self, allowed: bool) -> None:
+        """A model that follows a journal takes its weights from there instead."""
+        self.state["fits_itself"] = allowed and self.settings.weighted
 
     def fit_if_due(self) -> None:
         if self.fit_due and self.state["fits_itself"][0]:

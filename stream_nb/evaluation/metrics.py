@@ -138,7 +138,7 @@ class Tally:
         )
 
 
-def share(part: float, whole: float) -> float:
+def share(part: Any, whole: Any) -> float:
     return float(part / whole) if whole else math.nan
 
 

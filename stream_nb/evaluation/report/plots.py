@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from stream_nb import terminal
+from stream_nb.drift import FallDetector
 from stream_nb.evaluation.answers import Array
 from stream_nb.evaluation.judging import Result
 from stream_nb.evaluation.metrics import Metrics
@@ -62,17 +63,8 @@ def draw(result: Result, details: Details, in_order: bool) -> dict[str, str]:
 
 
 def drift_points(right: bytes | bytearray) -> list[int]:
-    """Where ADWIN finds that accuracy has fallen. A rise is only the model learning."""
-    from river.drift import ADWIN
-
-    detector: Any = ADWIN()
-    points = []
-    for at, value in enumerate(right):
-        before = detector.estimation
-        detector.update(value)
-        if detector.drift_detected and detector.estimation < before:
-            points.append(at)
-    return points
+    detector = FallDetector()
+    return [at for at, value in enumerate(right) if detector.update(value) is not None]
 
 
 def _timeline(sides: Sequence[tuple[str, Metrics]], details: Details) -> Figure:
