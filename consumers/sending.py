@@ -1,6 +1,6 @@
 """`send`: publishing files to the messages and feedback topics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Literal
 
@@ -30,10 +30,10 @@ def send(
     paths: Sequence[str],
     options: FileOptions,
     seed: bool = False,
-) -> int:
-    """Returns how many records were sent. They are keyed by id, which keeps each id's order."""
+) -> Iterator[int]:
+    """Yields how many records each commit held. Keying them by id keeps each id's order."""
     broker.ensure_topics(settings.topics.specs(role))
-    topic, headers, sent = settings.topics.by_role[role], [(SEED, b"")] if seed else [], 0
+    topic, headers = settings.topics.by_role[role], [(SEED, b"")] if seed else []
     with closing(broker.writer()) as writer:
         for batch in batches(paths, options, role, "Sending"):
             keys: list[bytes | None] = []
@@ -47,8 +47,7 @@ def send(
                     keys.append(None)
                     values.append(row.raw or b"")
             writer.commit([Outgoing(topic, values, keys, headers)])
-            sent += len(values)
-    return sent
+            yield len(values)
 
 
 def as_json(**fields: object) -> bytes:

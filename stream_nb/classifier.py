@@ -10,7 +10,7 @@ import numpy as np
 from river import base
 
 from stream_nb import model_file
-from stream_nb.content import Content
+from stream_nb.content import Content, Document
 from stream_nb.core.jit import Array
 from stream_nb.core.model import Model, Results
 from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN
@@ -18,7 +18,7 @@ from stream_nb.errors import SettingsError
 from stream_nb.explanation import Explanation, explain
 from stream_nb.inspection import Summary, summarise
 from stream_nb.labels import Label, check_class_limit, checked, class_for
-from stream_nb.settings import ModelSettings
+from stream_nb.settings import ModelSettings, fold_label
 
 _CHUNK = 4096  # messages encoded at a time: few enough to stay in the processor's cache
 
@@ -45,8 +45,8 @@ class TextClassifier(base.Classifier):
     @classmethod
     def around(cls, model: Model) -> Self:
         clf = cls.__new__(cls)
-        clf.preset, clf.overrides = "default", model.settings.model_dump(mode="json")
-        clf.model = model
+        clf.preset = "default" if model.settings.weighted else "textbook"
+        clf.overrides, clf.model = model.settings.model_dump(mode="json"), model
         return clf
 
     @property
@@ -108,10 +108,16 @@ class TextClassifier(base.Classifier):
         contents, given = _as_list(texts), _as_list(labels)
         if len(contents) != len(given):
             raise ValueError(f"got {len(contents)} texts but {len(given)} labels")
-        classes = {label: self._class(label) for label in dict.fromkeys(given)}
-        check_class_limit([*classes.values(), *self.model.classes], self.settings)
-        for kind in set(map(type, contents)) - {str}:
-            for content in (content for content in contents if type(content) is kind):
+        distinct = dict.fromkeys(given)
+        if not set(map(type, distinct)) <= {str, int, bool}:
+            _refuse_gaps(given, "label")
+        classes: dict[Any, Label] = {}
+        for label in distinct:
+            classes[label] = self._class(label, classes.values())
+            check_class_limit([*classes.values(), *self.model.classes], self.settings)
+        if set(map(type, contents)) - {str, Document}:
+            _refuse_gaps(contents, "text")
+            for content in contents:
                 self.model.featurizer.encode(content)
         meant = list(map(classes.__getitem__, given))
         for at in range(0, len(contents), _CHUNK):
@@ -125,7 +131,7 @@ class TextClassifier(base.Classifier):
         """An array with a column for each of `classes`; for a pandas Series, a DataFrame."""
         nothing: Array = np.zeros((0, len(self.model.classes)))
         table = np.concatenate([nothing, *(found.probabilities for found in self._scored(texts))])
-        if type(texts).__module__.startswith("pandas"):
+        if hasattr(texts, "iloc"):
             import pandas
 
             return pandas.DataFrame(table, index=texts.index, columns=self.classes)  # type: ignore[attr-defined]
@@ -157,17 +163,26 @@ class TextClassifier(base.Classifier):
     def __repr__(self) -> str:
         return f"TextClassifier({sum(self.class_counts.values())} examples of {self.classes})"
 
-    def _class(self, label: Any) -> Label:
+    def _class(self, label: Any, coming: Iterable[Label] = ()) -> Label:
         plain, settings = checked(label), self.model.settings
-        if settings.labels or settings.aliases:
-            meant = class_for(str(plain), settings, self.model.classes)
-            return meant if isinstance(plain, str) or meant != str(plain).lower() else plain
-        return plain
+        if not (settings.labels or settings.aliases):
+            return plain
+        known = [*self.model.classes, *coming]
+        meant = class_for(str(plain), settings, known)
+        is_new = meant not in known and fold_label(meant) == fold_label(plain)
+        # A new class keeps the caller's own type, and its spelling unless `labels` gives one.
+        return plain if is_new and not (settings.labels and isinstance(plain, str)) else meant
 
     def _scored(self, texts: Iterable[Content]) -> Iterator[Results]:
         remaining = iter(_as_list(texts))
         while chunk := list(islice(remaining, _CHUNK)):
             yield self.model.run(chunk, SCORE)
+
+
+def _refuse_gaps(values: list[Any], name: str) -> None:
+    for row, value in enumerate(values):
+        if value is None or (str(value) in ("nan", "<NA>") and not isinstance(value, str)):
+            raise ValueError(f"the {name} in row {row} is missing")
 
 
 def _as_list(values: Any) -> list[Any]:

@@ -53,7 +53,9 @@ def summarise(model: Model, top: int) -> Summary:
     groups = np.flatnonzero(counts.vocabulary)
     return Summary(
         examples=model.class_counts,
-        priors=dict(zip(classes, np.exp(log_priors).tolist(), strict=True)),
+        priors=dict(
+            zip(classes, (np.exp(log_priors) / np.exp(log_priors).sum()).tolist(), strict=True)
+        ),
         log_prior_ratio=float(log_priors[0] - log_priors[1]) if len(classes) == 2 else None,
         features={f.GROUP_NAMES[g]: int(counts.vocabulary[g]) for g in groups},
         weights={

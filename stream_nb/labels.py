@@ -1,9 +1,9 @@
 """Which class a label means."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from stream_nb.errors import BadRecord
+from stream_nb.errors import BadRecord, SettingsError
 from stream_nb.settings import ModelSettings, fold_label
 
 Label = str | int | bool
@@ -31,6 +31,17 @@ def class_for(label: str, settings: ModelSettings, classes: Iterable[Label] = ()
         raise BadRecord("unknown_label", f"label {label!r} is not one of {list(settings.labels)}")
     existing = {fold_label(name): name for name in classes}
     return existing.get(folded, allowed.get(folded, folded))
+
+
+def check_distinct(labels: Iterable[Label], form: Callable[[Label], str] = fold_label) -> None:
+    """On the wire and in files, labels such as `1` and `"1"`, or `Spam` and `spam`, are one."""
+    first: dict[str, Label] = {}
+    for label in labels:
+        if (other := first.setdefault(form(label), label)) != label:
+            raise SettingsError(
+                f"the classes {other!r} and {label!r} would be told apart only by their spelling; "
+                "train with one form, or add the examples with `train --update`"
+            )
 
 
 def check_class_limit(labels: Iterable[Label], settings: ModelSettings) -> None:

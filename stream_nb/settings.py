@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from unicodedata import normalize
 
 from pydantic import (
     BaseModel,
@@ -58,7 +59,7 @@ class ModelSettings(BaseModel):
     min_confidence: Probability = 0.0
     thresholds: dict[str, Probability] = {}
     labels: tuple[str, ...] = ()
-    aliases: dict[str, str] = {}
+    aliases: dict[str, Annotated[str, BeforeValidator(str)]] = {}
 
     @classmethod
     def of(cls, preset: str = "default", **settings: Any) -> Self:
@@ -95,6 +96,14 @@ class ModelSettings(BaseModel):
     def _stop_words(cls, value: Any) -> Any:
         words = _word_list(value, wordlists.english_stop_words, wordlists.read_stop_words)
         return sorted(words) if isinstance(words, set | frozenset) else words or ()
+
+    @field_validator("labels", "aliases", "thresholds", "priors", mode="before")
+    @classmethod
+    def _labels_as_text(cls, value: Any) -> Any:
+        """A program may name its int and bool labels as they are."""
+        if isinstance(value, Mapping):
+            return {str(label): of_it for label, of_it in value.items()}
+        return list(map(str, value)) if isinstance(value, list | tuple) else value
 
     @field_validator("stemming", mode="before")
     @classmethod
@@ -134,7 +143,7 @@ StoredSettings = Annotated[ModelSettings, BeforeValidator(_no_paths)]
 
 def fold_label(label: object) -> str:
     """The form in which labels are compared, so that `Spam`, `spam ` and `SPAM` are one."""
-    return " ".join(str(label).lower().split())
+    return " ".join(normalize("NFKC", str(label)).lower().split())
 
 
 def describe(error: ValidationError, prefix: str = "") -> str:

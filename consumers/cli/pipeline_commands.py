@@ -1,5 +1,6 @@
 """Commands that run the consumers, and that feed and read their topics."""
 
+import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -105,9 +106,14 @@ def _publish(
     from consumers.sending import send
     from stream_nb.terminal import note
 
-    with settings.open_broker() as broker:
-        sent = send(broker, settings, role, files, options, seed)
-    note(f"sent {sent:,} records to {settings.topics.by_role[role]}")
+    sent = 0
+    try:
+        with settings.open_broker() as broker:
+            for count in send(broker, settings, role, files, options, seed):
+                sent += count
+    finally:  # after a fault or Ctrl-C too, so that nobody sends the same records again unawares
+        if sent or sys.exception() is None:
+            note(f"sent {sent:,} records to {settings.topics.by_role[role]}")
 
 
 class _Output(StrEnum):

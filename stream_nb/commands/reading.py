@@ -30,9 +30,14 @@ def batches(
     """Raises `BadFile` at the end if there were rows and not one could be used."""
     good = bad = size = 0
     batch: list[Row | BadRow] = []
+
+    def hurry() -> None:
+        nonlocal size
+        size = _BATCH_CHARS  # a live pipe's rows must not wait for a full batch
+
     with terminal.progress(title, total_bytes(paths), bar) as advance:
         try:
-            for row in read_files(paths, options, kind, advance):
+            for row in read_files(paths, options, kind, advance, hurry):
                 batch.append(row)
                 if type(row) is Row:
                     good += 1

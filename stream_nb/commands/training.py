@@ -11,6 +11,7 @@ from stream_nb.core.model import Model
 from stream_nb.core.steps import LEARN
 from stream_nb.errors import SettingsError, StreamNBError
 from stream_nb.inputs.settings import FileOptions
+from stream_nb.labels import check_distinct
 from stream_nb.settings import DECISION_SETTINGS, ModelSettings
 
 
@@ -35,6 +36,7 @@ def merge(paths: Sequence[Path], target: Path) -> None:
     merged = TextClassifier.load(paths[0])
     for path in paths[1:]:
         merged.merge(TextClassifier.load(path))
+    check_distinct(merged.classes)
     merged.save(target)
     terminal.note(describe_saved(merged.model, target))
 
@@ -42,6 +44,7 @@ def merge(paths: Sequence[Path], target: Path) -> None:
 def load_model(path: Path, said: Mapping[str, Any]) -> Model:
     """A model file, with any decision settings that were said. Others must be the file's own."""
     model = model_file.load(path)
+    check_distinct(model.classes, str)
     if said:
         wanted = model.settings.changed(said)
         changes = model.settings.differences(wanted)

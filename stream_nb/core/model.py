@@ -67,8 +67,9 @@ class Model:
         if settings.priors == "equal":
             scoring.classes["fixed_prior"] = 1 / max(len(classes), 1)
         elif isinstance(settings.priors, dict):
-            priors = _by_class(settings.priors, classes)
-            scoring.classes["fixed_prior"] = priors / sum(settings.priors.values())
+            total = round(sum(settings.priors.values()), 9)
+            scoring.classes["fixed_prior"] = _by_class(settings.priors, classes) / max(total, 1)
+            scoring.state["unfixed_share"] = max(1 - total, 0)
         self.state["fitted"] = self.weights is not None
         self.classes, self.columns = classes, columns
         recipe, work = self.featurizer.recipe, shared_workspace()

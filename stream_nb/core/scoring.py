@@ -47,8 +47,15 @@ class Scoring(NamedTuple):
 
     @classmethod
     def new(cls, classes: int, alpha: float, weighted: bool, min_confidence: float) -> "Scoring":
-        state = record(alpha=float, min_confidence=float, weighted=bool, stale=bool, block_size=int)
-        state[0] = alpha, min_confidence, weighted, True, _MAX_BLOCK
+        state = record(
+            alpha=float,
+            min_confidence=float,
+            weighted=bool,
+            stale=bool,
+            block_size=int,
+            unfixed_share=float,
+        )
+        state[0] = alpha, min_confidence, weighted, True, _MAX_BLOCK, 0
         return cls(
             np.zeros((GROUPS, KINDS + 2, classes)),
             np.zeros(_MAX_BLOCK, _FOUND),
@@ -62,7 +69,11 @@ class Scoring(NamedTuple):
 @compiled
 def refresh(counts: Counts, scoring: Scoring) -> None:
     state, classes = scoring.state[0], len(counts.examples)
-    examples, least = counts.examples.sum(), 1.0
+    examples, least = float(counts.examples.sum()), 1.0
+    if state.unfixed_share:  # the classes without a fixed prior divide what is left
+        for c in range(classes):
+            examples -= counts.examples[c] * (scoring.classes[c].fixed_prior > 0)
+        examples /= state.unfixed_share
     for c in range(classes):
         row = scoring.classes[c]
         prior = row.fixed_prior if row.fixed_prior else counts.examples[c] / examples

@@ -37,20 +37,29 @@ _JSON_START = re.compile(r'\s*+(?:\[\s*+(?:\{|\]\s*+\Z)|\{\s*+")')
 
 
 def read_files(
-    paths: Sequence[str | Path], options: FileOptions, kind: Kind, on_progress: OnProgress = None
+    paths: Sequence[str | Path],
+    options: FileOptions,
+    kind: Kind,
+    on_progress: OnProgress = None,
+    on_last_at_hand: Callable[[], None] = lambda: None,
 ) -> Rows:
     """Stream the rows of every path; `-` is standard input.
 
     "messages" need text, "examples" text and a label, and "feedback" a label and an id or text.
     A row that lacks them is a `BadRow`, and a file that cannot be used raises `BadFile`.
-    `on_progress` gets the number of bytes read since its last call.
+    `on_progress` gets the number of bytes read since its last call. `on_last_at_hand` is called
+    before a row after which standard input may keep us waiting.
     """
+    for path in paths:  # first, so that a mistyped name does not leave a job half done
+        if str(path) != "-" and not Path(path).exists():
+            raise BadFile(f"{folders.printable(str(path))}: No such file or directory")
     for path in paths:
         reading = Reading(folders.printable(str(path)), options, kind)
         try:
             if str(path) == "-":
-                blocks = streams.read_blocks(sys.stdin.buffer, on_progress)
-                yield from _read_blocks(blocks, reading._replace(file="<stdin>"), in_folder=False)
+                yield from _read_stdin(
+                    reading._replace(file="<stdin>"), on_progress, on_last_at_hand
+                )
             elif Path(path).is_dir():
                 for file, label in folders.list_folder(Path(path)):
                     reading = Reading(folders.printable(str(file)), options, kind, label)
@@ -73,6 +82,25 @@ def total_bytes(paths: Sequence[str | Path]) -> int | None:
     except OSError:
         return None
     return total
+
+
+def _read_stdin(
+    reading: Reading, on_progress: OnProgress, on_last_at_hand: Callable[[], None]
+) -> Rows:
+    last_line = 0  # the last whole one that has come, not counting blank ones
+
+    def counted() -> Iterator[bytes]:
+        nonlocal last_line
+        lines = 0
+        for block in streams.read_blocks(sys.stdin.buffer, on_progress):
+            last_line = lines + block[: block.rfind(b"\n") + 1].rstrip().count(b"\n") + 1
+            lines += block.count(b"\n")
+            yield block
+
+    for row in _read_blocks(counted(), reading, in_folder=False):
+        if row.line == last_line:
+            on_last_at_hand()
+        yield row
 
 
 def _read_file(path: Path, reading: Reading, on_progress: OnProgress, in_folder: bool) -> Rows:

@@ -47,9 +47,20 @@ def read_json(value: bytes, read: Callable[[Record, Context], Result], context: 
     return read(parse_exactly(value), context)
 
 
+def _check_depth(text: str) -> None:
+    """The standard parser's own limit differs between versions of Python."""
+    try:
+        orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg:
+            raise too_deep() from None
+
+
 def parse_exactly(value: bytes) -> Record:
     text = _without_framing(value).decode(errors="replace")
     text = _LONE_SURROGATE.sub(lambda match: match[1] or "\ufffd", text)
+    if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
+        _check_depth(text)
     try:
         # NaN is how pandas writes an empty cell. It becomes blank, as null would retract a label.
         record = json.loads(text, parse_float=Numeral, parse_constant=lambda _: "", strict=False)

@@ -2,6 +2,9 @@
 
 import io
 import json
+import select
+import subprocess
+import sys
 
 import pytest
 
@@ -50,6 +53,38 @@ def test_update_finds_the_classes_that_a_program_made(pipeline):
 def test_merge(pipeline, model):
     pipeline.command("merge", model, model, "-m", pipeline.folder / "both.nb")
     assert TextClassifier.load(pipeline.folder / "both.nb").class_counts == {"ham": 2, "spam": 4}
+
+
+def test_merge_refuses_classes_that_only_look_different(pipeline, model):
+    clf = TextClassifier.load(model).clone()
+    clf.learn_one("a", "Spam")
+    clf.save(own := pipeline.folder / "own.nb")
+    refused = pipeline.command("merge", model, own, "-m", pipeline.folder / "both.nb", code=1)
+    assert "'Spam' and 'spam'" in refused.stderr
+
+
+def test_labels_that_look_alike_are_one_class(pipeline):
+    rows = [{"text": "a", "label": label} for label in ("café", "CAFE\u0301", "ｃａｆé")]
+    pipeline.command("train", pipeline.file("rows.jsonl", rows), "-m", pipeline.folder / "m.nb")
+    assert TextClassifier.load(pipeline.folder / "m.nb").class_counts == {"café": 3}
+
+
+def test_a_live_pipe_is_answered_line_by_line(pipeline, model):
+    command = [sys.executable, "-m", "consumers", "predict", "-m", model]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, env=pipeline.environment(), **pipes) as process:
+        for text, label in ("free cash", "spam"), ("lunch", "ham"), ("prize", "spam"):
+            process.stdin.write(json.dumps({"text": text}).encode() + b"\n\n")
+            assert select.select([process.stdout], [], [], 120)[0]
+            assert json.loads(process.stdout.readline())["label"] == label
+
+
+def test_send_publishes_nothing_if_a_file_is_missing_and_else_says_how_far_it_got(pipeline):
+    good, broken = pipeline.file("good.jsonl", EXAMPLES), pipeline.folder / "broken.csv"
+    pipeline.command("send", "messages", good, broken, code=1)
+    assert pipeline.records("messages") == []
+    broken.write_text("a,b\n1,2\n")
+    assert "sent 3 records" in pipeline.command("send", "messages", good, broken, code=1).stderr
 
 
 def test_bad_rows_are_reported_by_line_and_the_rest_are_learned(pipeline):

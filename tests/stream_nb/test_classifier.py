@@ -113,7 +113,9 @@ def test_an_explanation_shades_the_words_that_pushed():
     assert why.label == "bad" and pushes["LOST"] > 0 > pushes["great"] and pushes[","] == 0
 
 
-@pytest.mark.parametrize("column", [list, tuple, np.array, pandas.Series, polars.Series])
+@pytest.mark.parametrize(
+    "column", [list, tuple, np.array, pandas.Series, pandas.Index, polars.Series]
+)
 def test_columns_of_any_library(column):
     texts, labels = ["great flight", "lost my bag"], [1, 0]
     clf = TextClassifier()
@@ -131,9 +133,10 @@ def test_a_pandas_series_keeps_its_index():
 @pytest.mark.parametrize(
     ("texts", "labels", "error"),
     [
-        (["a", None], ["x", "y"], "got NoneType"),
-        (["a", float("nan")], ["x", "y"], "got float"),
-        (["a", "b"], ["x", None], "expected a label"),
+        (["a", None], ["x", "y"], "text in row 1 is missing"),
+        (["a", float("nan")], ["x", "y"], "text in row 1 is missing"),
+        (["a", 5], ["x", "y"], "got int"),
+        (["a", "b"], pandas.Series([1, None]), "label in row 1 is missing"),
         (["a", "b"], ["x", 0.5], "expected a label"),
         (["a", "b"], ["x", "\ud83d"], "label"),
         (["a", "b"], ["x"], "2 texts but 1 labels"),
@@ -176,6 +179,20 @@ def test_priors():
     assert trained(PAIRS, priors="equal").predict_proba_one("") == {"bad": 0.5, "good": 0.5}
     fixed = trained(PAIRS, priors={"bad": 1, "good": 4})
     assert fixed.predict_proba_one("") == pytest.approx({"bad": 0.2, "good": 0.8})
+
+
+def test_classes_without_a_fixed_prior_divide_the_rest():
+    clf = trained([*PAIRS, ("hm", "other")], priors={"good": 0.1})
+    expected = pytest.approx({"bad": 0.6, "good": 0.1, "other": 0.3})
+    assert clf.predict_proba_one("") == expected and clf.inspect().priors == expected
+
+
+def test_label_settings_leave_labels_their_type_and_spelling():
+    pairs = [("yes", True), ("no", False)]
+    clf = trained(pairs, labels=[True, False], thresholds={True: 0.1}, priors={True: 1, False: 1})
+    assert clf.predict_one("no") is False
+    aliased = trained([("a", "Spam"), ("b", "junk"), ("c", "Ham")], aliases={"junk": "spam"})
+    assert aliased.class_counts == {"Ham": 1, "Spam": 2}
 
 
 def test_allowed_labels_and_aliases():

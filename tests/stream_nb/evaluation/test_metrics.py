@@ -31,11 +31,13 @@ def test_agrees_with_scikit_learn(classes):
     assert found.majority_baseline == max(map(truths.count, names)) / len(truths)
     matrix = sklearn.confusion_matrix(truths, answers)
     assert [list(row.values()) for row in found.confusion.values()] == matrix.tolist()
-    *shares, support = sklearn.precision_recall_fscore_support(truths, answers)
+    *shares, support = sklearn.precision_recall_fscore_support(truths, answers, average=None)
     expected = np.array([*shares, matrix.sum(0) - matrix.diagonal(), support]).T
     assert np.array([c[:5] for c in found.classes.values()]) == approx(expected)
 
-    accuracy, confidence = calibration_curve(answers == truths, probabilities.max(1), n_bins=10)
+    accuracy, confidence = calibration_curve(
+        answers == truths, probabilities.max(1), n_bins=10, strategy="uniform"
+    )
     sizes = [found.messages for found in found.calibration]
     assert found.ece == approx(np.average(abs(accuracy - confidence), weights=sizes))
     if classes == 2:
