@@ -31,7 +31,6 @@ def run(data):
             ["", "Errors", "Good mail blocked", "Spam let through", "1−AUC"],
             [
                 ("stream-nb, split at 0.5", *errors(ours, spam, 0.5)),
-                ("with email.toml, split at 0.5", *errors(configured, spam, 0.5)),
                 (f"with email.toml, at its {threshold}", *errors(configured, spam, threshold)),
                 ("bogofilter, split at 0.5", *errors(their_scores(bogofilter, paths), spam, 0.5)),
             ],

@@ -1,7 +1,6 @@
 """The classifier that programs use."""
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -174,9 +173,9 @@ class TextClassifier(base.Classifier):
         return plain if is_new and not (settings.labels and isinstance(plain, str)) else meant
 
     def _scored(self, texts: Iterable[Content]) -> Iterator[Results]:
-        remaining = iter(_as_list(texts))
-        while chunk := list(islice(remaining, _CHUNK)):
-            yield self.model.run(chunk, SCORE)
+        contents = _as_list(texts)
+        for at in range(0, len(contents), _CHUNK):
+            yield self.model.run(contents[at : at + _CHUNK], SCORE)
 
 
 def _refuse_gaps(values: list[Any], name: str) -> None:

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 import numpy as np
 
 from stream_nb.content import MAX_TEXT_BYTES, cut
-from stream_nb.core.jit import Array, compiled
+from stream_nb.core.jit import Array, compiled, u64
 
 # A character is `kind << 24 | code point`. Kinds up to MARK continue a word.
 LETTER, MARK, UNSPACED, PUNCTUATION, SYMBOL, SPACE, INVISIBLE = range(7)
@@ -57,14 +57,20 @@ def normalised(text: str) -> bytes:
     return data if len(data) <= MAX_TEXT_BYTES else cut(text, MAX_TEXT_BYTES).encode()
 
 
-def all_normalised(texts: Sequence[str]) -> list[bytes]:
-    """`normalised` for each, with its first line written out to save most texts a call."""
-    return [
-        text.encode()
-        if text.isascii() and "&" not in text and len(text) <= MAX_TEXT_BYTES
-        else normalised(text)
+def all_normalised(texts: Sequence[str]) -> bytes:
+    """`normalised` for each, with END_OF_MESSAGE between them.
+
+    Most texts need nothing done, so they are joined as they are and encoded together. Latin-1
+    carries the others' bytes through unchanged.
+    """
+    isascii = str.isascii
+    parts = [
+        text
+        if isascii(text) and "&" not in text and len(text) <= MAX_TEXT_BYTES
+        else normalised(text).decode("latin-1")
         for text in texts
     ]
+    return chr(END_OF_MESSAGE).join(parts).encode("latin-1")
 
 
 @cache
@@ -97,23 +103,26 @@ def decode(
 
     Returns the position of the byte that ends the section, and the new number of characters.
     """
-    while at < len(data) and data[at] < STEMS_FOLLOW:
-        offsets[count] = at
-        point = data[at] + 0
+    while at < len(data) and data[u64(at)] < STEMS_FOLLOW:
+        offsets[u64(count)] = at
+        point = data[u64(at)] + 0
         at += 1
-        if point >= 0x80:
-            tail = 1 if point < 0xE0 else 2 if point < 0xF0 else 3
-            point &= 0x3F >> tail
-            for _ in range(tail):
-                point = point << 6 | data[at] & 0x3F
-                at += 1
+        if point < 0x80:
+            chars[u64(count)] = table[u64(point)]
+            count += 1
+            continue
+        tail = 1 if point < 0xE0 else 2 if point < 0xF0 else 3
+        point &= 0x3F >> tail
+        for _ in range(tail):
+            point = point << 6 | data[u64(at)] & 0x3F
+            at += 1
         if point < _TABLE_SIZE:
-            char = table[point]
+            char = table[u64(point)]
         else:  # the further planes hold Han, then tags and selectors, then private use
             char = (UNSPACED if point < 0x40000 else INVISIBLE) << KIND_SHIFT | point
-        chars[count] = char
+        chars[u64(count)] = char
         count += char >> KIND_SHIFT != INVISIBLE
-    for ahead in range(count, count + LOOKAHEAD):
+    for ahead in range(u64(count), u64(count + LOOKAHEAD)):
         chars[ahead] = BLANK
         offsets[ahead] = at
     return at, count

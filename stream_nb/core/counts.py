@@ -96,6 +96,8 @@ def find(rows: Array, key: U64) -> U64:
 
 @inlined
 def total_at(rows: Array, slot: U64) -> int:
+    if rows.shape[1] == KEY_COLUMNS + 2:  # setting up the loop costs more than two classes do
+        return i64(rows[slot, KEY_COLUMNS]) + i64(rows[slot, KEY_COLUMNS + 1])
     total = 0
     for column in range(u64(KEY_COLUMNS), u64(rows.shape[1])):
         total += i64(rows[slot, column])

@@ -110,6 +110,13 @@ def listed_slot(listed: Array, hashed: U64) -> U64:
     return slot
 
 
+@inlined
+def _ends_in_nt(chars: Array, start: int, end: int) -> bool:
+    # The apostrophe first: it is rare, so that branch is easy to predict.
+    has_apostrophe = chars[u64(max(end - 2, start))] & CODE_POINT == _NT[1]
+    return bool(has_apostrophe and spells(chars, end - len(_NT), _NT))
+
+
 @compiled
 def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int) -> int:
     """Mark negation, ratings and stems, and close the gaps left by dropped tokens."""
@@ -120,10 +127,8 @@ def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int)
         token.rating, token.spelling = listed.rating, kept
         if token.kind == LETTER:
             token.negated = negated
-            contracted = token.end - token.start >= len(_NT) and spells(
-                chars, token.end - len(_NT), _NT
-            )
-            negated |= recipe.negation and (listed.negator or contracted)
+            if recipe.negation:
+                negated |= listed.negator | _ends_in_nt(chars, token.start, token.end)
             if stem:
                 token.hash, token.spelling = tokens[stem].hash, stem
                 stem += 1

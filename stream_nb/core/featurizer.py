@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -85,8 +86,10 @@ class Featurizer:
         raise TypeError(f"expected text as a str or a Document, got {type(content).__name__}")
 
     def encode_many(self, contents: Sequence[Any]) -> bytes:
-        only_text = not self._stem and set(map(type, contents)) == {str}
-        return SEPARATOR.join(all_normalised(contents) if only_text else map(self.encode, contents))
+        if not self._stem:
+            with suppress(TypeError):  # unless some are not a str
+                return all_normalised(contents)
+        return SEPARATOR.join(map(self.encode, contents))
 
     def extract(self, content: Any) -> Extracted:
         data, work = self.encode(content), Workspace.new()

@@ -15,6 +15,7 @@ from stream_nb.core.names import Names
 from stream_nb.core.packing import pack
 from stream_nb.core.sample import GONE, Sample
 from stream_nb.core.scoring import Scoring
+from stream_nb.core.steps import NOT_THERE, SCORE, run_one
 from stream_nb.fitted import Weights
 from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings, fold_label
@@ -85,14 +86,15 @@ class Model:
         """One message. Returns how the step ended, the column chosen or -1, and the scores."""
         data = self.featurizer.encode(content)
         while True:
-            out = np.empty(len(self.classes)) if action & steps.SCORE else _NO_SCORES
+            out = np.empty(len(self.classes)) if action & SCORE else _NO_SCORES
+            column = -1 if label is None else self.columns.get(label, -1)
             packed, _alive = self._packed
-            column = self.columns.get(label, -1)
-            stop, choice, count = steps.run_one.call(packed, data, action, column, out)
-            if stop > steps.NOT_THERE:
+            stop, choice, count = run_one.call(packed, data, action, column, out)
+            if stop > NOT_THERE:
                 self._attend(stop, label, count)
-            if stop <= steps.EMPTY_CLASS:
-                return stop, choice, out
+                if stop > steps.EMPTY_CLASS:
+                    continue
+            return stop, choice, out
 
     def run(self, contents: Sequence[Any], actions: Any, labels: Sequence[Any] = ()) -> Results:
         """Many messages in order, with one action for all or one each.
@@ -105,7 +107,7 @@ class Model:
         number: dict[Label | None, int] = {label: index for index, label in enumerate(every)}
         number[None] = len(every)
         numbers = np.fromiter(map(number.__getitem__, labels), np.int64, size if labels else 0)
-        scored = size if (actions & steps.SCORE).any() else 0
+        scored = size if (actions & SCORE).any() else 0
         out, choices = np.zeros((size, len(every) if scored else 0)), np.full(size, -1)
         trained = np.zeros(size, np.bool_)
         index = at = 0

@@ -106,6 +106,10 @@ def weigh(counts: Counts, scoring: Scoring, features: Array) -> None:
     common = _COMMON_SHARE * counts.examples.sum() + 3
     at = i64(0)
     for group in range(1, GROUPS):
+        if not counts.vocabulary[group] and not scoring.known[group]:  # its terms are still zero
+            while at < len(features) and group_of(features[u64(at)].key) == group:
+                at += 1
+            continue
         terms, known, filled = scoring.terms[group], i64(0), i64(0)
         for c in range(u64(terms.shape[1])):
             for kind in range(KINDS):
@@ -155,10 +159,12 @@ def _finish(terms: Array, known: int, all_alphas: float, weighted: bool) -> None
         terms[LIKELIHOOD, c] = (terms[LIKELIHOOD, c] - known * terms[LOG_DENOMINATOR, c]) * damping
         terms[RARE, c] *= damping
         terms[LOPSIDED, c] *= damping
+        if not weighted:
+            continue
         # The best share that the class has of any one feature, as log odds over its usual share.
         best, usual = min(terms[STRONGEST, c], 1 - 1e-15), terms[ALPHA, c] / all_alphas
         odds = best * (1 - usual) / ((1 - best) * usual)
-        terms[STRONGEST, c] = math.log(odds) if weighted and odds > 1 else 0.0
+        terms[STRONGEST, c] = math.log(odds) if odds > 1 else 0.0
 
 
 @inlined
@@ -186,7 +192,7 @@ def score(counts: Counts, scoring: Scoring, features: Array) -> None:
             continue
         total = row.bias + row.slope * length
         for group in range(1, GROUPS):
-            for kind in range(KINDS):
+            for kind in range(KINDS if scoring.known[group] else 0):
                 total += scoring.weights[group, kind] * scoring.terms[group, kind, c]
         row.score += total
 
