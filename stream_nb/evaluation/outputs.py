@@ -40,10 +40,6 @@ def present(contest: Contest, outputs: Outputs) -> None:
             file = stack.enter_context(replacing(path))
             watchers.append(written := Disagreements(file, path.suffix.lower() == ".csv"))
         result = judge(contest, watchers)
-    if outputs.as_json:
-        terminal.print_json(result.as_json())
-    else:
-        _show(result)
     if path:
         terminal.note(
             f"wrote {written.count:,} messages to {path}; fill in their labels, then: "
@@ -56,6 +52,11 @@ def present(contest: Contest, outputs: Outputs) -> None:
         with replacing(outputs.report) as file:
             file.write(page.encode(errors="replace"))
         terminal.note(f"wrote {outputs.report}")
+    # Last, so that a reader who closes the pipe early, as `head` does, loses no file.
+    if outputs.as_json:
+        terminal.print_json(result.as_json())
+    else:
+        _show(result)
 
 
 def _show(result: Result) -> None:
