@@ -14,6 +14,12 @@ def reached(positions: Positions, ends: Positions) -> bool:
     return all(positions.get(partition, 0) >= end for partition, end in ends.items())
 
 
+def group_positions(broker: Broker, group: str, topic: str) -> Positions:
+    """A group's offsets, or a partition's first where it has none."""
+    starts = broker.starts(topic)
+    return starts | broker.committed(group, topic) if starts else {}
+
+
 def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Record]]:
     """Batches until the reader is at `ends` or past them."""
     heard = time.monotonic()

@@ -13,7 +13,7 @@ from consumers.fold import Fold
 from consumers.follower import Follower
 from consumers.messages import read_messages
 from consumers.monitor import Gauges
-from consumers.reading import reached
+from consumers.reading import group_positions, reached
 from consumers.settings import Settings
 from consumers.times import moment
 from stream_nb.core.steps import SCORE
@@ -74,8 +74,7 @@ class Scorer:
                 self._label(member, records, follower.fold)
             self.gauges.working(follower.fold)
             if time.monotonic() > lag_due:
-                done = broker.starts(topics.messages)
-                done |= broker.committed(scorer.group, topics.messages)
+                done = group_positions(broker, scorer.group, topics.messages)
                 self.gauges.lag(done, broker.ends(topics.messages))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 

@@ -9,12 +9,12 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from consumers.brokers import connect
 from consumers.brokers.access import PERMANENT, Names
 from consumers.brokers.base import Broker, TopicSpec
-from consumers.brokers.settings import Client, KafkaSettings
+from consumers.brokers.settings import Client, KafkaSettings, Table
 from consumers.times import seconds
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.settings import InputSettings
@@ -31,11 +31,7 @@ _NOT_SETTINGS = re.compile(r"CONFIG|TEST_.*|(?!.*__)(.+_)?(SERVICE_(HOST|PORT.*)
 _TYPED_TABLES = (["model"], ["kafka", "kafka_python"], ["kafka", "confluent"])
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
-
-
-class Topics(_Table):
+class Topics(Table):
     messages: Name
     feedback: Name
     labels: Name
@@ -65,13 +61,13 @@ class Topics(_Table):
         ]
 
 
-class ScorerSettings(_Table):
+class ScorerSettings(Table):
     group: str
     transactional_id_prefix: str
     batch_size: Count = 20_000
 
 
-class LearnerSettings(_Table):
+class LearnerSettings(Table):
     transactional_id: str
     batch_size: Count = 5000
     keep_messages: Seconds = 14 * 86400
@@ -84,13 +80,13 @@ class LearnerSettings(_Table):
     snapshots_kept: Count = 3
 
 
-class MonitorSettings(_Table):
+class MonitorSettings(Table):
     enabled: bool = True
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] | None = None
 
 
-class Settings(_Table):
+class Settings(Table):
     """docs/settings.md describes each field."""
 
     broker: Annotated[str, Field(min_length=1)] = "./.stream-nb"
@@ -104,7 +100,8 @@ class Settings(_Table):
     monitor: MonitorSettings = MonitorSettings()
     kafka: KafkaSettings = KafkaSettings()
     input: InputSettings = InputSettings()
-    model: dict[str, Any] = {}  # only what was said: the rest comes from the journal or the file
+    # Only what was said: the rest comes from the journal or the model file.
+    model: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, **said: Any) -> Self:

@@ -9,7 +9,7 @@ from consumers import snapshots
 from consumers.brokers.base import Broker, BrokerError, Interrupted
 from consumers.follower import current_fold
 from consumers.monitor import lag
-from consumers.reading import read_between
+from consumers.reading import group_positions, read_between
 from consumers.settings import Settings
 from consumers.times import iso, now_ms
 from stream_nb import terminal
@@ -22,9 +22,7 @@ def status(broker: Broker, settings: Settings) -> dict[str, Any]:
     topics, now = settings.topics, now_ms()
     fold = current_fold(broker, topics)
     progress, snapshot = fold.progress, next(snapshots.newest_first(broker, topics.snapshots), None)
-    scored = broker.starts(topics.messages)
-    if scored:
-        scored |= broker.committed(settings.scorer.group, topics.messages)
+    scored = group_positions(broker, settings.scorer.group, topics.messages)
     learned = broker.starts(topics.feedback) | progress.positions
 
     def per_second(topic: str) -> float:

@@ -9,11 +9,13 @@ Client = Literal["kafka-python", "confluent"]
 Options = dict[str, bool | int | float | str]
 
 
-class _Table(BaseModel):
+class Table(BaseModel):
+    """A table of the settings file. Errors never show its values, which may be secrets."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
 
-class TlsSettings(_Table):
+class TlsSettings(Table):
     """The broker's certificate and host name are always verified."""
 
     enabled: bool = False
@@ -33,13 +35,13 @@ class TlsSettings(_Table):
         return self
 
 
-class SaslSettings(_Table):
+class SaslSettings(Table):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
     username: str = Field(min_length=1)
     password: SecretStr = Field(min_length=1)
 
 
-class KafkaSettings(_Table):
+class KafkaSettings(Table):
     tls: TlsSettings = TlsSettings()
     sasl: SaslSettings | None = None
 

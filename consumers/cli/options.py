@@ -73,9 +73,10 @@ def _settings(
     named = {"broker": broker, "prefix": prefix, "model.preset": preset}
     flags = {key: value for key, value in named.items() if value is not None}
     for assignment in assignments or []:
-        key, equals, flags[assignment.partition("=")[0]] = assignment.partition("=")
+        key, equals, value = assignment.partition("=")
         if not equals:
             raise SettingsError(f"--set takes KEY=VALUE; got {key!r}")
+        flags[key] = value
     from_flag = config if context.get_parameter_source("config").name == "COMMANDLINE" else None  # type: ignore[union-attr]
     settings = load_settings(from_flag or context.obj, flags)
     logs.configure(settings.log_format)

@@ -21,7 +21,7 @@ def id_from_content(parts: Parts) -> str:
 
 
 def match_with_text(source: str | None, parts: Parts, examples: dict[str, Example]) -> Match:
-    same_text = [key for key, example in examples.items() if _parts(example) == parts]
+    same_text = _holding(parts, examples)
     if source is not None and source in examples:
         return Match(source, parts, False)
     if same_text:
@@ -45,10 +45,14 @@ def match_by_id(source: str | None, examples: dict[str, Example], found: Found) 
     parts = found.held.get(source)
     if source in examples or parts is None:
         return _kept_or(source, examples, parts)
-    same_text = [key for key, example in examples.items() if _parts(example) == parts]
+    same_text = _holding(parts, examples)
     if same_text:
         return _kept_or(same_text[0], examples, parts)
     return _kept_or("" if "" in examples and not shared else source, examples, parts)
+
+
+def _holding(parts: Parts, examples: dict[str, Example]) -> list[str]:
+    return [source for source, example in examples.items() if _parts(example) == parts]
 
 
 def _kept_or(source: str, examples: dict[str, Example], parts: Parts | None) -> Match:

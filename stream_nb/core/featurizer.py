@@ -104,8 +104,8 @@ class Featurizer:
 
     def _stems(self, data: bytes, stem: Callable[[str], str]) -> bytes:
         size = len(data) + alphabet.LOOKAHEAD
-        chars, tokens = np.zeros(size, np.int32), np.empty(size, _WORK.tokens.dtype)
-        count = _tokenize.call(data, self.recipe.characters, chars, _WORK.offsets, tokens)
+        chars, tokens = np.zeros(size, np.int32), np.empty(size, WORKSPACE.tokens.dtype)
+        count = _tokenize.call(data, self.recipe.characters, chars, WORKSPACE.offsets, tokens)
         text = (chars & CODE_POINT).astype("<u4").tobytes().decode("utf-32-le")
         spans = tokens[["start", "end", "kind"]][:count].tolist()
         stems = " ".join([stem(text[start:end]) for start, end, kind in spans if kind == LETTER])
@@ -113,11 +113,7 @@ class Featurizer:
 
 
 # Compiled calls hold the interpreter's lock, so one workspace serves every model and thread.
-_WORK = Workspace.new()
-
-
-def shared_workspace() -> Workspace:
-    return _WORK
+WORKSPACE = Workspace.new()
 
 
 def _stemmer(language: str) -> Callable[[str], str]:
@@ -138,8 +134,8 @@ def _word_table(ratings: tuple[tuple[str, float], ...], stop_words: tuple[str, .
     rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(NEGATORS)
     words = [*(word for word, _ in ratings), *stop_words, *NEGATORS]
     table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
-    data = SEPARATOR.join(map(normalised, words))
-    _list_words.call(data, np.array(rows, LISTED), alphabet.character_table(), _WORK, table)
+    data = all_normalised(words)
+    _list_words.call(data, np.array(rows, LISTED), alphabet.character_table(), WORKSPACE, table)
     return table
 
 

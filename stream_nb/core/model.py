@@ -9,7 +9,7 @@ import numpy as np
 from stream_nb.core import steps, weights
 from stream_nb.core.counts import KEY_COLUMNS, Counts
 from stream_nb.core.features import GROUPS
-from stream_nb.core.featurizer import Featurizer, shared_workspace
+from stream_nb.core.featurizer import WORKSPACE, Featurizer
 from stream_nb.core.jit import Array
 from stream_nb.core.names import Names
 from stream_nb.core.packing import pack
@@ -73,8 +73,8 @@ class Model:
             scoring.state["unfixed_share"] = max(1 - total, 0)
         self.state["fitted"] = self.weights is not None
         self.classes, self.columns = classes, columns
-        recipe, work = self.featurizer.recipe, shared_workspace()
-        self._use(steps.Arrays(recipe, work, counts, scoring, names, sample, self.state))
+        recipe = self.featurizer.recipe
+        self._use(steps.Arrays(recipe, WORKSPACE, counts, scoring, names, sample, self.state))
 
     def _use(self, arrays: steps.Arrays) -> None:
         self._packed, self.arrays = (pack(arrays), arrays), arrays
