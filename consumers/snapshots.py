@@ -63,9 +63,10 @@ def outgoing(fold: Fold, topic: str) -> Outgoing:
     return Outgoing(topic, chunks, keys, [(HEADER, manifest.model_dump_json().encode())])
 
 
-def newest_first(broker: Broker, topic: str) -> Iterator[Snapshot]:
+def newest_first(broker: Broker, topic: str, *, stable: bool = True) -> Iterator[Snapshot]:
+    """Unless `stable`, it waits for a snapshot whose transaction is still open."""
     first = broker.starts(topic).get((topic, 0), 0)
-    end = broker.ends(topic, stable=True).get((topic, 0), 0)
+    end = broker.ends(topic, stable=stable).get((topic, 0), 0)
     window = 2  # the last chunk, and its transaction's marker
     while end > first:
         start = max(first, end - window)
@@ -105,6 +106,7 @@ def load(broker: Broker, topic: str, snapshot: Snapshot) -> Fold:
 
 
 def delete_old(broker: Broker, topic: str, kept: int) -> None:
-    newest = list(islice(newest_first(broker, topic), kept))
+    # Kafka answers a commit before it marks the partitions, so ours may still look open.
+    newest = list(islice(newest_first(broker, topic, stable=False), kept))
     if len(newest) == kept:
         broker.delete_before((topic, 0), newest[-1].offset)

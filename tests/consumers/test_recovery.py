@@ -68,6 +68,18 @@ def test_old_snapshots_are_deleted_and_none_is_needed(pipeline):
     assert pipeline.has_learned(*learned(6))
 
 
+def test_a_snapshot_that_kafka_has_yet_to_mark_committed_counts_as_kept(pipeline, monkeypatch):
+    topic, ends = pipeline.topics.snapshots, pipeline.broker.ends
+    pipeline.learn(example(0))
+    marked = ends(topic)
+    pipeline.learn(example(1))
+    monkeypatch.setattr(
+        pipeline.broker, "ends", lambda t, stable=False: marked if stable else ends(t)
+    )
+    snapshots.delete_old(pipeline.broker, topic, kept=1)
+    assert [record.offset for record in pipeline.records("snapshots")] == [marked[topic, 0]]
+
+
 def test_a_snapshot_of_100_mb(kafka_address, prefix, tmp_path):
     """Written through one client, and read through both."""
     rng = random.Random(0)
