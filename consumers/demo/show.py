@@ -1,6 +1,8 @@
 """The demo's rounds: send messages, read their labels, send the true labels as feedback by id."""
 
+import heapq
 import logging
+import random
 import sys
 import tempfile
 import time
@@ -36,6 +38,7 @@ from stream_nb.settings import ModelSettings
 _ROUNDS = 25
 _ROUND_S = 0.35  # on a terminal, so that there is time to read
 _MAX_EXAMPLES = 15_000
+_READING_S = 10
 _MAX_S = 25
 
 _NEXT = """
@@ -79,13 +82,18 @@ def demo(settings: Settings, kafka: str | None, file: str | None, options: FileO
 
 
 def _read(file: str, options: FileOptions, settings: Settings) -> Examples:
-    pairs: list[tuple[Content, str]] = []
-    for batch in examples([file], options, Model(ModelSettings.of(**settings.model)), "Reading"):
-        pairs += zip(batch.contents, map(str, batch.labels), strict=True)
-        if len(pairs) > _MAX_EXAMPLES:
-            terminal.note(f"taking the first {_MAX_EXAMPLES:,} examples; `evaluate` takes all")
-            break
-    return pairs[:_MAX_EXAMPLES]
+    """A sample in random order: a file sorted by label would seem to be learned at once."""
+    model, deadline = Model(ModelSettings.of(**settings.model)), time.monotonic() + _READING_S
+
+    def pairs() -> Iterator[tuple[Content, str]]:
+        for batch in examples([file], options, model, "Reading"):
+            yield from zip(batch.contents, map(str, batch.labels), strict=True)
+            if time.monotonic() > deadline:
+                terminal.note("sampling from the start of the file; `evaluate` takes all of it")
+                return
+
+    chance = random.Random(0)
+    return heapq.nsmallest(_MAX_EXAMPLES, pairs(), key=lambda _: chance.random())
 
 
 @contextmanager

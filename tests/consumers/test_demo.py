@@ -20,6 +20,13 @@ def test_it_learns_and_leaves_nothing_behind(pipeline, tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["temporary", "work"]
 
 
+def test_a_long_file_sorted_by_label_is_sampled_from_end_to_end(pipeline, monkeypatch):
+    monkeypatch.setattr("consumers.demo.show._MAX_EXAMPLES", 300)
+    rows = [{"text": "no clue", "label": "abcd"[n // 500]} for n in range(2000)]
+    output = pipeline.command("demo", pipeline.file("sorted.jsonl", rows)).stdout
+    assert "300 labelled" in output and max(accuracies(output)) < 50
+
+
 def test_on_kafka_with_a_file(pipeline, kafka_address, prefix):
     from kafka import KafkaAdminClient
 
