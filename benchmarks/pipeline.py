@@ -114,8 +114,8 @@ class Stopwatch(Gauges):
         super().__init__(Monitor(), "benchmark")
         self.batches = []
 
-    def handled(self, records, dead_letters):
-        super().handled(records, dead_letters)
+    def handled(self, records):
+        super().handled(records)
         if records:
             self.batches.append((time.time(), len(records)))
 

@@ -98,11 +98,13 @@ class Gauges:
     def interrupted(self) -> None:
         self._monitor.heard[self._role] = float("-inf")
 
-    def handled(self, records: Sequence[Record], dead_letters: Mapping[str, int]) -> None:
+    def refused(self, reasons: Mapping[str, int]) -> None:
+        for reason, count in reasons.items():
+            self._monitor.dead_letters.labels(self._role, reason).inc(count)
+
+    def handled(self, records: Sequence[Record]) -> None:
         """Count a batch from one topic."""
         monitor, role, now = self._monitor, self._role, now_ms()
-        for reason, count in dead_letters.items():
-            monitor.dead_letters.labels(role, reason).inc(count)
         if records:
             monitor.records.labels(role, records[0].topic).inc(len(records))
             latency = monitor.latency.labels(role)

@@ -88,7 +88,8 @@ class Scorer:
                 Outgoing(topics.dead_letters, [dead_letter(*pair) for pair in refused]),
             ]
         )
-        self.gauges.handled(records, Counter(error.reason for _, error in refused))
+        self.gauges.handled(records)
+        self.gauges.refused(Counter(error.reason for _, error in refused))
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
         """None if the group has offsets. A member commits some before it writes any label."""

@@ -1,10 +1,13 @@
 """Which class a label means."""
 
+import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from stream_nb.errors import BadRecord, SettingsError
 from stream_nb.settings import ModelSettings, fold_label
+
+log = logging.getLogger(__name__)
 
 Label = str | int | bool
 
@@ -42,6 +45,14 @@ def check_distinct(labels: Iterable[Label], form: Callable[[Label], str] = fold_
                 f"the classes {other!r} and {label!r} would be told apart only by their spelling; "
                 "train with one form, or add the examples with `train --update`"
             )
+
+
+def warn_of_unused_names(settings: ModelSettings, classes: Iterable[Label]) -> None:
+    """No error, since the class may be still to come. With `labels` set, a typo is one."""
+    known = sorted(map(fold_label, classes))
+    for name in settings.decided_labels:
+        if known and not settings.labels and fold_label(name) not in known:
+            log.warning("the threshold or prior for %r matches none of the classes %s", name, known)
 
 
 def check_class_limit(labels: Iterable[Label], settings: ModelSettings) -> None:

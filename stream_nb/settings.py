@@ -1,6 +1,7 @@
 """The settings that define a model. They travel in its file and in the journal."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -23,6 +24,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 Rating = Annotated[float, Field(ge=-100, le=100)]
 
 MAX_SETTINGS_BYTES = 800_000  # so that they fit in one journal entry
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -83,6 +85,11 @@ class ModelSettings(BaseModel):
             if value != getattr(other, name)
         }
 
+    @property
+    def decided_labels(self) -> list[str]:
+        """Those that have a threshold or a fixed prior."""
+        return [*self.thresholds, *(self.priors if isinstance(self.priors, dict) else [])]
+
     def counts_alike(self, other: Self) -> bool:
         return self.differences(other).keys() <= DECISION_SETTINGS
 
@@ -120,8 +127,7 @@ class ModelSettings(BaseModel):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         allowed = {fold_label(label) for label in self.labels}
-        named = [*self.thresholds, *self.aliases.values()]
-        named += self.priors if isinstance(self.priors, dict) else []
+        named = [*self.decided_labels, *self.aliases.values()]
         if allowed and (strays := [name for name in named if fold_label(name) not in allowed]):
             raise ValueError(f"{strays[0]!r} is not one of the labels {list(self.labels)}")
         if len(self.model_dump_json().encode()) > MAX_SETTINGS_BYTES:
@@ -142,8 +148,12 @@ StoredSettings = Annotated[ModelSettings, BeforeValidator(_no_paths)]
 
 
 def fold_label(label: object) -> str:
-    """The form in which labels are compared, so that `Spam`, `spam ` and `SPAM` are one."""
-    return " ".join(normalize("NFKC", str(label)).lower().split())
+    """The form in which labels are compared, so that `Spam`, `spam ` and `SPAM` are one.
+
+    So are `1` and `1.0`, which is how pandas writes a column of integers that has a blank.
+    """
+    folded = " ".join(normalize("NFKC", str(label)).lower().split())
+    return folded[:-2] if _WHOLE_FLOAT.fullmatch(folded) else folded
 
 
 def describe(error: ValidationError, prefix: str = "") -> str:

@@ -19,6 +19,7 @@ from consumers.merging import Merger
 from consumers.monitor import Gauges
 from consumers.settings import Settings
 from stream_nb.errors import StreamNBError
+from stream_nb.labels import warn_of_unused_names
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +83,7 @@ class Learner:
         decisions.journalled_clock_ms = fold.progress.clock_ms
         scribe = Scribe(settings, broker, writer, self._tenure, follower, cache, self.gauges)
         scribe.commit(decisions)  # new settings may need their weights
+        warn_of_unused_names(model.settings, model.classes)
         log.info("learning from %s at model version %d", topics.feedback, fold.version)
         return _Loop(settings, broker, Merger(reader, topics.messages), decisions, scribe)
 
@@ -126,7 +128,7 @@ class _Loop:
         self.decisions.feedback_offsets = _offsets(positions, topics.feedback)
         self.scribe.commit(self.decisions, _offsets(positions, topics.messages))
         for topic in topics.messages, topics.feedback:
-            self.scribe.gauges.handled([record for record in records if record[0] == topic], {})
+            self.scribe.gauges.handled([record for record in records if record[0] == topic])
 
     def _ends(self, stable: bool = True) -> Positions:
         topics, ends_of = self.settings.topics, partial(self.broker.ends, stable=stable)

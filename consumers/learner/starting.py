@@ -6,6 +6,7 @@ from contextlib import closing
 
 from consumers import journal
 from consumers.brokers.base import Broker, Positions, Writer
+from consumers.brokers.retention import warn_if_overtaken
 from consumers.follower import Follower
 from consumers.journal import Change, Configured, Entry, Progress
 from consumers.learner.cache import Cache
@@ -98,10 +99,9 @@ def _within(broker: Broker, topic: str, wanted: Positions) -> Positions:
     positions, ends = broker.starts(topic), broker.ends(topic)
     for partition, first in positions.items():
         offset = wanted.get(partition, first)
-        if offset < first:
-            log.warning("retention removed %d unread records of %s", first - offset, topic)
-        elif offset > ends[partition]:
+        warn_if_overtaken(partition, offset, first)
+        if offset > ends[partition]:
             log.warning("%s is shorter than it was; reading it from its start", topic)
         else:
-            positions[partition] = offset
+            positions[partition] = max(offset, first)
     return positions

@@ -68,7 +68,7 @@ class Scribe:
             self._watch.update(progress, verdicts)
             entries.append(self._applied(progress))
             self._write(entries, [dead_letter(*pair) for pair in refused])
-            self.gauges.handled([], reasons)
+            self.gauges.refused(reasons)
 
         if message_offsets is not None:
             mark = self._cache.bookmark

@@ -12,9 +12,11 @@ from stream_nb.core.model import Model
 from stream_nb.inputs.rows import BadRow, Row
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.label_records import label_records, unlabelled
+from stream_nb.labels import warn_of_unused_names
 
 
 def predict(paths: Sequence[str], options: FileOptions, model: Model, as_json: bool) -> None:
+    warn_of_unused_names(model.settings, model.classes)
     on_screen = sys.stdout.isatty()
     for batch in batches(paths, options, "messages", "Scoring", bar=not on_screen):
         records = _records(model, batch)

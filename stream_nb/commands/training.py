@@ -11,7 +11,7 @@ from stream_nb.core.model import Model
 from stream_nb.core.steps import LEARN
 from stream_nb.errors import SettingsError, StreamNBError
 from stream_nb.inputs.settings import FileOptions
-from stream_nb.labels import check_distinct
+from stream_nb.labels import check_distinct, warn_of_unused_names
 from stream_nb.settings import DECISION_SETTINGS, ModelSettings
 
 
@@ -28,6 +28,7 @@ def train(
         model.run(batch.contents, LEARN, batch.labels)
         learned += len(batch.labels)
     model_file.save(model, target)
+    warn_of_unused_names(model.settings, model.classes)
     terminal.note(f"learned {learned:,} examples; {describe_saved(model, target)}")
 
 

@@ -50,6 +50,24 @@ def test_update_finds_the_classes_that_a_program_made(pipeline):
     assert TextClassifier.load(path).class_counts == {0: 2, "Spam": 2}
 
 
+def test_integer_labels_that_pandas_wrote_as_floats_are_the_same_classes(pipeline):
+    saved, path = pipeline.folder / "saved.csv", pipeline.folder / "own.nb"
+    saved.write_text("text,label\na,1.0\nb,-1.0\nc,1.5\nd,10\n")
+    more = pipeline.file("more.jsonl", [{"text": "e", "label": 1}, {"text": "f", "label": 1.0}])
+    pipeline.command("train", saved, more, "-m", path)
+    assert TextClassifier.load(path).class_counts == {"-1": 1, "1": 3, "1.5": 1, "10": 1}
+
+
+def test_a_threshold_for_no_class_is_pointed_out(pipeline, model):
+    def warnings(label):
+        file = pipeline.folder / "examples.jsonl"
+        setting = f"--set=model.thresholds.{label}=0.9"
+        return pipeline.command("predict", file, "-m", model, setting).stderr
+
+    assert "'spma' matches none of the classes ['ham', 'spam']" in warnings("spma")
+    assert not warnings("SPAM")
+
+
 def test_merge(pipeline, model):
     pipeline.command("merge", model, model, "-m", pipeline.folder / "both.nb")
     assert TextClassifier.load(pipeline.folder / "both.nb").class_counts == {"ham": 2, "spam": 4}
