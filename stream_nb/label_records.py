@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-import orjson
+import numpy as np
+from orjson import OPT_SERIALIZE_NUMPY, dumps
 
 from stream_nb.content import Content
+from stream_nb.core.jit import Array
 from stream_nb.core.model import Model
 from stream_nb.core.steps import SCORE
 
@@ -16,41 +18,47 @@ def label_records(
     contents: Sequence[Content],
     sources: Sequence[str],
 ) -> list[bytes]:
-    results = model.run(contents, SCORE)
-    names = [str(label) for label in results.labels]
-    if len(names) < 2:
+    """Each field is encoded for the whole batch: that is faster than a dict for each record."""
+    labels, probabilities, choices, _ = model.run(contents, SCORE)
+    if len(labels) < 2 or not ids:
         return [
             unlabelled(id, "untrained", version, source)
             for id, source in zip(ids, sources, strict=True)
         ]
-    # orjson copies what it is given, so one record and one table serve the whole batch.
-    table = dict.fromkeys(names, 0.0)
-    record = _record("", version, "", table)
-    records = []
-    rows = zip(ids, sources, results.choices.tolist(), results.probabilities.tolist(), strict=True)
-    for record["id"], record["source"], choice, probabilities in rows:
-        table.update(zip(names, probabilities))  # noqa: B905 (a keyword doubles the cost)
-        if choice >= 0:
-            record["label"], record["confidence"] = names[choice], probabilities[choice]
-            records.append(orjson.dumps(record))
-        else:
-            unsure = {"label": None, "confidence": max(probabilities), "reason": "low_confidence"}
-            records.append(orjson.dumps(record | unsure))
-    return records
+    names = [dumps(str(label)) for label in labels]
+    taken = np.where(choices < 0, probabilities.argmax(axis=1), choices)
+    rows = zip(
+        map(dumps, ids),
+        _pick([*names, b"null"], choices),
+        _numbers(probabilities[np.arange(len(taken)), taken]),
+        *map(_numbers, probabilities.T),
+        map(dumps, sources),
+        _pick([b""] * len(names) + [_reason("low_confidence")], choices),
+        strict=True,
+    )
+    return list(map(_template(names, version).__mod__, rows))
 
 
 def unlabelled(id: str, reason: str, version: int | None, source: str) -> bytes:
-    return orjson.dumps(_record(id, version, source, {}) | {"reason": reason})
+    return _template([], version) % (dumps(id), b"null", b"null", dumps(source), _reason(reason))
 
 
-def _record(
-    id: str, version: int | None, source: str, probabilities: dict[str, float]
-) -> dict[str, object]:
-    return {
-        "id": id,
-        "label": None,
-        "confidence": None,
-        "probabilities": probabilities,
-        "model_version": version,
-        "source": source,
-    }
+def _template(names: list[bytes], version: int | None) -> bytes:
+    """It takes the id, label, confidence, each probability, the source, and any reason."""
+    table = b",".join(name.replace(b"%", b"%%") + b":%b" for name in names)
+    return (
+        b'{"id":%b,"label":%b,"confidence":%b,"probabilities":{' + table + b"},"
+        b'"model_version":' + dumps(version) + b',"source":%b%b}'
+    )
+
+
+def _reason(reason: str) -> bytes:
+    return b',"reason":' + dumps(reason)
+
+
+def _pick(options: list[bytes], choices: Array) -> list[bytes]:
+    return [options[choice] for choice in choices.tolist()]
+
+
+def _numbers(column: Array) -> list[bytes]:
+    return dumps(np.ascontiguousarray(column), option=OPT_SERIALIZE_NUMPY)[1:-1].split(b",")

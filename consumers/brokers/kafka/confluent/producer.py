@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -92,14 +93,15 @@ class ConfluentProducer:
             self._producer.list_topics(topic, self._patience_s)
             self._known_topics.add(topic)
         produce: Any = self._producer.produce
-        extra = {"headers": list(headers)} if headers else {}
+        if headers:
+            produce = partial(produce, headers=list(headers))
         rows = zip(values, keys or repeat(None), timestamps or repeat(0), strict=False)
         for value, key, timestamp_ms in rows:
             try:  # a timestamp of 0 means now; positional arguments are parsed much faster
-                produce(topic, value, key, -1, None, None, timestamp_ms, **extra)
+                produce(topic, value, key, -1, None, None, timestamp_ms)
             except BufferError:
                 self._drain()
-                produce(topic, value, key, -1, None, None, timestamp_ms, **extra)
+                produce(topic, value, key, -1, None, None, timestamp_ms)
 
     def _drain(self) -> None:
         """Wait for every acknowledgement, for as long as they keep coming."""
