@@ -134,10 +134,13 @@ def _name(message: Extracted, key: int, index: int, place: int) -> str:
     def word(index: int, edge: str = "") -> str:
         return spelling(tokens["spelling"][index]) if 0 <= index < message.words else edge
 
+    def marked(index: int, edge: str = "") -> str:
+        return "NOT_" * int(index >= 0 and tokens["negated"][index]) + word(index, edge)
+
     if group == f.WORDS:
-        return "NOT_" * int(tokens["negated"][index]) + word(index)
+        return marked(index)
     if group == f.PAIRS:
-        return f"{word(index - 1, '<start>')} {word(index, '<end>')}"
+        return f"{marked(index - 1, '<start>')} {word(index, '<end>')}"
     if group == f.TRIPLES:
         return " ".join(map(word, range(index - 2, index + 1)))
     if group == f.HEADERS:

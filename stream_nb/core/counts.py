@@ -108,7 +108,10 @@ def total_at(rows: Array, slot: U64) -> int:
 def warm(rows: Array, features: Array) -> None:
     """Ask for a message's rows all at once, so that their cache misses overlap."""
     for feature in features:
-        prefetch(rows, _home(rows, feature.key))
+        slot = _home(rows, feature.key)
+        prefetch(rows, slot, u64(0))
+        if rows.shape[1] > KEY_COLUMNS + 2:  # a wider row may run into the next cache line
+            prefetch(rows, slot, u64(rows.shape[1] - 1))
 
 
 @inlined

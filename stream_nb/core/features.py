@@ -33,6 +33,7 @@ _STRONG_RATING = 2.0
 
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
+_GRAM_TOKENS = 32  # at each end. The same goes for grams from the middle of a longer text
 _USUAL_GRAMS = 6  # within LOOKAHEAD
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
@@ -60,7 +61,7 @@ class Recipe(NamedTuple):
     pairs: bool
     triples: bool
     grams: bool
-    negation: bool
+    negation_reach: int  # in words; zero for no negation
     lexicon: bool
     graded: bool  # lexicon features tell strength, order and total
 
@@ -120,20 +121,20 @@ def _ends_in_nt(chars: Array, start: int, end: int) -> bool:
 @compiled
 def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int) -> int:
     """Mark negation, ratings and stems, and close the gaps left by dropped tokens."""
-    kept, negated = 0, False
+    kept = to_negate = 0
     for index in range(length):
         token = tokens[index]
         listed = recipe.listed[listed_slot(recipe.listed, token.hash)]
         token.rating, token.spelling = listed.rating, kept
-        if token.kind == LETTER:
-            token.negated = negated
-            if recipe.negation:
-                negated |= listed.negator | _ends_in_nt(chars, token.start, token.end)
-            if stem:
+        if token.kind in (LETTER, UNSPACED):
+            token.negated = to_negate > 0
+            negates = listed.negator | _ends_in_nt(chars, token.start, token.end)
+            to_negate = recipe.negation_reach if negates else to_negate - 1
+            if stem and token.kind == LETTER:
                 token.hash, token.spelling = tokens[stem].hash, stem
                 stem += 1
         elif token.kind in (PUNCTUATION, EMOTICON):
-            negated = False
+            to_negate = 0
         if not listed.stop and not recipe.dropped_kinds >> token.kind & 1:
             if kept < index:
                 tokens[kept] = token
@@ -141,19 +142,23 @@ def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int)
     return kept
 
 
+@inlined
+def _marked(tokens: Array, index: int) -> U64:
+    token = tokens[u64(index)]
+    return mix(token.hash, _NOT) if token.negated else u64(token.hash)
+
+
 @compiled
 def _words_and_pairs(tokens: Array, length: int, pairs: bool, features: Array) -> int:
     count = i64(0)
     for index in range(length):
-        token = tokens[index]
-        hashed = mix(token.hash, _NOT) if token.negated else token.hash
-        count = _emit(features, count, i64(WORDS), hashed, index)
+        count = _emit(features, count, i64(WORDS), _marked(tokens, index), index)
     if pairs and length:
         before = _EDGE
         for index in range(length + 1):
             hashed = tokens[index].hash if index < length else _EDGE
             count = _emit(features, count, i64(PAIRS), mix(mix(before, _EDGE), hashed), index)
-            before = hashed
+            before = _marked(tokens, min(index, length - 1))
     return count
 
 
@@ -167,6 +172,9 @@ def _grams(chars: Array, tokens: Array, length: int, features: Array, count: int
     """Four characters at a time within a word and its two edges; three in unspaced scripts."""
     run = 0
     for index in range(length):
+        if _GRAM_TOKENS <= index < length - _GRAM_TOKENS:
+            run = 0
+            continue
         token = tokens[index]
         run = run + 1 if token.kind == UNSPACED else 0
         if run >= 3:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.content import MAX_HEADER_BYTES, Document, cut
+from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES, Document, cut
 from stream_nb.core import alphabet
 from stream_nb.core.alphabet import (
     CODE_POINT,
@@ -30,7 +30,9 @@ from stream_nb.core.jit import Array, entry, i64
 from stream_nb.core.tokens import HANDLE, URL, tokenize
 from stream_nb.settings import ModelSettings
 
-NEGATORS = ("no", "not", "never")
+# The words that negate, besides those in n't, and how many words they reach at most.
+_TEXTBOOK_NEGATION = ("no", "not", "never"), MAX_TEXT_BYTES
+_WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
 SEPARATOR = bytes([alphabet.END_OF_MESSAGE])
 
 # Every rule of the tokenizer should leave a trace in this message's features.
@@ -38,7 +40,9 @@ _PROBE = Document(
     "Don’t go: it's NOT the running generously, happily ｆｒｅｅ fr\u200bee "
     "AT&amp;T cafe\u0301 ΟΔΟΣ "
     "@some_one #Tag https://example.org/a?b www.example.com :-) ;D <3 😀👍🏽 $3.50 "
-    "never awful. great great bad 好吃的饭 すごい อร่อยมาก अच्छा хорошие Häuser" + " and so on" * 10,
+    "never awful. great great bad 不好吃的饭 すごい อร่อยมาก अच्छा хорошие Häuser"
+    + " and so on" * 10
+    + " until here",
     "from:example.org",
 )
 
@@ -59,15 +63,16 @@ class Featurizer:
             HANDLE: settings.drop_handles,
             PUNCTUATION: settings.drop_punctuation,
         }
+        negators, reach = _WEIGHTED_NEGATION if settings.weighted else _TEXTBOOK_NEGATION
         self.recipe = Recipe(
             alphabet.character_table(),
-            _word_table(tuple(settings.lexicon.items()), settings.stop_words),
+            _word_table(tuple(settings.lexicon.items()), settings.stop_words, negators),
             dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
             binary=settings.binary,
             pairs=settings.pairs,
             triples=settings.pairs and settings.weighted,
             grams=settings.char_grams,
-            negation=settings.negation,
+            negation_reach=reach if settings.negation else 0,
             lexicon=bool(settings.lexicon),
             graded=settings.weighted,
         )
@@ -129,10 +134,12 @@ def _stemmer(language: str) -> Callable[[str], str]:
 
 
 @lru_cache(maxsize=8)
-def _word_table(ratings: tuple[tuple[str, float], ...], stop_words: tuple[str, ...]) -> Array:
+def _word_table(
+    ratings: tuple[tuple[str, float], ...], stop_words: tuple[str, ...], negators: tuple[str, ...]
+) -> Array:
     rows = [(0, rating, False, False) for _, rating in ratings]
-    rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(NEGATORS)
-    words = [*(word for word, _ in ratings), *stop_words, *NEGATORS]
+    rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(negators)
+    words = [*(word for word, _ in ratings), *stop_words, *negators]
     table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
     data = all_normalised(words)
     _list_words.call(data, np.array(rows, LISTED), alphabet.character_table(), WORKSPACE, table)

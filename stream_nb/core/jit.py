@@ -95,13 +95,12 @@ class entry(Generic[P, R]):
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, rows: Any, index: Any) -> Any:
-    """Start loading `rows[index]` into the processor's cache, without waiting for it."""
+def prefetch(_: Any, rows: Any, index: Any, column: Any) -> Any:
+    """Start loading `rows[index, column]` into the processor's cache, without waiting for it."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         array = context.make_array(rows)(context, builder, args[0])
-        where = [args[1], ir.Constant(args[1].type, 0)]
-        address = cgutils.get_item_pointer(context, builder, rows, array, where)
+        address = cgutils.get_item_pointer(context, builder, rows, array, args[1:])
         int32 = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -109,7 +108,7 @@ def prefetch(_: Any, rows: Any, index: Any) -> Any:
         pointer = builder.bitcast(address, cgutils.voidptr_t)
         builder.call(function, [pointer, for_reading, keep_close, is_data])
 
-    return numba.void(rows, index), generate
+    return numba.void(rows, index, column), generate
 
 
 def record(**fields: type) -> Array:

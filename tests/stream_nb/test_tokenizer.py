@@ -68,6 +68,26 @@ def test_unspaced_scripts_give_pairs_and_triples():
     assert names("很好吃啊", "gram") == {"很好吃", "好吃啊"}
 
 
+def test_negation_reaches_three_words_and_marks_their_pairs():
+    assert names("not a b c d") == {"not", "NOT_a", "NOT_b", "NOT_c", "d"}
+    assert names("不好吃，快") == {"不", "NOT_好", "NOT_吃", ",", "快"}
+    assert names("no a b", "pair") == {"<start> no", "no a", "NOT_a b", "NOT_b <end>"}
+    assert len(set(keys("very good")) & set(keys("not very good"))) == 6  # grams alone
+
+
+def test_the_textbook_negation_runs_to_the_punctuation():
+    clf = trained([("not a b c d, 不好", "x")], "textbook", negation=True)
+    found = {feature.name for feature in clf.explain("not d, 不好").features}
+    assert found == {"not", "NOT_d", ",", "不", "好"}
+
+
+def test_a_long_text_gives_grams_from_its_ends_alone():
+    def grams(filler):
+        return names(f"ab {'. ' * filler} cd {'. ' * filler} ef", "gram")
+
+    assert grams(31) == {"‹ab›", "‹ef›"} and grams(30) == {"‹ab›", "‹cd›", "‹ef›"}
+
+
 def test_only_long_texts_give_triples_of_words():
     assert names("a b c d", "triple") == set()
     assert names("a b c d " * 16, "triple") == {"a b c", "b c d", "c d a", "d a b"}
@@ -116,6 +136,6 @@ def test_odd_messages_get_probabilities_and_unknown_words_only_the_prior(preset)
 
 def test_fingerprints_are_those_of_released_models():
     """If this fails, stored models no longer open: the change needs a migration."""
-    assert FEATURIZER.fingerprint == "ed25e6ae016299ba"
-    assert STEMMING.fingerprint == "5c02220af7e97a0f"
-    assert TextClassifier("textbook").model.featurizer.fingerprint == "6525b331e2002098"
+    assert FEATURIZER.fingerprint == "19fa394723a1e027"
+    assert STEMMING.fingerprint == "1232df861bc861a2"
+    assert TextClassifier("textbook").model.featurizer.fingerprint == "7f76f7a901685ea8"
