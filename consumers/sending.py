@@ -1,6 +1,6 @@
 """`send`: publishing files to the messages and feedback topics."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import Literal
 
@@ -10,6 +10,7 @@ from consumers.brokers.base import Broker, Outgoing
 from consumers.controls import SEED
 from consumers.settings import Settings
 from consumers.times import iso
+from stream_nb import terminal
 from stream_nb.commands.reading import batches
 from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord
@@ -19,6 +20,7 @@ from stream_nb.inputs.rows import BadRow, Row
 from stream_nb.inputs.settings import FileOptions, InputSettings
 
 _MAX_RAW_BYTES = 900_000  # a larger mail goes as its extracted text, which a topic always takes
+_MAX_IDS_REMEMBERED = 500_000
 
 Role = Literal["messages", "feedback"]
 
@@ -34,8 +36,9 @@ def send(
     """Yields how many records each commit held. Keying them by id keeps each id's order."""
     broker.ensure_topics(settings.topics.specs(role))
     topic, headers = settings.topics.by_role[role], [(SEED, b"")] if seed else []
+    rows = batches(paths, options, role, "Sending")
     with closing(broker.writer()) as writer:
-        for batch in batches(paths, options, role, "Sending"):
+        for batch in _noting_reused_ids(rows) if role == "feedback" else rows:
             keys: list[bytes | None] = []
             values = []
             for row in batch:
@@ -48,6 +51,23 @@ def send(
                     values.append(row.raw or b"")
             writer.commit([Outgoing(topic, values, keys, headers)])
             yield len(values)
+
+
+def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row | BadRow]]:
+    """Two files that each number their rows from 1 would otherwise lose examples unseen."""
+    texts: dict[int, int] = {}  # hashes, by the id's
+    reused = 0
+    for batch in rows:
+        for row in batch:
+            if isinstance(row, Row) and row.id and type(row.content) is str and not row.source:
+                remember = texts.setdefault if len(texts) < _MAX_IDS_REMEMBERED else texts.get
+                reused += remember(hash(row.id), hash(row.content)) != hash(row.content)
+        yield batch
+    if reused:
+        terminal.note(
+            f"{reused:,} rows have the id of an earlier one with another text. An id counts once: "
+            "if they are different messages, send them with other ids or with none"
+        )
 
 
 def as_json(**fields: object) -> bytes:

@@ -145,12 +145,12 @@ class Decisions:
             raise BadRecord("future_ts", f"ts is more than a day ahead of now, {iso(now)}")
         label = None if feedback.label is None else self._class(feedback.label)
 
-        found = Found({}, False)
         if feedback.content is not None:
             parts = parts_of(feedback.content)
             id = feedback.id or id_from_content(parts)
             examples = self.ledger.of(id)
-            match = match_with_text(feedback.source, parts, examples)
+            found = self._index.find(id, self.clock_ms) if examples else Found({}, False)
+            match = match_with_text(feedback.source, parts, examples, found)
         else:
             id = str(feedback.id)
             examples, found = self.ledger.of(id), self._index.find(id, self.clock_ms)

@@ -20,15 +20,22 @@ def id_from_content(parts: Parts) -> str:
     return "text-" + hashlib.sha256(data).hexdigest()[:32]
 
 
-def match_with_text(source: str | None, parts: Parts, examples: dict[str, Example]) -> Match:
+def match_with_text(
+    source: str | None, parts: Parts, examples: dict[str, Example], found: Found
+) -> Match:
+    """Another text under a known id replaces the first, unless they are two messages."""
     same_text = _holding(parts, examples)
     if source is not None and source in examples:
         return Match(source, parts, False)
     if same_text:
         return Match(same_text[0], parts, examples[same_text[0]].joined)
-    if source is None and len(examples) == 1:
-        return Match(next(iter(examples)), parts, False)
-    return Match(source or "", parts, False)
+    if source is not None or not examples:
+        return Match(source or "", parts, False)
+    edited = [key for key, e in examples.items() if not _is_another_message(e, parts, found)]
+    if len(edited) == 1:
+        return Match(edited[0], parts, False)
+    sources = (source for source, held in found.held.items() if held == parts)
+    return Match(next(sources, id_from_content(parts)), parts, False)
 
 
 def match_by_id(source: str | None, examples: dict[str, Example], found: Found) -> Match:
@@ -49,6 +56,16 @@ def match_by_id(source: str | None, examples: dict[str, Example], found: Found) 
     if same_text:
         return _kept_or(same_text[0], examples, parts)
     return _kept_or("" if "" in examples and not shared else source, examples, parts)
+
+
+def _is_another_message(example: Example, parts: Parts, found: Found) -> bool:
+    """Mail is never edited, though a delivered copy may have gained headers."""
+    text, headers = parts
+    if example.text in (None, text):
+        return False
+    held = found.held.values()
+    both_came = parts in held and (example.joined or _parts(example) in held)
+    return both_came or None not in (headers, example.headers)
 
 
 def _holding(parts: Parts, examples: dict[str, Example]) -> list[str]:

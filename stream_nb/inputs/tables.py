@@ -1,5 +1,6 @@
 """Rows of cells, from CSV or a spreadsheet, to rows: find the header, then pick the columns."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -16,6 +17,9 @@ Cells = list[str]
 NumberedCells = Iterator[tuple[int, Cells | BadRecord]]
 
 SAMPLE_ROWS = 100
+
+# An integer id as pandas writes it beside a blank, or as a spreadsheet writes a long one.
+_FLOAT = re.compile(r"(?P<whole>[0-9]+)\.0|[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}")
 
 
 class Layout(NamedTuple):
@@ -79,6 +83,10 @@ def _row(cells: Cells, columns: Columns, kind: Kind, file: str, line: int) -> Ro
     text_at, label_at, id_at, ts_at, source_at, headers_at = columns
     row_id = None if id_at is None else as_id(cells[id_at])
     text = "" if text_at is None else cells[text_at]
+    if row_id and (number := _FLOAT.fullmatch(row_id)):
+        if not (text or number["whole"]):
+            raise BadRecord("bad_id", f"a spreadsheet has rounded the id to {row_id}")
+        row_id = number["whole"]  # many rows share a rounded id, so it names none of them
     content: Content | None = text
     if headers_at is not None and cells[headers_at]:
         content = Document(text, cells[headers_at])

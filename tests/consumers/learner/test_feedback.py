@@ -157,6 +157,49 @@ def test_two_mails_with_one_message_id_are_told_apart_by_source(pipeline):
     assert pipeline.reasons() == ["ambiguous_id"]
 
 
+def test_two_labelled_mails_with_one_message_id_are_both_kept(pipeline):
+    for label, body in ("ham", "lunch at noon"), ("spam", OFFER):
+        (pipeline.folder / "mail" / label).mkdir(parents=True)
+        (pipeline.folder / "mail" / label / "1.eml").write_bytes(mail(body))
+    honest, forged = (read_message(mail(body)).content for body in ("lunch at noon", OFFER))
+    for _ in range(2):
+        pipeline.command("send", "feedback", pipeline.folder / "mail")
+        pipeline.learn()
+        assert pipeline.has_learned((honest, "ham"), (forged, "spam"))
+    kept = pipeline.folder / "kept.jsonl"
+    kept.write_text(pipeline.command("examples").stdout)
+    pipeline.command("send", "feedback", kept)
+    pipeline.learn()
+    assert pipeline.has_learned((honest, "ham"), (forged, "spam"))
+
+
+def test_another_text_is_an_edit_unless_both_came_as_messages(pipeline):
+    pipeline.send("messages", [{"id": 1, "text": "one"}, {"id": 1, "text": "two"}])
+    pairs = [(1, "one"), (1, "two"), (2, "draft"), (2, "final")]
+    pipeline.learn(*({"id": id, "text": text, "label": "a"} for id, text in pairs))
+    assert pipeline.has_learned(("one", "a"), ("two", "a"), ("final", "a"))
+
+
+def test_send_says_when_rows_replace_each_other(pipeline):
+    def notes(*texts):
+        rows = [{"id": 1, "text": text, "label": "a"} for text in texts]
+        return pipeline.command("send", "feedback", pipeline.file("rows.jsonl", rows)).stderr
+
+    assert "2 rows have the id of an earlier one" in notes("one", "two", "three")
+    assert "earlier" not in notes("one", "one")
+
+
+def test_ids_that_a_spreadsheet_or_pandas_made_floats(pipeline):
+    saved = pipeline.folder / "saved.csv"
+    saved.write_text(
+        "id,text,label\n5.70306E+17,one,a\n5.70306E+17,two,a\n5.70306E+17,,a\n17.0,,b\n"
+    )
+    pipeline.send("messages", [{"id": 17, "text": "three"}])
+    assert "line 4: a spreadsheet has rounded" in pipeline.command("send", "feedback", saved).stderr
+    pipeline.learn()
+    assert pipeline.has_learned(("one", "a"), ("two", "a"), ("three", "b"))
+
+
 def test_a_later_mail_cannot_take_over_an_earlier_ones_label(pipeline):
     id, honest = read_message(mail("lunch at noon"))
     at(pipeline, "messages", HOUR, mail("lunch at noon"))
