@@ -103,9 +103,9 @@ def inspect(
 
 
 def _model(settings: "Settings", path: Path | None) -> "Model":
-    if path is not None:
-        from stream_nb.commands.training import load_model
+    from stream_nb.commands.training import load_model, with_decisions
 
+    if path is not None:
         return load_model(path, settings.model)
 
     from consumers.follower import current_fold
@@ -115,4 +115,4 @@ def _model(settings: "Settings", path: Path | None) -> "Model":
         fold = current_fold(broker, settings.topics)
     if not fold.version:
         raise StreamNBError(f"{settings.broker} holds no model yet; name a model file with -m")
-    return fold.model
+    return with_decisions(fold.model, settings.model, "the pipeline's model")

@@ -12,6 +12,7 @@ from rich.text import Text
 
 from stream_nb import terminal
 
+_NO_LABEL = "(no label)"
 _RECENT = 100
 _BARS = " ▁▂▃▄▅▆▇█"
 
@@ -41,7 +42,7 @@ class View:
             last = outcomes[-1]
             print(
                 f"{len(self.right):>6,} labelled {self._curve[-1]:>5.0%} right  ",
-                terminal.plain(f"{last.label or '(untrained)':<12} {last.text[:48]}"),
+                terminal.plain(f"{last.label or _NO_LABEL:<12} {last.text[:48]}"),
                 flush=True,
             )
 
@@ -54,7 +55,7 @@ class View:
         for text, label, confidence, truth in self._latest:
             verdict = ("✓", "green") if label == truth else (terminal.plain(f"✗ {truth}"), "red")
             sure = "" if confidence is None else f"{confidence:.0%}"
-            shown = terminal.plain(label or "(untrained)")
+            shown = terminal.plain(label or _NO_LABEL)
             table.add_row(shown, sure, Text(*verdict), terminal.plain(text[:200]))
         recent = self.right[-_RECENT:]
         curve = "".join(_BARS[round(share * (len(_BARS) - 1))] for share in self._curve)

@@ -19,7 +19,6 @@ from consumers.merging import Merger
 from consumers.monitor import Gauges
 from consumers.settings import Settings
 from stream_nb.errors import StreamNBError
-from stream_nb.labels import warn_of_unused_names
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +82,6 @@ class Learner:
         decisions.journalled_clock_ms = fold.progress.clock_ms
         scribe = Scribe(settings, broker, writer, self._tenure, follower, cache, self.gauges)
         scribe.commit(decisions)  # new settings may need their weights
-        warn_of_unused_names(model.settings, model.classes)
         log.info("learning from %s at model version %d", topics.feedback, fold.version)
         return _Loop(settings, broker, Merger(reader, topics.messages), decisions, scribe)
 

@@ -21,6 +21,7 @@ from consumers.learner.watching import Watch
 from consumers.monitor import Gauges
 from consumers.settings import Settings
 from consumers.times import now_ms
+from stream_nb.labels import warn_of_unused_names
 
 log = logging.getLogger(__name__)
 
@@ -91,6 +92,7 @@ class Scribe:
         self._snapshot_version, self._snapshot_time = self._fold.version, time.monotonic()
         self.gauges.snapshot_written(now_ms())
         log.info("wrote a snapshot of version %d", self._fold.version)
+        warn_of_unused_names(self._fold.model.settings, self._fold.model.classes)
         try:
             snapshots.delete_old(self._broker, topic, learner.snapshots_kept)
         except (Fenced, Interrupted):

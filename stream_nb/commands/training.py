@@ -46,12 +46,16 @@ def load_model(path: Path, said: Mapping[str, Any]) -> Model:
     """A model file, with any decision settings that were said. Others must be the file's own."""
     model = model_file.load(path)
     check_distinct(model.classes, str)
+    return with_decisions(model, said, str(path))
+
+
+def with_decisions(model: Model, said: Mapping[str, Any], name: str) -> Model:
     if said:
         wanted = model.settings.changed(said)
         changes = model.settings.differences(wanted)
         if fixed := [f"{key} {changes[key]}" for key in changes if key not in DECISION_SETTINGS]:
             raise SettingsError(
-                f"{path} was counted with other settings ({', '.join(fixed)}); train a new model"
+                f"{name} was counted with other settings ({', '.join(fixed)}); train a new model"
             )
         model.set_decisions(wanted)
     return model

@@ -1,6 +1,7 @@
 """Settings turned into what compiled code needs, and messages into the bytes it reads."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
@@ -30,9 +31,12 @@ from stream_nb.core.jit import Array, entry, i64
 from stream_nb.core.tokens import HANDLE, URL, tokenize
 from stream_nb.settings import ModelSettings
 
+log = logging.getLogger(__name__)
+
 # The words that negate, besides those in n't, and how many words they reach at most.
 _TEXTBOOK_NEGATION = ("no", "not", "never"), MAX_TEXT_BYTES
 _WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
+_USUAL_UNUSABLE_SHARE = 0.05  # VADER's own list has a few phrases and unusual emoticons
 SEPARATOR = bytes([alphabet.END_OF_MESSAGE])
 
 # Every rule of the tokenizer should leave a trace in this message's features.
@@ -141,19 +145,38 @@ def _word_table(
     rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(negators)
     words = [*(word for word, _ in ratings), *stop_words, *negators]
     table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
-    data = all_normalised(words)
-    _list_words.call(data, np.array(rows, LISTED), alphabet.character_table(), WORKSPACE, table)
+    data, entered = all_normalised(words), np.zeros(len(words), np.bool_)
+    _list_words.call(
+        data, np.array(rows, LISTED), alphabet.character_table(), WORKSPACE, table, entered
+    )
+    _warn_of_unusable("rated", words[: len(ratings)], entered)
+    _warn_of_unusable("stop", stop_words, entered[len(ratings) :])
     return table
 
 
+def _warn_of_unusable(kind: str, words: Sequence[str], entered: Array) -> None:
+    unusable = np.flatnonzero(~entered[: len(words)])
+    if len(unusable) > _USUAL_UNUSABLE_SHARE * len(words):
+        log.warning(
+            "%d of the %s words can never match, such as %r: each must be one word, or one "
+            "character of an unspaced script",
+            len(unusable),
+            kind,
+            words[unusable[0]],
+        )
+
+
 @entry
-def _list_words(data: bytes, rows: Array, characters: Array, work: Workspace, table: Array) -> None:
+def _list_words(
+    data: bytes, rows: Array, characters: Array, work: Workspace, table: Array, entered: Array
+) -> None:
     """Enter each word that is one token. Others, such as phrases, could never match."""
     at = i64(0)
-    for row in rows:
+    for index, row in enumerate(rows):
         at, length = decode(data, at, characters, work.chars, work.offsets, i64(0))
         at += 1
-        if tokenize(work.chars, length, work.tokens) == 1:
+        entered[index] = tokenize(work.chars, length, work.tokens) == 1
+        if entered[index]:
             listed = table[listed_slot(table, work.tokens[0].hash)]
             listed.hash = work.tokens[0].hash
             listed.rating = row.rating if row.rating else listed.rating

@@ -23,6 +23,7 @@ from stream_nb.evaluation.peer import RiverModel
 from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Fixed, Folds, Immediate
 from stream_nb.evaluation.spool import Spool
 from stream_nb.inputs.settings import FileOptions
+from stream_nb.labels import warn_of_unused_names
 from stream_nb.settings import ModelSettings
 
 Said = Mapping[str, Any]  # model settings
@@ -67,19 +68,22 @@ def contest_of_files(
     """`against` has a name, and settings or None for river. With `twice` it can be run again."""
     makers: list[tuple[str, Callable[[], Classifier]]] = [("ours", partial(method.new_model, said))]
     model, notes = method.new_model(said), []
+    compared = [model.settings]
     if against:
         name, other = against
         if other is None and method.model:
             raise SettingsError("river cannot use a model file; compare without --model")
         makers.append((name, RiverModel if other is None else partial(method.new_model, other)))
         if other is not None:
-            notes.append(
-                changes_note(name, model.settings.differences(method.new_model(other).settings))
-            )
+            compared.append(method.new_model(other).settings)
+            changes = model.settings.differences(compared[1])
+            if [changes.pop(key) for key in ("labels", "aliases") if key in changes]:
+                notes.append("Both sides take our labels and aliases, which decide what is true.")
+            notes.append(changes_note(name, changes))
 
     with ExitStack() as stack:
         spooled = twice or method.folds
-        read = _read(paths, options, model, "Reading" if spooled else "Evaluating")
+        read = _read(paths, options, model, "Reading" if spooled else "Evaluating", compared)
         spool = Spool(read, stack.enter_context(TemporaryFile())) if spooled else None
         folds = Folds(spool, method.folds) if spool and method.folds else None
 
@@ -108,8 +112,16 @@ def contest_of_files(
 
 
 def _read(
-    paths: Sequence[str], options: FileOptions, model: Model, title: str
+    paths: Sequence[str],
+    options: FileOptions,
+    model: Model,
+    title: str,
+    compared: list[ModelSettings],
 ) -> Generator[Batch, None, None]:
+    classes = set(model.classes)
     for rows, contents, labels in examples(paths, options, model, title):
+        classes.update(labels)
         if rows:
             yield Batch(contents, labels, [row.ts_ms for row in rows], [row.id for row in rows])
+    for settings in compared:
+        warn_of_unused_names(settings, classes)

@@ -66,6 +66,32 @@ def test_a_threshold_for_no_class_is_pointed_out(pipeline, model):
 
     assert "'spma' matches none of the classes ['ham', 'spam']" in warnings("spma")
     assert not warnings("SPAM")
+    file, typo = pipeline.folder / "examples.jsonl", "--set=model.thresholds.spma=0.9"
+    pipeline.command("send", "feedback", file)
+    for command in ("evaluate", file), ("learner", "--until-idle"):
+        assert "'spma' matches none" in pipeline.command(*command, typo).stderr
+
+
+def test_the_pipelines_model_takes_decision_settings_and_refuses_others(pipeline):
+    pipeline.learn(*EXAMPLES)
+    file = pipeline.file("new.jsonl", [{"text": "unheard"}])
+    [record] = json_lines(
+        pipeline.command("predict", file, "--set=model.min_confidence=0.9").stdout
+    )
+    assert record["reason"] == "low_confidence"
+    assert (
+        "alpha 1.0 -> 2.0"
+        in pipeline.command("predict", file, "--set=model.alpha=2", code=1).stderr
+    )
+
+
+def test_evaluate_says_that_it_does_not_compare_aliases(pipeline):
+    other = pipeline.folder / "other.toml"
+    other.write_text('[model.aliases]\nham = "spam"\n')
+    file = pipeline.file("examples.jsonl", EXAMPLES)
+    output = pipeline.command("evaluate", file, "--against", other, "--json").stdout
+    notes = json.loads(output)["notes"]
+    assert "take our labels and aliases" in notes[0] and "aliases" not in notes[1]
 
 
 def test_merge(pipeline, model):

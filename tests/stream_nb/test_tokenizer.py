@@ -93,6 +93,15 @@ def test_only_long_texts_give_triples_of_words():
     assert names("a b c d " * 16, "triple") == {"a b c", "b c d", "c d a", "d a b"}
 
 
+def test_listed_words_that_can_never_match_are_pointed_out(caplog):
+    TextClassifier(stop_words=True, lexicon=True, negation=False)
+    assert "never match" not in caplog.text
+    TextClassifier(lexicon={"好吃": 3, "not bad": 1, "好": 2})
+    TextClassifier(stop_words=["the", "我们"])
+    assert "2 of the rated words can never match, such as '好吃'" in caplog.text
+    assert "1 of the stop words can never match, such as '我们'" in caplog.text
+
+
 def test_headers_are_a_group_of_their_own():
     mail = Document("hello", "from:example.org x-a")
     assert names(mail, "header") == {"from:example.org", "x-a"}
