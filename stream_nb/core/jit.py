@@ -85,7 +85,7 @@ class entry(Generic[P, R]):
     def _compile(self, types: tuple[Any, ...]) -> Any:
         first, entry._has_compiled = not entry._has_compiled, True
         if first:
-            log.warning("compiling the model for this machine: about 15 seconds, once")
+            log.warning("compiling the model for this machine: about 20 seconds, once")
         machine_code = self._dispatcher.compile(types)
         if first:
             from stream_nb.core.warm_up import compile_everything
