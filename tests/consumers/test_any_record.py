@@ -89,16 +89,18 @@ def test_the_largest_records_fit_in_kafka(on_kafka):
     id, labels = "\1" * MAX_ID_CHARS, [f"{n:\1>{MAX_LABEL_CHARS}}" for n in range(200)]
     largest = {"id": id, "text": '"' * 2 * MAX_TEXT_BYTES, "headers": '"' * 2 * MAX_HEADER_BYTES}
     rewritten = largest | {"text": "\\" * 2 * MAX_TEXT_BYTES, "headers": "\\" * MAX_HEADER_BYTES}
+    named = {"id": "\2" * MAX_ID_CHARS, "source": "mail:0:0"}  # so that it is one mail, rewritten
     worst_letter = b"\0" * 99_000 + b"\xff" * 800_000
     on_kafka.send("messages", [largest, worst_letter, {"id": 2, "text": "\1" * 150_000}])
     on_kafka.learn(
         *({"text": "short", "id": f"n{label}", "label": label} for label in labels),
-        {"id": id, "label": labels[0]},
-        rewritten | {"label": labels[1]},
+        {"id": id, "label": labels[1]},
+        largest | named | {"label": labels[0]},
+        rewritten | named | {"label": labels[1]},
         {"id": 2, "label": labels[1]},
         worst_letter,
     )
     on_kafka.score()
-    assert on_kafka.classes() == dict.fromkeys(labels, 1) | {labels[1]: 3}
+    assert on_kafka.classes() == dict.fromkeys(labels, 1) | {labels[1]: 4}
     assert [len(label["probabilities"]) for label in on_kafka.read("labels")] == [200, 200]
     assert [letter["truncated"] for letter in on_kafka.read("dead_letters")] == [True, True]

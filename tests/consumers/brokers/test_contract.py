@@ -199,7 +199,7 @@ def test_a_group_overtaken_by_retention_says_so_and_goes_on(rig, caplog):
     rig.broker.delete_before((source, 0), 7)
     member = rig.member(source)
     assert values(until(lambda: member.poll(0.1, 5))) == [b"7", b"8", b"9"]
-    assert f"5 messages in {source}:0 were deleted" in caplog.text
+    assert f"5 records in {source}:0 were deleted" in caplog.text
 
 
 def test_members_join_and_leave_without_loss_doubling_or_interruption(rig):
