@@ -60,8 +60,11 @@ def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row 
     for batch in rows:
         for row in batch:
             if isinstance(row, Row) and row.id and type(row.content) is str and not row.source:
-                remember = texts.setdefault if len(texts) < _MAX_IDS_REMEMBERED else texts.get
-                reused += remember(hash(row.id), hash(row.content)) != hash(row.content)
+                id, text = hash(row.id), hash(row.content)
+                if id in texts:
+                    reused += texts[id] != text
+                elif len(texts) < _MAX_IDS_REMEMBERED:
+                    texts[id] = text
         yield batch
     if reused:
         terminal.note(

@@ -33,7 +33,7 @@ _STRONG_RATING = 2.0
 
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
-_GRAM_TOKENS = 32  # at each end. The same goes for grams from the middle of a longer text
+_GRAM_TOKENS = _LONG_TEXT // 2  # at each end. Grams from a long text's middle add nothing either
 _USUAL_GRAMS = 6  # within LOOKAHEAD
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
@@ -128,8 +128,9 @@ def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int)
         token.rating, token.spelling = listed.rating, kept
         if token.kind in (LETTER, UNSPACED):
             token.negated = to_negate > 0
-            negates = listed.negator | _ends_in_nt(chars, token.start, token.end)
-            to_negate = recipe.negation_reach if negates else to_negate - 1
+            if recipe.negation_reach:
+                negates = listed.negator | _ends_in_nt(chars, token.start, token.end)
+                to_negate = recipe.negation_reach if negates else to_negate - 1
             if stem and token.kind == LETTER:
                 token.hash, token.spelling = tokens[stem].hash, stem
                 stem += 1
@@ -154,11 +155,10 @@ def _words_and_pairs(tokens: Array, length: int, pairs: bool, features: Array) -
     for index in range(length):
         count = _emit(features, count, i64(WORDS), _marked(tokens, index), index)
     if pairs and length:
-        before = _EDGE
         for index in range(length + 1):
+            before = _marked(tokens, index - 1) if index else _EDGE
             hashed = tokens[index].hash if index < length else _EDGE
             count = _emit(features, count, i64(PAIRS), mix(mix(before, _EDGE), hashed), index)
-            before = _marked(tokens, min(index, length - 1))
     return count
 
 

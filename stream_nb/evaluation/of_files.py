@@ -67,7 +67,8 @@ def contest_of_files(
 ) -> Iterator[Contest]:
     """`against` has a name, and settings or None for river. With `twice` it can be run again."""
     makers: list[tuple[str, Callable[[], Classifier]]] = [("ours", partial(method.new_model, said))]
-    model, notes = method.new_model(said), []
+    model = method.new_model(said)
+    notes: list[str] = []
     compared = [model.settings]
     if against:
         name, other = against
@@ -75,11 +76,9 @@ def contest_of_files(
             raise SettingsError("river cannot use a model file; compare without --model")
         makers.append((name, RiverModel if other is None else partial(method.new_model, other)))
         if other is not None:
-            compared.append(method.new_model(other).settings)
-            changes = model.settings.differences(compared[1])
-            if [changes.pop(key) for key in ("labels", "aliases") if key in changes]:
-                notes.append("Both sides take our labels and aliases, which decide what is true.")
-            notes.append(changes_note(name, changes))
+            theirs = method.new_model(other).settings
+            compared.append(theirs)
+            notes += _notes_on_changes(name, model.settings.differences(theirs))
 
     with ExitStack() as stack:
         spooled = twice or method.folds
@@ -109,6 +108,13 @@ def contest_of_files(
             in_order=not folds,
             notes=notes,
         )
+
+
+def _notes_on_changes(name: str, changes: Mapping[str, str]) -> Iterator[str]:
+    applied = {key: change for key, change in changes.items() if key not in ("labels", "aliases")}
+    if applied != changes:
+        yield "Both sides take our labels and aliases, which decide what is true."
+    yield changes_note(name, applied)
 
 
 def _read(
