@@ -18,9 +18,9 @@ from consumers.brokers.base import Outgoing
 from consumers.cli import tune_process
 from consumers.learner.service import Learner
 from consumers.monitor import Gauges, Monitor
-from consumers.running import supervise
 from consumers.scorer import Scorer
 from consumers.settings import Settings
+from consumers.supervisor import supervise
 from tests.kafka.server import LocalKafka
 
 COPIES = 4  # of the tweets, in a scorer's backlog

@@ -25,7 +25,7 @@ from consumers.times import now_ms
 from stream_nb.errors import SettingsError
 
 if TYPE_CHECKING:
-    from consumers.fold import Fold
+    from consumers.journal.state import JournalState
 
 log = logging.getLogger(__name__)
 
@@ -85,15 +85,15 @@ class Gauges:
     def is_working(self) -> bool:
         return self._role not in self._monitor.unwell()
 
-    def working(self, fold: "Fold") -> None:
+    def working(self, state: "JournalState") -> None:
         monitor, role = self._monitor, self._role
         monitor.heard[role] = time.monotonic()
-        if fold.version != self._version:
-            self._version = fold.version
-            monitor.version.labels(role).set(fold.version)
-            monitor.features.labels(role).set(fold.model.arrays.counts.size)
-            monitor.examples.labels(role).set(sum(fold.model.class_counts.values()))
-            self._progress(fold.progress)
+        if state.version != self._version:
+            self._version = state.version
+            monitor.version.labels(role).set(state.version)
+            monitor.features.labels(role).set(state.model.arrays.counts.size)
+            monitor.examples.labels(role).set(sum(state.model.class_counts.values()))
+            self._progress(state.progress)
 
     def interrupted(self) -> None:
         self._monitor.heard[self._role] = float("-inf")

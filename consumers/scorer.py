@@ -8,12 +8,11 @@ from contextlib import ExitStack, closing
 from threading import Event
 
 from consumers.brokers.base import Broker, Member, Outgoing, Positions, Record
-from consumers.dead_letters import dead_letter
-from consumers.fold import Fold
-from consumers.follower import Follower
-from consumers.messages import read_messages
+from consumers.brokers.ranges import group_positions, reached
+from consumers.journal.follower import Follower
+from consumers.journal.state import JournalState
 from consumers.monitor import Gauges
-from consumers.reading import group_positions, reached
+from consumers.records import dead_letter, read_messages
 from consumers.settings import Settings
 from consumers.times import moment
 from stream_nb.core.steps import SCORE
@@ -40,7 +39,9 @@ class Scorer:
         self._settings, self.gauges, self._until_idle = settings, gauges, until_idle
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
         self._await_learner = await_learner
-        self._fold: Fold | None = None  # only ever what was committed, so it outlives a connection
+        self._state: JournalState | None = (
+            None  # only ever what was committed, so it outlives a connection
+        )
 
     def run(self, broker: Broker, stop: Event) -> None:
         """Work on one connection until told to stop, or until the broker interrupts."""
@@ -48,17 +49,19 @@ class Scorer:
         broker.ensure_topics(topics.specs())
         start = self._start_of_new_group(broker)
         with ExitStack() as stack:
-            follower = stack.enter_context(closing(Follower(broker, topics, self._fold)))
-            self._fold = None
+            follower = stack.enter_context(closing(Follower(broker, topics, self._state)))
+            self._state = None
             follower.catch_up()
             awaits = start is not None and self._await_learner
             if awaits and not self._await_feedback(broker, follower, stop):
                 return
-            follower.fold.model.run([""], SCORE)  # load the compiled code before holding partitions
+            follower.state.model.run(
+                [""], SCORE
+            )  # load the compiled code before holding partitions
             transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
             member = broker.member(scorer.group, topics.messages, transactional_id, start or {})
             stack.callback(member.close)
-            log.info("scoring %s with model version %d", topics.messages, follower.fold.version)
+            log.info("scoring %s with model version %d", topics.messages, follower.state.version)
             self._work(broker, member, follower, stop)
 
     def _work(self, broker: Broker, member: Member, follower: Follower, stop: Event) -> None:
@@ -67,21 +70,21 @@ class Scorer:
         lag_due = 0.0
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
             records = member.poll(_POLL_S, scorer.batch_size)
-            self._fold = None  # half applied, should following fail
+            self._state = None  # half applied, should following fail
             follower.poll()
-            self._fold = follower.fold
+            self._state = follower.state
             if records:
-                self._label(member, records, follower.fold)
-            self.gauges.working(follower.fold)
+                self._label(member, records, follower.state)
+            self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
                 done = group_positions(broker, scorer.group, topics.messages)
                 self.gauges.lag(done, broker.ends(topics.messages))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 
-    def _label(self, member: Member, records: list[Record], fold: Fold) -> None:
+    def _label(self, member: Member, records: list[Record], state: JournalState) -> None:
         topics = self._settings.topics
         ids, contents, sources, refused = read_messages(records, self._settings.input)
-        labels = label_records(fold.model, fold.version, ids, contents, sources)
+        labels = label_records(state.model, state.version, ids, contents, sources)
         member.commit(
             [
                 Outgoing(topics.labels, labels, list(map(str.encode, ids))),
@@ -112,7 +115,7 @@ class Scorer:
         topic = self._settings.topics.feedback
         starts, sent = broker.starts(topic), broker.ends(topic, stable=True)
         remind = time.monotonic() + 3
-        while not reached(starts | follower.fold.progress.positions, sent):
+        while not reached(starts | follower.state.progress.positions, sent):
             if stop.wait(0.05):
                 return False
             if time.monotonic() > remind:
@@ -120,5 +123,5 @@ class Scorer:
                 broker.ends(topic)  # fails if the broker has gone
                 remind = time.monotonic() + 30
             follower.poll()
-            self.gauges.working(follower.fold)
+            self.gauges.working(follower.state)
         return True

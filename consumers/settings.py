@@ -9,21 +9,19 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from consumers.brokers import connect
 from consumers.brokers.access import PERMANENT, Names
 from consumers.brokers.base import Broker, TopicSpec
 from consumers.brokers.settings import Client, KafkaSettings, Table
-from consumers.times import seconds
+from consumers.learner.settings import LearnerSettings
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.settings import InputSettings
 from stream_nb.settings import ModelSettings, describe
 
 ENV_PREFIX = "STREAM_NB_"
 
-Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0, lt=1e10)]
-Count = Annotated[int, Field(gt=0)]
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,230}$")]
 
 # The tests' own variables, and those that Kubernetes sets for a service named stream-nb.
@@ -38,7 +36,7 @@ class Topics(Table):
     dead_letters: Name
     journal: Name
     snapshots: Name
-    partitions: Count = 6  # of the messages and labels topics, if we create them
+    partitions: PositiveInt = 6  # of the messages and labels topics, if we create them
 
     @property
     def by_role(self) -> dict[str, str]:
@@ -64,20 +62,7 @@ class Topics(Table):
 class ScorerSettings(Table):
     group: str
     transactional_id_prefix: str
-    batch_size: Count = 20_000
-
-
-class LearnerSettings(Table):
-    transactional_id: str
-    batch_size: Count = 5000
-    keep_messages: Seconds = 14 * 86400
-    max_index_mb: Annotated[float, Field(gt=0)] = 4096
-    feedback_grace: Seconds = 3600
-    max_waiting: Count = 1_000_000
-    forget_after: Seconds | None = None
-    snapshot_every_entries: Count = 200_000
-    snapshot_every: Seconds = 600
-    snapshots_kept: Count = 3
+    batch_size: PositiveInt = 20_000
 
 
 class MonitorSettings(Table):

@@ -5,11 +5,11 @@ from typing import Any
 
 import orjson
 
-from consumers import snapshots
 from consumers.brokers.base import Broker, BrokerError, Interrupted
-from consumers.follower import current_fold
+from consumers.brokers.ranges import group_positions, read_between
+from consumers.journal import snapshots
+from consumers.journal.follower import current_state
 from consumers.monitor import lag
-from consumers.reading import group_positions, read_between
 from consumers.settings import Settings
 from consumers.times import iso, now_ms
 from stream_nb import terminal
@@ -20,8 +20,11 @@ _RATE_WINDOW_S = 60
 
 def status(broker: Broker, settings: Settings) -> dict[str, Any]:
     topics, now = settings.topics, now_ms()
-    fold = current_fold(broker, topics)
-    progress, snapshot = fold.progress, next(snapshots.newest_first(broker, topics.snapshots), None)
+    state = current_state(broker, topics)
+    progress, snapshot = (
+        state.progress,
+        next(snapshots.newest_first(broker, topics.snapshots), None),
+    )
     scored = group_positions(broker, settings.scorer.group, topics.messages)
     learned = broker.starts(topics.feedback) | progress.positions
 
@@ -32,9 +35,9 @@ def status(broker: Broker, settings: Settings) -> dict[str, Any]:
 
     return {
         "broker": broker.description,
-        "model_version": fold.version,
-        "classes": fold.model.class_counts,
-        "features": fold.model.arrays.counts.size,
+        "model_version": state.version,
+        "classes": state.model.class_counts,
+        "features": state.model.arrays.counts.size,
         "messages": {
             "per_second": per_second(topics.messages),
             "lag": lag(scored, broker.ends(topics.messages)),

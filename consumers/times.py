@@ -3,10 +3,12 @@
 import re
 import time
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from stream_nb.errors import BadRecord, SettingsError
-from stream_nb.inputs.fields import as_ts_ms
+from stream_nb.inputs.records.fields import as_ts_ms
 
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -20,6 +22,9 @@ def seconds(value: Any) -> Any:
     """`90s`, `15m`, `12h`, `30d` or `2w` in seconds. Anything else comes back as it is."""
     match = isinstance(value, str) and _DURATION.fullmatch(value)
     return float(match[1]) * _UNITS[match[2]] if match else value
+
+
+Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0, lt=1e10)]
 
 
 def moment(text: str) -> int:

@@ -6,12 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from stream_nb.classifier import TextClassifier
     from stream_nb.content import Document
-    from stream_nb.inputs.messages import read_message
+    from stream_nb.inputs.records.messages import read_message
 
 __all__ = ["Document", "TextClassifier", "read_message"]
 
 # Imported on first use, so that `stream-nb --help` does not wait for numba.
-_HOMES = {"TextClassifier": "classifier", "Document": "content", "read_message": "inputs.messages"}
+_HOMES = {
+    "TextClassifier": "classifier",
+    "Document": "content",
+    "read_message": "inputs.records.messages",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from consumers.demo.sample import sample
+from consumers.cli.demo.sample import sample
 from consumers.settings import Settings
 from stream_nb.settings import ModelSettings
 

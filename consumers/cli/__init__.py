@@ -8,6 +8,7 @@ import sys
 from consumers.cli import (
     demo_command,
     evaluation_commands,
+    label_commands,
     model_commands,
     operator_commands,
     pipeline_commands,
@@ -19,6 +20,7 @@ __all__ = [
     "app",
     "demo_command",
     "evaluation_commands",
+    "label_commands",
     "main",
     "model_commands",
     "operator_commands",

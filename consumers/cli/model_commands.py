@@ -28,7 +28,7 @@ def train(
     update: Annotated[bool, Option("--update", help="Add to the model file.")] = False,
 ) -> None:
     """Learn labelled files into a model file."""
-    from stream_nb.commands import training
+    from consumers.cli import training
 
     training.train(files, options, model, settings.model, update)
 
@@ -36,7 +36,7 @@ def train(
 @command()
 def merge(models: Annotated[list[Path], Argument(help="Model files.")], model: ModelFile) -> None:
     """Add up models that have the same settings."""
-    from stream_nb.commands import training
+    from consumers.cli import training
 
     training.merge(models, model)
 
@@ -50,7 +50,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Label each message: JSON lines when piped."""
-    from stream_nb.commands import predicting
+    from consumers.cli import predicting
 
     predicting.predict(files or ["-"], options, _model(settings, model), as_json)
 
@@ -66,11 +66,11 @@ def explain(
     as_json: AsJson = False,
 ) -> None:
     """Show why a message gets its label."""
+    from consumers.cli.explaining import show_explanation
     from stream_nb import terminal
-    from stream_nb.commands.explaining import show_explanation
     from stream_nb.explanation import explain
     from stream_nb.inputs.limits import MAX_RECORD_BYTES
-    from stream_nb.inputs.messages import read_message
+    from stream_nb.inputs.records.messages import read_message
 
     found = _model(settings, model)
     if text == "-":
@@ -94,8 +94,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Show a model's classes, priors and strongest words."""
+    from consumers.cli.explaining import show_summary
     from stream_nb import terminal
-    from stream_nb.commands.explaining import show_summary
     from stream_nb.inspection import summarise
 
     summary = summarise(_model(settings, model or file), top)
@@ -103,16 +103,16 @@ def inspect(
 
 
 def _model(settings: "Settings", path: Path | None) -> "Model":
-    from stream_nb.commands.training import load_model, with_decisions
+    from consumers.cli.training import load_model, with_decisions
 
     if path is not None:
         return load_model(path, settings.model)
 
-    from consumers.follower import current_fold
+    from consumers.journal.follower import current_state
     from stream_nb.errors import StreamNBError
 
     with settings.open_broker() as broker:
-        fold = current_fold(broker, settings.topics)
-    if not fold.version:
+        state = current_state(broker, settings.topics)
+    if not state.version:
         raise StreamNBError(f"{settings.broker} holds no model yet; name a model file with -m")
-    return with_decisions(fold.model, settings.model, "the pipeline's model")
+    return with_decisions(state.model, settings.model, "the pipeline's model")

@@ -1,6 +1,5 @@
 """Commands for looking after a running pipeline."""
 
-from contextlib import closing
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,7 +31,7 @@ _snapshots = subcommands("snapshots", "List checkpoints, or export the model.")
 @command("list", _snapshots)
 def list_snapshots(settings: "Settings", as_json: AsJson = False) -> None:
     """List the snapshots kept, newest first."""
-    from consumers.snapshots import newest_first
+    from consumers.journal.snapshots import newest_first
     from consumers.times import iso
 
     with settings.open_broker() as broker:
@@ -52,57 +51,18 @@ def export(
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write the current model as a file."""
-    from consumers.follower import current_fold
+    from consumers.cli.training import check_new, describe_saved
+    from consumers.journal.follower import current_state
     from stream_nb import model_file
-    from stream_nb.commands.training import check_new, describe_saved
 
     if not force:
         check_new(file, "give --force to replace it")
     with settings.open_broker() as broker:
-        fold = current_fold(broker, settings.topics)
-    if not fold.version:
+        state = current_state(broker, settings.topics)
+    if not state.version:
         raise StreamNBError(f"{settings.topics.journal} holds no model yet")
-    model_file.save(fold.model, file)
-    terminal.note(f"version {fold.version}: {describe_saved(fold.model, file)}")
-
-
-@command()
-def examples(settings: "Settings") -> None:
-    """Print the labelled examples in force, as `send feedback` takes them."""
-    from consumers.examples import examples
-
-    with settings.open_broker() as broker:
-        for lines in examples(broker, settings.topics.journal):
-            terminal.print_json_lines(lines)
-
-
-@command()
-def rollback(
-    settings: "Settings",
-    to: Annotated[str, Option(help="A model version, an ISO 8601 time, or 2h for ago.")],
-) -> None:
-    """Take back the feedback learned since a version or a time."""
-    from consumers import journal
-    from consumers.controls import rollback_request
-    from consumers.times import moment
-
-    topics = settings.topics
-    with settings.open_broker() as broker:
-        if journal.identity(broker, topics.journal) is None:
-            raise StreamNBError(f"{topics.journal} holds no model yet")
-        current, _ = journal.version_at(broker, topics.journal, None)
-        is_version = to.isascii() and to.isdigit()
-        version = (
-            int(to) if is_version else journal.version_at(broker, topics.journal, moment(to))[0]
-        )
-        if version > current:
-            raise StreamNBError(f"there is no version {version}: the model is at {current}")
-        with closing(broker.writer()) as writer:
-            writer.commit([rollback_request(topics.feedback, version)])
-    terminal.note(
-        f"asked the learner to restore the examples of version {version}; "
-        f"to undo that, roll back to {current}"
-    )
+    model_file.save(state.model, file)
+    terminal.note(f"version {state.version}: {describe_saved(state.model, file)}")
 
 
 class _Role(StrEnum):

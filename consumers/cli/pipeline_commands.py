@@ -9,8 +9,8 @@ from typer import Argument, Option
 from consumers.cli.options import Files, UntilIdle, command, subcommands
 
 if TYPE_CHECKING:
-    from consumers.running import Consumer
     from consumers.settings import Settings
+    from consumers.supervisor import Consumer
     from stream_nb.inputs.settings import FileOptions
 
 Start = Annotated[
@@ -53,10 +53,10 @@ def _run(
     start: str | None = None,
     apply_settings: bool = False,
 ) -> None:
-    from consumers import running
+    from consumers import supervisor
     from consumers.monitor import Monitor
 
-    stop = running.stop_on_signals()  # before the slow imports
+    stop = supervisor.stop_on_signals()  # before the slow imports
     monitor = Monitor()
     consumers: list[Consumer] = []
     if "learner" in roles:
@@ -70,7 +70,7 @@ def _run(
         await_learner = not (until_idle and "learner" in roles)
         gauges = monitor.gauges("scorer")
         consumers.append(Scorer(settings, gauges, until_idle, start, await_learner))
-    running.run(consumers, settings, monitor, stop, until_idle)
+    supervisor.run(consumers, settings, monitor, stop, until_idle)
 
 
 _send = subcommands("send", "Publish files of messages or of feedback.")
@@ -103,7 +103,7 @@ def _publish(
     options: "FileOptions",
     seed: bool = False,
 ) -> None:
-    from consumers.sending import send
+    from consumers.cli.sending import send
     from stream_nb.terminal import note
 
     sent = 0
@@ -128,9 +128,9 @@ def tail(
     until_idle: Annotated[bool, Option("--until-idle", help="End at the topic's end.")] = False,
 ) -> None:
     """Print labels or dead letters as JSON lines, from the topic's start."""
-    from consumers import reading
+    from consumers.brokers import ranges
     from stream_nb.terminal import print_json_lines
 
     with settings.open_broker() as broker:
-        for records in reading.tail(broker, settings.topics.by_role[topic.name], until_idle):
+        for records in ranges.tail(broker, settings.topics.by_role[topic.name], until_idle):
             print_json_lines(record.value or b"null" for record in records)

@@ -10,18 +10,16 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 
 from consumers.brokers.base import Record
-from consumers.controls import ROLLBACK, SEED, rollback_target
 from consumers.journal import Change, Example
-from consumers.learner.cache import Cache
-from consumers.learner.index import Found, Index, Parts
-from consumers.learner.ledger import Ledger, Row
+from consumers.learner.controls import ROLLBACK, SEED, rollback_target
 from consumers.learner.matching import id_from_content, match_by_id, match_with_text
-from consumers.messages import Messages, read_messages
+from consumers.learner.store import Cache, Found, Index, Ledger, Parts, Row
+from consumers.records import Messages, read_messages
 from consumers.settings import Settings
 from consumers.times import iso, now_ms
 from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.feedback import read_feedback
+from stream_nb.inputs.records.feedback import read_feedback
 from stream_nb.labels import Label, check_class_limit, class_for
 from stream_nb.settings import ModelSettings
 

@@ -4,7 +4,7 @@ import hashlib
 from typing import NamedTuple
 
 from consumers.journal import Example
-from consumers.learner.index import Found, Parts
+from consumers.learner.store import Found, Parts
 from stream_nb.errors import BadRecord
 
 

@@ -11,11 +11,11 @@ from threading import Event
 from consumers import journal
 from consumers.brokers.base import Broker, Fenced, Interrupted, OutOfRange, Positions, Record
 from consumers.learner import starting
-from consumers.learner.cache import discard, is_damage, open_cache
+from consumers.learner.commit import Committer
 from consumers.learner.decisions import Decisions
-from consumers.learner.tenure import SUPERSEDED, Tenure
-from consumers.learner.writing import Scribe
-from consumers.merging import Merger
+from consumers.learner.fencing import SUPERSEDED, Tenure
+from consumers.learner.merge import Merger
+from consumers.learner.store import discard, is_damage, open_cache
 from consumers.monitor import Gauges
 from consumers.settings import Settings
 from stream_nb.errors import StreamNBError
@@ -65,25 +65,25 @@ class Learner:
         broker.ensure_topics(topics.specs(*topics.by_role.keys() - {"labels"}))
         writer, follower = starting.take_over(broker, settings, self._tenure, self._apply_settings)
         stack.callback(writer.close)
-        fold = follower.fold
+        state = follower.state
         reading = f"{topics.messages} {settings.input.model_dump_json()}"
-        cache = open_cache(self._cache_path, fold.journal_id, reading, fold.version)
+        cache = open_cache(self._cache_path, state.journal_id, reading, state.version)
         stack.callback(cache.close)
         starting.fill_ledger(broker, topics.journal, cache)
-        if cache.bookmark.version != fold.version:
+        if cache.bookmark.version != state.version:
             raise Fenced(SUPERSEDED)
 
-        feedback = starting.feedback_positions(broker, topics.feedback, fold.progress)
-        messages = starting.message_positions(broker, settings, cache, fold.progress, feedback)
+        feedback = starting.feedback_positions(broker, topics.feedback, state.progress)
+        messages = starting.message_positions(broker, settings, cache, state.progress, feedback)
         reader = stack.enter_context(closing(broker.reader(messages | feedback)))
-        model, history = fold.model, partial(journal.changes_since, broker, topics.journal)
+        model, history = state.model, partial(journal.changes_since, broker, topics.journal)
         decisions = Decisions(settings, cache, model.settings, model.class_counts, history)
         decisions.feedback_offsets = _offsets(feedback, topics.feedback)
-        decisions.journalled_clock_ms = fold.progress.clock_ms
-        scribe = Scribe(settings, broker, writer, self._tenure, follower, cache, self.gauges)
-        scribe.commit(decisions)  # new settings may need their weights
-        log.info("learning from %s at model version %d", topics.feedback, fold.version)
-        return _Loop(settings, broker, Merger(reader, topics.messages), decisions, scribe)
+        decisions.journalled_clock_ms = state.progress.clock_ms
+        committer = Committer(settings, broker, writer, self._tenure, follower, cache, self.gauges)
+        committer.commit(decisions)  # new settings may need their weights
+        log.info("learning from %s at model version %d", topics.feedback, state.version)
+        return _Loop(settings, broker, Merger(reader, topics.messages), decisions, committer)
 
 
 @dataclass
@@ -92,10 +92,10 @@ class _Loop:
     broker: Broker
     merger: Merger
     decisions: Decisions
-    scribe: Scribe
+    committer: Committer
 
     def run(self, stop: Event, until_idle: bool) -> None:
-        merger, scribe = self.merger, self.scribe
+        merger, committer = self.merger, self.committer
         backlog, ends, looked = self._ends(stable=False), self._ends(), time.monotonic()
         self._decide([])  # the settings may now drop or forget what they kept before
         while not stop.is_set() and not (until_idle and merger.reached(backlog)):
@@ -110,23 +110,23 @@ class _Loop:
                 ends = self._ends()
             if look_around:
                 looked = time.monotonic()
-                scribe.gauges.lag(merger.positions(), ends)
-                scribe.check_alone()
+                committer.gauges.lag(merger.positions(), ends)
+                committer.check_alone()
             records = merger.take(ends)
             feedback = _offsets(merger.positions(), self.settings.topics.feedback)
             if records or feedback != self.decisions.feedback_offsets:
                 self._decide(records)
-            scribe.snapshot_if_due()
-        scribe.snapshot_if_due(closing=True)
+            committer.snapshot_if_due()
+        committer.snapshot_if_due(closing=True)
 
     def _decide(self, records: list[Record]) -> None:
         topics, positions = self.settings.topics, self.merger.positions()
         for _ in self.decisions.process(records):
-            self.scribe.commit(self.decisions)
+            self.committer.commit(self.decisions)
         self.decisions.feedback_offsets = _offsets(positions, topics.feedback)
-        self.scribe.commit(self.decisions, _offsets(positions, topics.messages))
+        self.committer.commit(self.decisions, _offsets(positions, topics.messages))
         for topic in topics.messages, topics.feedback:
-            self.scribe.gauges.handled([record for record in records if record[0] == topic])
+            self.committer.gauges.handled([record for record in records if record[0] == topic])
 
     def _ends(self, stable: bool = True) -> Positions:
         topics, ends_of = self.settings.topics, partial(self.broker.ends, stable=stable)

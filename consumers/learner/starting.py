@@ -6,13 +6,11 @@ from contextlib import closing
 
 from consumers import journal
 from consumers.brokers.base import Broker, Positions, Writer
-from consumers.brokers.retention import warn_if_overtaken
-from consumers.follower import Follower
+from consumers.brokers.ranges import first_record, warn_if_overtaken
 from consumers.journal import Change, Configured, Entry, Progress
-from consumers.learner.cache import Cache
-from consumers.learner.ledger import Ledger
-from consumers.learner.tenure import Tenure
-from consumers.reading import first_record
+from consumers.journal.follower import Follower
+from consumers.learner.fencing import Tenure
+from consumers.learner.store import Cache, Ledger
 from consumers.settings import Settings
 from stream_nb.core.featurizer import Featurizer
 from stream_nb.errors import SettingsError
@@ -22,19 +20,19 @@ log = logging.getLogger(__name__)
 
 def check_settings(settings: Settings, follower: Follower, apply: bool) -> Configured | None:
     """The entry that the model's settings need, if any."""
-    fold = follower.fold
-    wanted = fold.model.settings.changed(settings.model)
-    differences = fold.model.settings.differences(wanted)
-    if fold.version and not differences:
+    state = follower.state
+    wanted = state.model.settings.changed(settings.model)
+    differences = state.model.settings.differences(wanted)
+    if state.version and not differences:
         return None
     listed = ", ".join(f"{name} {change}" for name, change in differences.items())
-    if fold.version and not apply:
+    if state.version and not apply:
         raise SettingsError(
             f"the model's settings differ from the journal's: {listed}. Give --apply-settings to "
             "change them (nothing learned is lost), or leave them out"
         )
     return Configured(
-        journal_id=fold.journal_id or uuid.uuid4().hex,
+        journal_id=state.journal_id or uuid.uuid4().hex,
         settings=wanted,
         fingerprint=Featurizer(wanted).fingerprint,
     )
@@ -55,8 +53,8 @@ def take_over(
             entries = []
             if configured := check_settings(settings, follower, apply):
                 log.info("journalling the model's settings")
-                entries.append(journal.encode(Entry(follower.fold.version + 1, configured)))
-            tenure.begin(broker, writer, follower.fold.offset, entries)
+                entries.append(journal.encode(Entry(follower.state.version + 1, configured)))
+            tenure.begin(broker, writer, follower.state.offset, entries)
             follower.catch_up()
         except BaseException:
             writer.close()
@@ -65,7 +63,7 @@ def take_over(
 
 
 def fill_ledger(broker: Broker, topic: str, cache: Cache) -> None:
-    """Fold the entries that the cache lacks."""
+    """JournalState the entries that the cache lacks."""
     ledger, mark = Ledger(cache.db), cache.bookmark
     for entries, offset in journal.read(broker, topic, mark.journal_offset, mark.version):
         for _, body in entries:

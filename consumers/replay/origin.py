@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from consumers import journal
 from consumers.brokers.base import Broker, Positions, Record
-from consumers.fold import Fold
+from consumers.brokers.ranges import reached, read_between
 from consumers.journal import Change, Configured, Entry, Progress
-from consumers.reading import reached, read_between
+from consumers.journal.state import JournalState
 from consumers.settings import Topics
 from stream_nb.core.model import Model
 from stream_nb.settings import ModelSettings
@@ -49,12 +49,14 @@ class Origin:
 
     def model(self, other: ModelSettings | None = None) -> Model:
         """As the journal had it, or with its examples counted under `other` settings."""
-        fold = Fold.counting_again(other or self.settings, 2**63 if other else self.counted_since)
+        state = JournalState.counting_again(
+            other or self.settings, 2**63 if other else self.counted_since
+        )
         for entries in self.entries():
-            fold.apply(entries)
+            state.apply(entries)
         # From here on no learner fits its weights for it.
-        fold.model.let_fit_itself(True)
-        return fold.model
+        state.model.let_fit_itself(True)
+        return state.model
 
 
 def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:

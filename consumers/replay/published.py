@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from consumers.brokers.base import Broker, Record
-from consumers.reading import read_between
+from consumers.brokers.ranges import read_between
 from stream_nb import terminal
 from stream_nb.evaluation.answers import Answers
 from stream_nb.evaluation.contest import Batch, Play

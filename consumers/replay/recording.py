@@ -7,10 +7,10 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from consumers.brokers.base import Broker, Positions, Record
+from consumers.brokers.ranges import BATCH
 from consumers.learner import starting
-from consumers.merging import Merger
-from consumers.messages import read_messages
-from consumers.reading import BATCH
+from consumers.learner.merge import Merger
+from consumers.records import read_messages
 from consumers.replay.origin import Origin, Switch
 from consumers.replay.tape import Tape
 from consumers.replay.truths import own_example

@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from consumers.fold import Steps
-from consumers.learner.index import Parts
+from consumers.journal.state import Steps
+from consumers.learner.store import Parts
 from stream_nb.content import Content, content_of, parts_of
 from stream_nb.evaluation.contest import Batch
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from consumers.journal import Example
-from consumers.learner.index import Parts
+from consumers.learner.store import Parts
 from consumers.replay.published import Published
 from consumers.replay.tape import Message, Tape
 from stream_nb.settings import fold_label

@@ -6,12 +6,11 @@ from functools import partial
 
 from consumers import journal
 from consumers.brokers.base import Record
-from consumers.fold import Steps
 from consumers.journal import Change, Example
-from consumers.learner.cache import Cache
+from consumers.journal.state import Steps
 from consumers.learner.decisions import Decisions
-from consumers.learner.ledger import Ledger
-from consumers.messages import Messages
+from consumers.learner.store import Cache, Ledger
+from consumers.records import Messages
 from consumers.replay.origin import Origin
 from consumers.replay.tape import REFIT, SWITCH, Tape
 from consumers.settings import Settings

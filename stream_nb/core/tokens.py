@@ -54,7 +54,7 @@ _HTT, _THREE_W = map(int.from_bytes, (b"htt", b"www"))
 
 @inlined
 def mix(state: U64, value: U64) -> U64:
-    """Fold a value into a hash."""
+    """JournalState a value into a hash."""
     state = (state ^ value) * _ODD
     return state ^ state >> u64(29)
 

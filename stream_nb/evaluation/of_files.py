@@ -8,7 +8,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from stream_nb.commands.reading import examples
 from stream_nb.core.model import Model
 from stream_nb.errors import SettingsError
 from stream_nb.evaluation.contest import (
@@ -22,6 +21,7 @@ from stream_nb.evaluation.contest import (
 from stream_nb.evaluation.peer import RiverModel
 from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Fixed, Folds, Immediate
 from stream_nb.evaluation.spool import Spool
+from stream_nb.inputs.files.batches import examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import warn_of_unused_names
 from stream_nb.settings import ModelSettings
@@ -51,7 +51,7 @@ class Method:
     def new_model(self, said: Said) -> Model:
         if self.model is None:
             return Model(ModelSettings.of(**said))
-        from stream_nb.commands.training import load_model
+        from consumers.cli.training import load_model
 
         return load_model(self.model, said)
 

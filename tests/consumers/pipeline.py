@@ -13,14 +13,14 @@ from pathlib import Path
 from threading import Event
 from unittest.mock import patch
 
-from consumers import journal, running
+from consumers import journal, supervisor
 from consumers.brokers.base import Outgoing
+from consumers.brokers.ranges import tail
 from consumers.cli import main
-from consumers.fold import Fold
-from consumers.follower import current_fold
+from consumers.journal.follower import current_state
+from consumers.journal.state import JournalState
 from consumers.learner.service import Learner
 from consumers.monitor import Monitor
-from consumers.reading import tail
 from consumers.scorer import Scorer
 from consumers.settings import Settings
 from stream_nb.core.model import Model
@@ -47,13 +47,13 @@ def trained(settings, examples):
 
 def not_their_versions_answers(labels, entries, text_of):
     """The label records that differ from what the journal's model of their version gives."""
-    by_version, fold, wrong = defaultdict(list), Fold(), []
+    by_version, state, wrong = defaultdict(list), JournalState(), []
     for label in labels:
         by_version[label["model_version"]].append(label)
     for version, given in sorted(by_version.items()):
-        fold.apply(entries[fold.version : version])
+        state.apply(entries[state.version : version])
         ids, sources = [label["id"] for label in given], [label["source"] for label in given]
-        again = label_records(fold.model, version, ids, list(map(text_of, given)), sources)
+        again = label_records(state.model, version, ids, list(map(text_of, given)), sources)
         wrong += [
             label for label, its in zip(given, again, strict=True) if json.loads(its) != label
         ]
@@ -104,16 +104,16 @@ class Pipeline(ExitStack):
         if feedback:
             self.send("feedback", feedback)
         learner = self.learner(until_idle=True, **options)
-        running.supervise(learner, self.settings, Event(), patient=False)
+        supervisor.supervise(learner, self.settings, Event(), patient=False)
 
     def score(self, *messages, **options):
         if messages:
             self.send("messages", messages)
         scorer = self.scorer(until_idle=True, **options)
-        running.supervise(scorer, self.settings, Event(), patient=False)
+        supervisor.supervise(scorer, self.settings, Event(), patient=False)
 
     def in_background(self, *consumers):
-        return running.in_background(consumers, self.settings, Event())
+        return supervisor.in_background(consumers, self.settings, Event())
 
     def delete_cache(self):
         for file in self.settings.state_dir.glob("*.cache*"):
@@ -132,15 +132,15 @@ class Pipeline(ExitStack):
     def entries(self):
         return journal.decode(self.records("journal"), 0)
 
-    def fold(self):
-        return current_fold(self.broker, self.topics)
+    def state(self):
+        return current_state(self.broker, self.topics)
 
     def classes(self):
-        return self.fold().model.class_counts
+        return self.state().model.class_counts
 
     def has_learned(self, *examples):
         """Whether the model is as if it had seen these examples and no others."""
-        model = self.fold().model
+        model = self.state().model
         return counts(model) == counts(trained(model.settings, examples))
 
     def file(self, name, rows):

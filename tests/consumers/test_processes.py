@@ -66,7 +66,7 @@ def test_healthz_names_a_consumer_that_is_not_working(pipeline):
     monitor = Monitor()
     gauges = monitor.gauges("scorer")
     with serving(monitor, pipeline.settings.monitor) as port:
-        gauges.working(pipeline.fold())
+        gauges.working(pipeline.state())
         assert get(port, "/healthz")[0] == 200
         gauges.interrupted()
         status, text = get(port, "/healthz")

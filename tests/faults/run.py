@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from consumers.brokers.base import Outgoing
-from consumers.reading import reached
+from consumers.brokers.ranges import reached
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
 from tests.faults import verdict, workload
@@ -68,7 +68,7 @@ def fault_run(kafka, folder, *, messages, feedback, kills, client, seed, transac
             process.terminate()
         for process in crew.everyone:
             assert process.wait(60) == 0, process.log
-        print(f"{dict(Counter(faults))}; model version {pipeline.fold().version}")
+        print(f"{dict(Counter(faults))}; model version {pipeline.state().version}")
         return verdict.problems(pipeline, load)
 
 
@@ -96,7 +96,7 @@ def _is_idle(pipeline):
     scored = broker.committed(pipeline.settings.scorer.group, topics.messages)
     if not reached(scored, broker.ends(topics.messages)):
         return False
-    progress = pipeline.fold().progress
+    progress = pipeline.state().progress
     return reached(progress.positions, broker.ends(topics.feedback)) and not progress.waiting
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from consumers.fold import Fold
 from consumers.journal import JournalError
+from consumers.journal.state import JournalState
 from tests.consumers.pipeline import counts, not_their_versions_answers, trained
 
 
@@ -18,10 +18,10 @@ def problems(pipeline, load):
         entries = pipeline.entries()
     except JournalError as error:
         return [*found, str(error)]
-    fold = Fold()
-    fold.apply(entries)
-    expected = counts(trained(fold.model.settings, load.examples))
-    for name, model in {"journal": fold.model, "snapshot": pipeline.fold().model}.items():
+    state = JournalState()
+    state.apply(entries)
+    expected = counts(trained(state.model.settings, load.examples))
+    for name, model in {"journal": state.model, "snapshot": pipeline.state().model}.items():
         if counts(model) != expected:
             found.append(f"the {name}'s counts are not those of the final labels")
     if wrong := not_their_versions_answers(labels, entries, lambda label: load.texts[label["id"]]):

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from consumers.brokers.base import Interrupted, Outgoing, Positions, Record
 from consumers.brokers.embedded.store import Store, is_busy, unusable
 from consumers.brokers.embedded.waiting import wait_for_records
-from consumers.brokers.retention import warn_if_overtaken
+from consumers.brokers.ranges import warn_if_overtaken
 
 
 class EmbeddedMember:

@@ -25,7 +25,7 @@ from consumers.brokers.kafka.client import Assignment, GroupOffsets, Library
 from consumers.brokers.kafka.cluster import Cluster
 from consumers.brokers.kafka.reader import KafkaReader
 from consumers.brokers.kafka.writer import KafkaWriter
-from consumers.brokers.retention import warn_if_overtaken
+from consumers.brokers.ranges import warn_if_overtaken
 
 _UNSTABLE_RETRY_S = 0.1
 

@@ -1,9 +1,9 @@
 """What each kind of feedback does to the model."""
 
-from consumers.controls import ROLLBACK, SEED
 from consumers.journal import Change
+from consumers.learner.controls import ROLLBACK, SEED
 from consumers.times import now_ms
-from stream_nb.inputs.messages import read_message
+from stream_nb.inputs.records.messages import read_message
 
 OFFER = "win a free prize"
 HOUR = 3_600_000
@@ -230,7 +230,7 @@ def test_no_payload_can_pose_as_a_rollback(pipeline):
 def test_a_rollback_to_when_feedback_waited_keeps_it_learned_or_reported_once(pipeline):
     at(pipeline, "feedback", 30 * DAY, {"id": 1, "label": "spam"}, {"id": 2, "label": "spam"})
     pipeline.learn()
-    version = pipeline.fold().version
+    version = pipeline.state().version
     at(pipeline, "messages", 30 * DAY, {"id": 1, "text": OFFER})
     pipeline.learn({"id": 1, "label": "ham"})
     roll_back(pipeline, version)

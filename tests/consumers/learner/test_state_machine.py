@@ -8,10 +8,10 @@ import pytest
 
 from consumers.brokers.base import Interrupted
 from consumers.brokers.embedded.broker import EmbeddedWriter
-from consumers.controls import ROLLBACK, SEED
-from consumers.fold import Fold
-from consumers.follower import Follower
+from consumers.journal.follower import Follower
+from consumers.journal.state import JournalState
 from consumers.learner import decisions
+from consumers.learner.controls import ROLLBACK, SEED
 from stream_nb.core.steps import SCORE
 from tests.consumers.learner.reference import Reference, Said
 from tests.consumers.pipeline import counts, json_lines, not_their_versions_answers, trained
@@ -129,10 +129,13 @@ class Machine:
         assert sorted(letters) == sorted(reference.dead)
 
         follower.poll()
-        learners, refolded = pipeline.fold(), Fold()  # the snapshot is the learner's own model
+        learners, refolded = (
+            pipeline.state(),
+            JournalState(),
+        )  # the snapshot is the learner's own model
         for entry in pipeline.entries():
             refolded.apply([entry])
-        assert _observed(learners) == _observed(follower.fold) == _observed(refolded)
+        assert _observed(learners) == _observed(follower.state) == _observed(refolded)
         assert learners.progress.waiting == sum(s.is_waiting for s in reference.said.values())
 
         model, exact = learners.model, trained(learners.model.settings, examples)
@@ -182,9 +185,9 @@ class Machine:
 _SIZES = ["batch_size", "snapshot_every_entries"]
 
 
-def _observed(fold):
-    probabilities = fold.model.run([*WORDS, " ".join(WORDS)], SCORE).probabilities
-    return fold.version, counts(fold.model), probabilities.tolist()
+def _observed(state):
+    probabilities = state.model.run([*WORDS, " ".join(WORDS)], SCORE).probabilities
+    return state.version, counts(state.model), probabilities.tolist()
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from consumers.demo.sample import sample
+from consumers.cli.demo.sample import sample
 from tests.consumers.pipeline import json_lines
 from tests.consumers.replay.history import SEEDS, mark, send_in_turn
 from tests.stream_nb.evaluation.support import written

@@ -5,8 +5,8 @@ from kafka import KafkaAdminClient
 from pytest import approx
 
 from consumers.brokers import is_kafka
-from consumers.controls import SEED, rollback_request
-from consumers.demo.sample import sample
+from consumers.cli.demo.sample import sample
+from consumers.learner.controls import SEED, rollback_request
 from consumers.replay import tape
 from consumers.replay.of_topics import contest_of_topics
 from consumers.settings import Settings
@@ -74,7 +74,7 @@ def test_a_replay_repeats_itself_changes_nothing_and_ends_as_the_learner_did(any
     assert (found["messages"], found["judged"], found["feedback_share"]) == (80, 79, 79 / 80)
     assert (found["coverage"], found["notes"]) == (1, [])
     for since_ms in None, since:
-        assert counts(last_model(anywhere, since_ms=since_ms)) == counts(anywhere.fold().model)
+        assert counts(last_model(anywhere, since_ms=since_ms)) == counts(anywhere.state().model)
     assert state() == before
 
 
@@ -155,7 +155,7 @@ def test_which_label_a_message_is_judged_against(pipeline):
 def test_rollbacks_and_changes_of_settings_are_replayed(pipeline):
     send_history(pipeline, PAIRS[:40])
     pipeline.learn()
-    good, since = pipeline.fold().version, mark()
+    good, since = pipeline.state().version, mark()
     send_in_turn(pipeline, {"id": "x", "text": "fine day"}, {"id": "x", "label": "vandal"})
     pipeline.learn({"id": "1", "label": "vandal"})
     request = rollback_request(pipeline.topics.feedback, good)
@@ -170,7 +170,7 @@ def test_rollbacks_and_changes_of_settings_are_replayed(pipeline):
     send_in_turn(pipeline, {"id": "z", "text": "so so"}, {"id": "z", "label": "yay"})
     pipeline.learn()
 
-    live = pipeline.fold().model
+    live = pipeline.state().model
     for since_ms in None, since, after:
         model = last_model(pipeline, since_ms=since_ms)
         assert (counts(model), model.settings) == (counts(live), live.settings)
@@ -189,7 +189,7 @@ def test_the_other_side_counts_the_journal_again_under_its_settings(pipeline):
     river = last_model(pipeline, 1, since_ms=since, against=("river", None))
     pipeline.configure(model={"preset": "textbook", "lexicon": False})
     pipeline.learn(apply_settings=True)
-    assert counts(theirs) == counts(pipeline.fold().model)
+    assert counts(theirs) == counts(pipeline.state().model)
     assert river._bayes.class_counts == pipeline.classes()
 
 
@@ -205,7 +205,7 @@ def test_forgetting_helps_after_drift_and_leaves_labels_true(pipeline):
     pipeline.configure(learner={"forget_after": "20s"})
     pipeline.learn()
     assert replayed(pipeline).metrics == result.against.metrics
-    assert counts(last_model(pipeline)) == counts(pipeline.fold().model)
+    assert counts(last_model(pipeline)) == counts(pipeline.state().model)
 
 
 def test_it_says_when_retention_has_cut_the_range(pipeline):
@@ -223,4 +223,4 @@ def test_it_says_when_retention_has_cut_the_range(pipeline):
     result = replayed(pipeline)
     assert (result.messages, result.metrics.coverage) == (50, 1)
     assert "so the replay starts at" in result.notes[0]
-    assert counts(last_model(pipeline)) == counts(pipeline.fold().model)
+    assert counts(last_model(pipeline)) == counts(pipeline.state().model)

@@ -6,13 +6,13 @@ import pytest
 from pytest import approx
 from river import evaluate, feature_extraction, metrics, naive_bayes
 
-from consumers.demo.sample import sample
+from consumers.cli.demo.sample import sample
 from stream_nb import TextClassifier
-from stream_nb.commands import reading
 from stream_nb.core.steps import LEARN, SCORE, UNLEARN
 from stream_nb.errors import BadFile
 from stream_nb.evaluation.peer import RiverModel
 from stream_nb.evaluation.schedules import Delay
+from stream_nb.inputs.files import batches as reading
 from tests.stream_nb.evaluation.support import evaluated, noise, written
 
 PAIRS = sample(300)

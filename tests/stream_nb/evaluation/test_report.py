@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from consumers.demo.sample import sample
+from consumers.cli.demo.sample import sample
 from stream_nb.evaluation.judging import judge
 from stream_nb.evaluation.outputs import Outputs, present
 from stream_nb.evaluation.report.details import Details

@@ -4,8 +4,8 @@ import pytest
 
 from stream_nb.content import Document
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.feedback import Feedback, read_feedback
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
+from stream_nb.inputs.records.feedback import Feedback, read_feedback
 from stream_nb.inputs.settings import InputSettings
 
 

@@ -6,7 +6,7 @@ import pytest
 from stream_nb.content import MAX_HEADER_BYTES
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_MIME_DEPTH, MAX_MIME_PARTS
-from stream_nb.inputs.messages import read_message
+from stream_nb.inputs.records.messages import read_message
 
 HEAD = b"From: Sales Desk <sales@shop.example.org>\nSubject: Offer\nMessage-ID: <1@example.org>\n"
 

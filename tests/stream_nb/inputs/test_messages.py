@@ -6,7 +6,7 @@ from pydantic import ValidationError
 from stream_nb.content import Document
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_DEPTH, MAX_RECORD_BYTES
-from stream_nb.inputs.messages import read_message
+from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.settings import InputSettings
 
 WHOLE = "the whole text, to its last word"

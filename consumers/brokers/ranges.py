@@ -1,0 +1,75 @@
+"""Reading a stretch of a topic."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+
+from consumers.brokers.base import Broker, Partition, Positions, Reader, Record
+
+BATCH = 10_000
+_PATIENCE_S = 5
+
+
+def reached(positions: Positions, ends: Positions) -> bool:
+    return all(positions.get(partition, 0) >= end for partition, end in ends.items())
+
+
+def group_positions(broker: Broker, group: str, topic: str) -> Positions:
+    """A group's offsets, or a partition's first where it has none."""
+    starts = broker.starts(topic)
+    return starts | broker.committed(group, topic) if starts else {}
+
+
+def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Record]]:
+    """Batches until the reader is at `ends` or past them."""
+    heard = time.monotonic()
+    while not reached(reader.positions(), ends):
+        if records := reader.poll(0.05, BATCH):
+            yield records
+            heard = time.monotonic()
+        elif time.monotonic() - heard > _PATIENCE_S:
+            broker.ends(next(iter(ends))[0])  # a reader waits quietly; this fails if nobody answers
+            heard = time.monotonic()
+
+
+def read_between(
+    broker: Broker, starts: Positions, ends: Positions
+) -> Generator[list[Record], None, None]:
+    wanted = {partition: end for partition, end in ends.items() if starts[partition] < end}
+    if not wanted:
+        return
+    with closing(broker.reader({partition: starts[partition] for partition in wanted})) as reader:
+        for records in read_to(broker, reader, wanted):
+            if inside := [record for record in records if record.offset < wanted[record[:2]]]:
+                yield inside
+
+
+def first_record(broker: Broker, starts: Positions, ends: Positions) -> Record | None:
+    with closing(read_between(broker, starts, ends)) as batches:
+        return next((records[0] for records in batches), None)
+
+
+def tail(broker: Broker, topic: str, until_idle: bool) -> Iterator[list[Record]]:
+    """A topic from its start: to its present end, or else for as long as the caller listens."""
+    if until_idle:
+        yield from read_between(broker, broker.starts(topic), broker.ends(topic))
+        return
+    while not (starts := broker.starts(topic)):
+        time.sleep(0.5)
+    with closing(broker.reader(starts)) as reader:
+        while True:
+            yield reader.poll(0.5, BATCH)
+
+
+log = logging.getLogger(__name__)
+
+
+def warn_if_overtaken(partition: Partition, wanted: int, first_held: int) -> None:
+    if first_held > wanted:
+        log.warning(
+            "up to %d records in %s:%d were deleted before they were read; resuming at offset %d",
+            first_held - wanted,
+            *partition,
+            first_held,
+        )

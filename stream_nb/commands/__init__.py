@@ -1,1 +1,0 @@
-"""What the commands that work on files do. Their flags are declared in `consumers.cli`."""

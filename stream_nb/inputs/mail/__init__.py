@@ -1,0 +1,1 @@
+"""One mail: its text and its header tokens."""

@@ -1,0 +1,51 @@
+"""A raw mail, to its id and a document of subject, body and header tokens."""
+
+import re
+
+from stream_nb.content import MAX_TEXT_BYTES, Document
+from stream_nb.inputs.html_text import html_to_text
+from stream_nb.inputs.limits import MAX_ID_CHARS
+from stream_nb.inputs.mail.mime import Part, first, parse_mail
+from stream_nb.inputs.mail.tokens import header_tokens
+
+_HEADER_BLOCK = re.compile(rb"(?:From .*+\n)?((?:[!-9;-~]++:.*+\n(?:[ \t].*+\n)*+)++)(\r?\n)?")
+_MAIL_HEADER = re.compile(
+    rb"^(?:from|to|subject|date|received|return-path|message-id|mime-version|content-type):",
+    re.IGNORECASE | re.MULTILINE,
+)
+_FILTER_TAG = re.compile(r"[\[{*]\**+ ?(?:spam|junk)\b[^\]}*]{0,12}[\]}*]\**+\s*+", re.IGNORECASE)
+
+
+def looks_like_mail(value: bytes) -> bool:
+    """Whether it opens with two mail headers, or with one and then a blank line."""
+    block = _HEADER_BLOCK.match(value)
+    header = block and _MAIL_HEADER.search(value, *block.span(1))
+    if not block or not header:
+        return False
+    return bool(block[2] or _MAIL_HEADER.search(value, header.end(), block.end()))
+
+
+def read_mail(raw: bytes) -> tuple[str | None, Document]:
+    if raw.startswith(b"From "):
+        raw = raw.partition(b"\n")[2]
+    headers, parts = parse_mail(raw)
+    subject = first(headers, "subject")
+    if tag := _FILTER_TAG.match(subject):  # an earlier filter's verdict would leak the label
+        subject = subject[tag.end() :]
+    text = f"{subject}\n{_body(parts)}"[:MAX_TEXT_BYTES].strip()
+    # The sender chooses the Message-ID, so a bad one must not keep the mail from being scored.
+    message_id = first(headers, "message-id").strip()
+    return (
+        message_id if 0 < len(message_id) <= MAX_ID_CHARS else None,
+        Document(text, header_tokens(headers, subject, parts)),
+    )
+
+
+def _body(parts: list[Part]) -> str:
+    """Every text part: the plain one may be a decoy for the HTML that the reader sees."""
+    texts = (
+        html_to_text(part.text) if part.content_type == "text/html" else part.text.strip()
+        for part in parts
+        if part.text
+    )
+    return "\n".join(filter(None, texts)).replace("\r\n", "\n")

@@ -1,0 +1,133 @@
+"""Facts about a mail as tokens, such as `from:example.org` and `link:example.com`.
+
+They describe what the sender did. What was added on or after delivery is left out: it tells
+which mailbox or folder a training mail came from, or what an earlier filter thought of it.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from stream_nb.content import MAX_HEADER_BYTES
+from stream_nb.inputs.mail.mime import Headers, Part, first
+
+_MAX_VALUE_CHARS = 500
+_MAX_LINKS = 50
+_MAX_PARTS = 50
+
+_ADDED_ON_DELIVERY = re.compile(
+    r"(?:x-)?(?:received|return-path|deliver|envelope|original-?(?:to|date|arrival)|apparently-to"
+    r"|status|keywords|uid|imap|label|folder|lines|content-length|mozilla|evolution|gm-|gmail"
+    r"|authentication-results|arc-|ms-exchange|forefront|barracuda|proofpoint|bogosity|amavis)"
+    r"|.*(?:spam|virus|scan|junk|pyzor|razor|filter|stream-nb|date$)"
+)
+# A mailing list adds a dozen headers. Counted apart, they would vouch for any spam it relays.
+_ADDED_BY_LISTS = re.compile(r"list-|x-beenthere|x-mailman|errors-to|mailing-list|x-loop|x-list")
+_ADDRESS_HEADERS = ("from", "reply-to", "to", "cc")
+_WORD_HEADERS = ("x-mailer", "user-agent", "precedence", "x-priority", "organization")
+
+_WORD = re.compile(r"\w{1,30}|[!$%?]")
+_ADDRESS = re.compile(r"(?<![\w.+=-])([\w.+=-]++)@([\w.-]++)")
+_LINK = re.compile(r"://(?:[^\s/@\"'<>]{1,100}+@)?([\w.%-]{1,100})")
+_SENDING_HOST = re.compile(r"from\s(.*?)\sby\s", re.DOTALL)
+_HOST = re.compile(r"(?<![\w.-])[\w-]++(?:\.[\w-]++)++")
+_LOCAL_HOP = re.compile(r"localhost|127\.0\.0\.1|with (?:imap|pop|lmtp)")
+_LETTERS = re.compile(r"[a-z0-9]+")
+
+
+def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
+    tokens = [
+        *_structure(parts),
+        *_addresses(headers),
+        *_origin(headers),
+        *_message_id(headers),
+        *_subject(subject[:_MAX_VALUE_CHARS]),
+        *_links(parts),
+        *[f"{name}:{word}" for name in _WORD_HEADERS for word in _words(headers, name)],
+        *[_presence(name[:60]) for name in headers],
+    ]
+    # Splitting again drops the empty tokens, and any white space that a sender put inside one.
+    text = " ".join(dict.fromkeys(" ".join(tokens).split()))
+    if len(encoded := text.encode()) > MAX_HEADER_BYTES:
+        return encoded[:MAX_HEADER_BYTES].rpartition(b" ")[0].decode()
+    return text
+
+
+def _value(headers: Headers, name: str) -> str:
+    return first(headers, name)[:_MAX_VALUE_CHARS].lower()
+
+
+def _words(headers: Headers, name: str) -> list[str]:
+    return _WORD.findall(_value(headers, name)) if name in headers else []
+
+
+@lru_cache(maxsize=1024)
+def _presence(name: str) -> str:
+    if _ADDED_ON_DELIVERY.match(name):
+        return ""
+    return "has:list" if _ADDED_BY_LISTS.match(name) else f"has:{name}"
+
+
+@lru_cache(maxsize=4096)
+def _host(field: str, host: str) -> str:
+    """A host and its parent domains, or an IPv4 address's networks."""
+    labels = host.strip(".").split(".")
+    if labels[-1].isdigit():
+        return f"{field}:ip {field}:{'.'.join(labels[:2])} {field}:{'.'.join(labels[:3])}"
+    return f"{field}:{labels[-1]} {field}:{'.'.join(labels[-2:])} {field}:{'.'.join(labels[-3:])}"
+
+
+def _addresses(headers: Headers) -> Iterator[str]:
+    for name in _ADDRESS_HEADERS:
+        if name not in headers:
+            continue
+        value = _value(headers, name)
+        addresses = _ADDRESS.findall(value)
+        yield f"{name}:count={len(addresses).bit_length()}"
+        for user, host in addresses[:3]:
+            yield f"{name}:{user}@"
+            yield _host(name, host)
+        for word in _WORD.findall(_ADDRESS.sub("", value))[:6]:
+            yield f"{name}:name={word}"
+
+
+def _origin(headers: Headers) -> list[str]:
+    """The host that first passed the mail on. Later hops are often the recipient's own."""
+    for received in reversed(headers.get("received", ())):
+        hop = received[:_MAX_VALUE_CHARS].lower()
+        if (sender := _SENDING_HOST.match(hop)) and not _LOCAL_HOP.search(hop):
+            return [_host("received", host) for host in _HOST.findall(sender[1])]
+    return []
+
+
+def _message_id(headers: Headers) -> list[str]:
+    """Its host, and its shape, which tells the sending software: `ab12.cd` has the shape `4.2`."""
+    local, _, host = _value(headers, "message-id").strip("<> ").partition("@")
+    shape = _LETTERS.sub(lambda run: str(len(run[0])), local[:60])
+    return [_host("message-id", host), f"message-id:shape={shape}"]
+
+
+def _subject(subject: str) -> Iterator[str]:
+    if subject.isupper():
+        yield "subject:case=upper"
+    for word in _WORD.findall(subject.lower()):
+        yield f"subject:{word}"
+
+
+def _structure(parts: list[Part]) -> Iterator[str]:
+    for part in parts[:_MAX_PARTS]:
+        yield f"type:{part.content_type[:80]}"
+        if part.charset:
+            yield f"charset:{part.charset}"
+        if part.transfer_encoding:
+            yield f"encoding:{part.transfer_encoding[:20]}"
+        if part.filename:
+            stem, _, extension = part.filename[-100:].lower().rpartition(".")
+            yield f"attachment:.{extension}"
+            yield from (f"attachment:{word}" for word in _WORD.findall(stem))
+
+
+def _links(parts: list[Part]) -> Iterator[str]:
+    hosts = dict.fromkeys(host for part in parts for host in _LINK.findall(part.text or ""))
+    for host in list(hosts)[:_MAX_LINKS]:
+        yield _host("link", host.lower())

@@ -1,0 +1,64 @@
+"""One record of the feedback topic, to what it says about which message."""
+
+from typing import NamedTuple
+
+from stream_nb.content import Content
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, key_as_id
+from stream_nb.inputs.records.json_records import Record, list_keys, read_json, without_envelope
+from stream_nb.inputs.records.messages import id_and_content, require_value
+from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
+
+
+class Feedback(NamedTuple):
+    """A label for an id, for some content, or for both. A label of None retracts."""
+
+    id: str | None
+    label: str | None
+    content: Content | None
+    ts_ms: int | None
+    source: str | None
+
+
+def read_feedback(
+    value: bytes | None, settings: InputSettings = DEFAULT_SETTINGS, key: bytes | None = None
+) -> Feedback:
+    """Any bytes give a `Feedback` or raise `BadRecord`.
+
+    Feedback is JSON whatever format the messages have. The key names the message only if the
+    record does not.
+
+    >>> read_feedback(b'{"id": 17, "label": "spam"}')
+    Feedback(id='17', label='spam', content=None, ts_ms=None, source=None)
+    """
+    feedback = read_json(require_value(value), feedback_in, settings)
+    if feedback.id is None:
+        if key and settings.id_from_key:
+            feedback = feedback._replace(id=key_as_id(key))
+        require_subject(feedback.id, feedback.content)
+    return feedback
+
+
+def feedback_in(record: Record, settings: InputSettings) -> Feedback:
+    fields = labelled_fields(record)
+    label = fields["label"]
+    record_id, content = id_and_content(record, settings)
+    return Feedback(
+        record_id,
+        None if label is None else as_label(label),
+        content,
+        as_ts_ms(fields["ts"]) if "ts" in fields else None,
+        as_source(fields["source"]) if "source" in fields else None,
+    )
+
+
+def labelled_fields(record: Record) -> Record:
+    fields = record if "label" in record else without_envelope(record)
+    if "label" not in fields:
+        raise BadRecord("no_label", f"found no label; the keys are {list_keys(fields)}")
+    return fields
+
+
+def require_subject(record_id: str | None, content: Content | None) -> None:
+    if record_id is None and content is None:
+        raise BadRecord("no_id", "feedback needs the id or the text of the message it is about")

@@ -1,0 +1,88 @@
+"""Ids, labels, times and sources, from JSON values and table cells alike."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_LABEL_CHARS
+from stream_nb.inputs.records.json_records import RoundedNumber, describe
+
+_SMALLEST_EPOCH_MS = 10**11  # as milliseconds this is 1973; as seconds, the year 5138
+_YEAR_10000_MS = 253_402_300_800_000
+_SOURCE = re.compile(r"[\w.-]{1,249}:\d{1,10}:\d{1,19}")
+
+
+def as_id(value: Any) -> str | None:
+    if type(value) is not str:
+        if value is None:
+            return None
+        value = _scalar_text(value, "id")
+    if len(value) > MAX_ID_CHARS:
+        raise BadRecord("bad_id", f"the id is over the limit of {MAX_ID_CHARS} characters")
+    return value.strip() or None
+
+
+def key_as_id(key: bytes | None) -> str | None:
+    # Replacement characters would give different binary keys the same id.
+    return as_id(key.decode(errors="backslashreplace")) if key else None
+
+
+def as_label(value: Any) -> str:
+    label = (value if type(value) is str else _scalar_text(value, "label")).strip()
+    if not label:
+        raise BadRecord("bad_label", "the label is blank")
+    if len(label) > MAX_LABEL_CHARS:
+        raise BadRecord("bad_label", f"the label is over the limit of {MAX_LABEL_CHARS} characters")
+    return label
+
+
+def as_ts_ms(value: Any) -> int | None:
+    """Epoch milliseconds from ISO 8601 (UTC unless it says), epoch seconds or milliseconds."""
+    if value is None or (isinstance(value, str) and not (value := value.strip())):
+        return None
+    try:
+        ts_ms = _parse_ts_ms(value)
+    except (ValueError, TypeError, OverflowError):
+        ts_ms = -1
+    if not 0 <= ts_ms < _YEAR_10000_MS:
+        shown = repr(value[:40]) if isinstance(value, str) else describe(value)
+        raise BadRecord(
+            "bad_ts",
+            f"ts must be a time since 1970 in ISO 8601, epoch seconds or milliseconds; got {shown}",
+        )
+    return ts_ms
+
+
+def ts_ms_if_valid(value: Any) -> int | None:
+    with suppress(BadRecord):
+        return as_ts_ms(value)
+    return None
+
+
+def as_source(value: Any) -> str | None:
+    """A `topic:partition:offset`. Tweets and tables use the name `source` for other things."""
+    return value if type(value) is str and _SOURCE.fullmatch(value) else None
+
+
+def _parse_ts_ms(value: Any) -> int:
+    if isinstance(value, bool):
+        raise TypeError
+    if isinstance(value, str) and "-" in value:
+        time = datetime.fromisoformat(value)
+        return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)
+    number = float(value)
+    return round(number if number >= _SMALLEST_EPOCH_MS else number * 1000)
+
+
+def _scalar_text(value: Any, field: str) -> str:
+    if isinstance(value, float):
+        raise RoundedNumber
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | str):
+        return str(value)
+    raise BadRecord(
+        f"bad_{field}", f"the {field} must be a string or a number, got {describe(value)}"
+    )
