@@ -3,8 +3,11 @@
 import gc
 import gzip
 import json
+import os
+import random
 import sys
 import time
+from contextlib import contextmanager
 
 from stream_nb import TextClassifier
 
@@ -20,6 +23,15 @@ def rows(data, name):
 def load(data, name):
     found = rows(data, name)
     return [row["text"] for row in found], [row["label"] for row in found]
+
+
+def split(data, name, held_out=0.2):
+    """Texts and labels to learn, shuffled, and other texts, none of which is among them."""
+    pairs = list(dict(zip(*load(data, name), strict=True)).items())
+    random.Random(0).shuffle(pairs)
+    texts, labels = map(list, zip(*pairs, strict=True))
+    cut = int(len(pairs) * (1 - held_out))
+    return texts[:cut], labels[:cut], texts[cut:]
 
 
 def trained(texts, labels, preset="default", **settings):
@@ -45,6 +57,22 @@ def seconds(work, repeats=5):
         work()
         times.append(time.perf_counter() - began)
     return min(times)
+
+
+def in_turn(*works, repeats=5):
+    """The best time of each. They take turns, so that a slow spell of the machine slows all."""
+    rounds = [[seconds(work, 1) for work in works] for _ in range(repeats)]
+    return list(map(min, zip(*rounds, strict=True)))
+
+
+@contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def table(title, columns, lines):

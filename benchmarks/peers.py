@@ -9,12 +9,18 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.naive_bayes import MultinomialNB
 
 _TOKEN = re.compile(r"[\u3400-\u9fff]|[@#]?[^\W\u3400-\u9fff]+(?:'\w+)?|[^\w\s|:]")
+_HAN = re.compile(r"[\u3400-\u9fff]")
 _LINK = re.compile(r"https?://\S+")
 
 
 def tokens(text):
     """For peers that only split on spaces."""
     return " ".join(_TOKEN.findall(_LINK.sub("http", text.lower())))
+
+
+def fasttext_line(text):
+    """The least that fastText needs: one line in lower case, with Chinese in characters."""
+    return " ".join(_HAN.sub(r" \g<0> ", text.lower()).split())
 
 
 def river_model():
