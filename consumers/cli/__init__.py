@@ -4,28 +4,22 @@ import atexit
 import gc
 import os
 import sys
+from importlib import import_module
 
-from consumers.cli import (
-    demo_command,
-    evaluation_commands,
-    label_commands,
-    model_commands,
-    operator_commands,
-    pipeline_commands,
-)
 from consumers.cli.options import app
 from stream_nb.errors import StreamNBError
 
-__all__ = [
-    "app",
+# Importing one of these adds its commands to `app`. They are listed by --help in this order.
+for _module in (
     "demo_command",
-    "evaluation_commands",
-    "label_commands",
-    "main",
     "model_commands",
-    "operator_commands",
+    "evaluation_commands",
     "pipeline_commands",
-]
+    "send_commands",
+    "label_commands",
+    "operator_commands",
+):
+    import_module(f"{__name__}.{_module}")
 
 
 def tune_process() -> None:

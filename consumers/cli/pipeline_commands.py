@@ -1,17 +1,15 @@
-"""Commands that run the consumers, and that feed and read their topics."""
+"""Commands that run the consumers, and that read what they write."""
 
-import sys
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from consumers.cli.options import Files, UntilIdle, command, subcommands
+from consumers.cli.options import UntilIdle, command
 
 if TYPE_CHECKING:
     from consumers.settings import Settings
     from consumers.supervisor import Consumer
-    from stream_nb.inputs.settings import FileOptions
 
 Start = Annotated[
     str | None, Option(help="Where a group with no offsets begins: earliest, latest or a time.")
@@ -71,49 +69,6 @@ def _run(
         gauges = monitor.gauges("scorer")
         consumers.append(Scorer(settings, gauges, until_idle, start, await_learner))
     supervisor.run(consumers, settings, monitor, stop, until_idle)
-
-
-_send = subcommands("send", "Publish files of messages or of feedback.")
-
-
-@command("messages", _send)
-def send_messages(settings: "Settings", options: "FileOptions", files: Files) -> None:
-    """Publish messages to be labelled."""
-    _publish(settings, "messages", files, options)
-
-
-@command("feedback", _send)
-def send_feedback(
-    settings: "Settings",
-    options: "FileOptions",
-    files: Files,
-    seed: Annotated[
-        bool,
-        Option("--seed", help="Starting examples: feedback overrides them, forget_after does not."),
-    ] = False,
-) -> None:
-    """Publish labels, with their text or with a message's id."""
-    _publish(settings, "feedback", files, options, seed)
-
-
-def _publish(
-    settings: "Settings",
-    role: Literal["messages", "feedback"],
-    files: list[str],
-    options: "FileOptions",
-    seed: bool = False,
-) -> None:
-    from consumers.cli.sending import send
-    from stream_nb.terminal import note
-
-    sent = 0
-    try:
-        with settings.open_broker() as broker:
-            for count in send(broker, settings, role, files, options, seed):
-                sent += count
-    finally:  # after a fault or Ctrl-C too, so that nobody sends the same records again unawares
-        if sent or sys.exception() is None:
-            note(f"sent {sent:,} records to {settings.topics.by_role[role]}")
 
 
 class _Output(StrEnum):

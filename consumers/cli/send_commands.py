@@ -1,0 +1,54 @@
+"""Commands that publish files to the messages and feedback topics."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Option
+
+from consumers.cli.options import Files, command, subcommands
+
+if TYPE_CHECKING:
+    from consumers.settings import Settings
+    from stream_nb.inputs.settings import FileOptions
+
+_send = subcommands("send", "Publish files of messages or of feedback.")
+
+
+@command("messages", _send)
+def send_messages(settings: "Settings", options: "FileOptions", files: Files) -> None:
+    """Publish messages to be labelled."""
+    _publish(settings, "messages", files, options)
+
+
+@command("feedback", _send)
+def send_feedback(
+    settings: "Settings",
+    options: "FileOptions",
+    files: Files,
+    seed: Annotated[
+        bool,
+        Option("--seed", help="Starting examples: feedback overrides them, forget_after does not."),
+    ] = False,
+) -> None:
+    """Publish labels, with their text or with a message's id."""
+    _publish(settings, "feedback", files, options, seed)
+
+
+def _publish(
+    settings: "Settings",
+    role: Literal["messages", "feedback"],
+    files: list[str],
+    options: "FileOptions",
+    seed: bool = False,
+) -> None:
+    from consumers.cli.sending import send
+    from stream_nb.terminal import note
+
+    sent = 0
+    try:
+        with settings.open_broker() as broker:
+            for count in send(broker, settings, role, files, options, seed):
+                sent += count
+    finally:  # after a fault or Ctrl-C too, so that nobody sends the same records again unawares
+        if sent or sys.exception() is None:
+            note(f"sent {sent:,} records to {settings.topics.by_role[role]}")
