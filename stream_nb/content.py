@@ -1,10 +1,16 @@
 """What gets classified: a text, or a text with header tokens."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+from stream_nb.settings import fold_label
 
 MAX_TEXT_BYTES = 128 * 1024
 MAX_HEADER_BYTES = 16 * 1024
+
+# Unicode's paragraph separator, which stands between a message's text fields.
+FIELD_BREAK = "\u2029"
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -21,6 +27,37 @@ class Document(NamedTuple):
 
 
 Content = str | Document
+
+
+def join_fields(texts: Sequence[str], facts: Mapping[str, object] | None = None) -> Content:
+    """One message from its text fields and facts. Give "" for a text that is missing.
+
+    Pairs of words and negation do not cross from one text to the next. Each fact, or each item
+    of a list, becomes one header token. One that is None, NaN or blank is left out.
+
+    >>> join_fields(["Lost bag"], {"tier": "Gold Plus", "tags": ["vip", 7.0], "lang": None})
+    Document(text='Lost bag', headers='tier=gold_plus tags=vip tags=7')
+    """
+    if len(texts) > 1:
+        texts = [text.replace(FIELD_BREAK, " ") for text in texts]
+        if sum(map(len, texts)) > MAX_TEXT_BYTES // 4:
+            texts = _cut_evenly(texts)
+    tokens = [
+        "_".join(f"{name}={folded}".split())
+        for name, value in (facts or {}).items()
+        for item in (value if isinstance(value, list | tuple) else [value])
+        if item is not None and (folded := fold_label(item)) not in ("", "nan", "<na>")
+    ]
+    return content_of(FIELD_BREAK.join(texts), " ".join(tokens) or None)
+
+
+def _cut_evenly(texts: Sequence[str]) -> list[str]:
+    """Shorten the longest texts until all fit, so that no field crowds out a later one."""
+    kept, room = list(texts), MAX_TEXT_BYTES - len(FIELD_BREAK.encode()) * len(texts)
+    for done, index in enumerate(sorted(range(len(texts)), key=lambda at: len(texts[at]))):
+        kept[index] = cut(texts[index], max(room, 0) // (len(texts) - done))
+        room -= len(kept[index].encode())
+    return kept
 
 
 def text_of(content: Content) -> str:

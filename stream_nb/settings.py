@@ -35,6 +35,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # These act on scores or on incoming labels, so they can change without counting again.
 DECISION_SETTINGS = {"priors", "min_confidence", "thresholds", "labels", "aliases", "max_classes"}
+DECISION_SETTINGS |= {"starter", "text_fields", "facts"}
+
+NEWEST_TOKENIZER = 2
+# A model keeps these when a preset is named, so that a new default never changes it unasked.
+_OUTSIDE_PRESETS = ("tokenizer", "max_classes", "text_fields", "facts")
 
 
 class ModelSettings(BaseModel):
@@ -42,6 +47,7 @@ class ModelSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
+    tokenizer: Annotated[int, Field(ge=1)] = NEWEST_TOKENIZER
     weighted: bool = True
     alpha: Annotated[float, Field(ge=1e-10, le=1e6)] = 1.0
     binary: bool = True
@@ -55,7 +61,11 @@ class ModelSettings(BaseModel):
     drop_handles: bool = False
     drop_punctuation: bool = False
     max_features: Annotated[int, Field(ge=10, le=2**31)] = 5_000_000
+    encoder: str | None = None
 
+    text_fields: tuple[str, ...] = ()
+    facts: tuple[str, ...] = ()
+    starter: Literal["sentiment"] | None = None
     max_classes: Annotated[int, Field(ge=2, le=10_000)] = 200
     priors: Literal["learned", "equal"] | dict[str, Annotated[float, Field(gt=0)]] = "learned"
     min_confidence: Probability = 0.0
@@ -75,7 +85,8 @@ class ModelSettings(BaseModel):
 
     def changed(self, said: Mapping[str, Any]) -> Self:
         """These settings with what was said laid over them. Naming a preset starts afresh."""
-        return self.of(**said) if "preset" in said else self.of(**dict(self) | dict(said))
+        kept = _OUTSIDE_PRESETS if "preset" in said else type(self).model_fields
+        return self.of(**{name: getattr(self, name) for name in kept} | dict(said))
 
     def differences(self, other: Self) -> dict[str, str]:
         """Each setting that `other` changes, as "old -> new"."""
@@ -92,6 +103,13 @@ class ModelSettings(BaseModel):
 
     def counts_alike(self, other: Self) -> bool:
         return self.differences(other).keys() <= DECISION_SETTINGS
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _tokenizer(cls, version: int) -> int:
+        if version > NEWEST_TOKENIZER:
+            raise ValueError(f"the newest here is {NEWEST_TOKENIZER}: upgrade stream-nb")
+        return version
 
     @field_validator("lexicon", mode="before")
     @classmethod
@@ -135,16 +153,16 @@ class ModelSettings(BaseModel):
         return self
 
 
-def _no_paths(stored: Any) -> Any:
-    if isinstance(stored, dict) and any(
-        isinstance(stored.get(name), str) for name in ("lexicon", "stop_words")
-    ):
+def _as_stored(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    if any(isinstance(stored.get(name), str) for name in ("lexicon", "stop_words")):
         raise ValueError("a stored word list names a file")
-    return stored
+    return {"tokenizer": 1} | stored  # format 1 did not name it
 
 
 # Settings from a model file or a journal, which must never make us read one of the user's files.
-StoredSettings = Annotated[ModelSettings, BeforeValidator(_no_paths)]
+StoredSettings = Annotated[ModelSettings, BeforeValidator(_as_stored)]
 
 
 def fold_label(label: object) -> str:

@@ -1,4 +1,18 @@
-"""The compiled model. One message goes through `tokens`, `features`, then `scoring` or `counts`.
+"""The compiled model. The rest of the project sees only what is named here."""
 
-`steps` ties those together, and `model` owns the arrays and does what needs Python.
-"""
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stream_nb.core.batch import Results, Step, Steps, in_order
+
+if TYPE_CHECKING:
+    from stream_nb.core.model import Model
+
+__all__ = ["Model", "Results", "Step", "Steps", "in_order"]
+
+
+def __getattr__(name: str) -> Any:
+    """`Model` is imported on first use, since it brings numba with it."""
+    if name != "Model":
+        raise AttributeError(f"module 'stream_nb.core' has no attribute {name!r}")
+    return import_module("stream_nb.core.model").Model

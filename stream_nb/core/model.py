@@ -1,12 +1,16 @@
 """The model's arrays, and the upkeep that compiled steps stop and ask for."""
 
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from stream_nb.content import Content
 from stream_nb.core import steps, weights
+from stream_nb.core.batch import Results as Results
+from stream_nb.core.batch import Steps
+from stream_nb.core.batch import in_order as in_order
 from stream_nb.core.counts import KEY_COLUMNS, Counts
 from stream_nb.core.features import GROUPS
 from stream_nb.core.featurizer import WORKSPACE, Featurizer
@@ -15,7 +19,7 @@ from stream_nb.core.names import Names
 from stream_nb.core.packing import pack
 from stream_nb.core.sample import GONE, Sample
 from stream_nb.core.scoring import Scoring
-from stream_nb.core.steps import NOT_THERE, SCORE, run_one
+from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN, run_one
 from stream_nb.fitted import Weights
 from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings, fold_label
@@ -23,20 +27,6 @@ from stream_nb.settings import ModelSettings, fold_label
 _NO_SCORES = np.zeros(0)
 _KEPT_BY_EVICTION = 0.9
 _CHANGE_BETWEEN_FITS = 1 / 6
-
-
-class Results(NamedTuple):
-    """What a batch gave. Rows of messages that were not scored are zero."""
-
-    labels: list[Label]
-    probabilities: Array  # [message, label]
-    choices: Array  # [message]: an index into `labels`, or -1 for no answer
-    trained: Array  # [message]: whether the model had two classes by then
-
-
-def in_order(labels: Iterable[Label]) -> list[Label]:
-    """Classes are kept sorted, so that no result depends on which came first."""
-    return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
 class Model:
@@ -96,29 +86,75 @@ class Model:
                     continue
             return stop, choice, out
 
-    def run(self, contents: Sequence[Any], actions: Any, labels: Sequence[Any] = ()) -> Results:
+    def predict_one(self, content: Content) -> Label | None:
+        choice = self.step(content, SCORE)[1]
+        return self.classes[choice] if choice >= 0 else None
+
+    def probabilities_one(self, content: Content) -> dict[Label, float]:
+        return dict(zip(self.classes, self.step(content, SCORE)[2].tolist(), strict=True))
+
+    def log_scores_one(self, content: Content) -> dict[Label, float]:
+        return dict(zip(self.classes, self.step(content, SCORE | RAW)[2].tolist(), strict=True))
+
+    def learn_one(self, content: Content, label: Label) -> None:
+        self.step(content, LEARN, label)
+
+    def unlearn_one(self, content: Content, label: Label) -> bool:
+        return self.step(content, UNLEARN, label)[0] != NOT_THERE
+
+    def score(self, contents: Sequence[Content]) -> Results:
+        return self.run(contents, SCORE)
+
+    def predict(self, contents: Sequence[Content]) -> list[Label | None]:
+        return self.score(contents).answers
+
+    def learn(self, contents: Sequence[Content], labels: Sequence[Label]) -> None:
+        self.run(Steps.learning(contents, labels))
+
+    def leave_one_out(self, contents: Sequence[Content], labels: Sequence[Label]) -> Results:
+        """Score learned examples, each as if it alone had never been learned."""
+        self.fit_if_due()
+        results = Results.blank(list(self.classes), len(contents))
+        columns = np.array([self.columns.get(label, -1) for label in labels], np.int64)
+        data = self.featurizer.encode_many(contents)
+        steps.leave_out.call(self.arrays, data, columns, *results[1:])
+        return results
+
+    @property
+    def n_features(self) -> int:
+        return self.arrays.counts.size
+
+    @property
+    def has_evicted(self) -> bool:
+        return bool(self.state["evicted"][0])
+
+    @property
+    def fingerprint(self) -> str:
+        return self.featurizer.fingerprint
+
+    def run(self, contents: Any, actions: Any = None, labels: Sequence[Any] = ()) -> Results:
         """Many messages in order, with one action for all or one each.
 
         `labels` has one for each message, or none at all if nothing is learned or unlearned.
         """
+        if isinstance(contents, Steps):
+            contents, actions, labels = contents.contents, contents.actions, contents.labels
         size, data = len(contents), self.featurizer.encode_many(contents)
         actions = np.full(size, actions, np.uint8)
         every = in_order({*self.classes, *labels} - {None})
         number: dict[Label | None, int] = {label: index for index, label in enumerate(every)}
         number[None] = len(every)
         numbers = np.fromiter(map(number.__getitem__, labels), np.int64, size if labels else 0)
-        scored = size if (actions & SCORE).any() else 0
-        out, choices = np.zeros((size, len(every) if scored else 0)), np.full(size, -1)
-        trained = np.zeros(size, np.bool_)
+        results = Results.blank(every, size, bool((actions & SCORE).any()))
         index = at = 0
         while index < size:
             columns = np.array([self.columns.get(label, -1) for label in every] + [-1], np.int64)
             places = np.array([number[label] for label in self.classes], np.int64)
-            batch = steps.Batch(actions, numbers, columns, places, out, choices, trained)
+            batch = steps.Batch(actions, numbers, columns, places, *results[1:])
             stop, index, at, count = steps.run_many.call(self.arrays, data, at, batch, index)
             if stop != steps.DONE:
                 self._attend(stop, labels[index] if stop == steps.NEEDS_CLASS else None, count)
-        return Results(every, out, choices, trained)
+        return results
 
     def _attend(self, stop: int, label: Any, features: int) -> None:
         arrays, counts = self.arrays, self.arrays.counts

@@ -16,7 +16,7 @@ from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record
 from stream_nb.core.names import Names
 from stream_nb.core.packing import unpack
 from stream_nb.core.sample import Sample
-from stream_nb.core.scoring import Scoring, decide, score
+from stream_nb.core.scoring import Scoring, decide, informed, score
 
 # What to do, as bits. A message is scored before it is learned.
 SCORE, LEARN, UNLEARN, RAW = 1, 2, 4, 8
@@ -136,6 +136,8 @@ class Batch(NamedTuple):
     out: Array  # [message, label]
     choices: Array  # [message]: a label, or -1
     trained: Array  # [message]: whether there were two classes to choose from
+    no_evidence: Array
+    not_unlearned: Array
 
 
 @entry
@@ -164,10 +166,40 @@ def run_many(
                 batch.out[index, batch.places[c]] = arrays.scoring.classes[c].score
             batch.choices[index] = batch.places[choice] if choice >= 0 else -1
             batch.trained[index] = len(batch.places) > 1
+            features = arrays.work.features[:count]
+            batch.no_evidence[index] = not informed(arrays.scoring, features)
             batch.actions[index] = action & ~SCORE  # so that a second try only learns
+        batch.not_unlearned[index] = stop == NOT_THERE
         if stop > EMPTY_CLASS:
             return stop, index, at, count
         at = after
         if stop > NOT_THERE:
             return stop, index + 1, at, count
     return DONE, len(batch.actions), at, 0
+
+
+@entry
+def leave_out(
+    arrays: Arrays,
+    data: bytes,
+    columns: Array,
+    out: Array,
+    choices: Array,
+    trained: Array,
+    no_evidence: Array,
+    not_unlearned: Array,
+) -> None:
+    counts, scoring, at = arrays.counts, arrays.scoring, i64(0)
+    for index, column in enumerate(columns):
+        count, _, at = extract(data, at, arrays.recipe, arrays.work)
+        features = arrays.work.features[:count]
+        not_unlearned[index] = column < 0 or not take_out(counts, features, column)
+        scoring.state[0].stale = True
+        score(counts, scoring, features)
+        choices[index], trained[index] = decide(scoring), len(scoring.classes) > 1
+        no_evidence[index] = not informed(scoring, features)
+        for c in range(len(scoring.classes)):
+            out[index, c] = scoring.classes[c].score
+        if column >= 0:
+            put_back(counts, features, column)
+    scoring.state[0].stale = True

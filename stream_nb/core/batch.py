@@ -1,0 +1,126 @@
+"""What a model is asked to do with many messages, and what it gives back. Nothing is compiled."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb.content import Content
+from stream_nb.labels import Label
+
+# What to do with a message, as bits. A message is scored before it is learned.
+SCORE, LEARN, UNLEARN = 1, 2, 4
+_ACTIONS = {0: 0, 1: LEARN, -1: UNLEARN}  # by `Step.change`
+
+
+class Step(NamedTuple):
+    content: Content
+    label: Label | None = None
+    scored: bool = False
+    change: int = 0  # 1 to learn the example, -1 to unlearn it
+
+
+class Steps:
+    """Messages to score, learn or unlearn, in order.
+
+    >>> steps = Steps()
+    >>> steps.learn("win a prize", "spam")
+    >>> steps.score("a prize for you")
+    >>> len(steps), steps.scored.tolist()
+    (2, [1])
+    """
+
+    def __init__(self, steps: Iterable[Step] = ()) -> None:
+        self.contents: list[Content] = []
+        self.labels: list[Label | None] = []
+        self._actions = bytearray()
+        for step in steps:
+            self.append(step)
+
+    @classmethod
+    def scoring(cls, contents: Sequence[Content]) -> Self:
+        return cls._of(contents, [None] * len(contents), bytes([SCORE]) * len(contents))
+
+    @classmethod
+    def learning(
+        cls, contents: Sequence[Content], labels: Sequence[Label | None], scored: bool = False
+    ) -> Self:
+        """With `scored`, each is scored just before it is learned."""
+        if len(contents) != len(labels):
+            raise ValueError(f"got {len(contents)} texts but {len(labels)} labels")
+        return cls._of(contents, labels, bytes([LEARN | SCORE * scored]) * len(contents))
+
+    @classmethod
+    def _of(
+        cls, contents: Sequence[Content], labels: Sequence[Label | None], actions: Iterable[int]
+    ) -> Self:
+        steps = cls()
+        steps.contents, steps.labels = list(contents), list(labels)
+        steps._actions = bytearray(actions)
+        return steps
+
+    def score(self, content: Content) -> None:
+        self._add(content, None, SCORE)
+
+    def learn(self, content: Content, label: Label | None, scored: bool = False) -> None:
+        self._add(content, label, LEARN | SCORE * scored)
+
+    def unlearn(self, content: Content, label: Label | None) -> None:
+        self._add(content, label, UNLEARN)
+
+    def append(self, step: Step) -> None:
+        self._add(step.content, step.label, _ACTIONS[step.change] | SCORE * step.scored)
+
+    def _add(self, content: Content, label: Label | None, action: int) -> None:
+        self.contents.append(content)
+        self.labels.append(label)
+        self._actions.append(action)
+
+    @property
+    def actions(self) -> NDArray[np.uint8]:
+        """For the core alone."""
+        return np.array(self._actions, np.uint8)
+
+    @property
+    def scored(self) -> NDArray[np.int64]:
+        """The positions of the steps that score."""
+        return np.flatnonzero(self.actions & SCORE)
+
+    def __len__(self) -> int:
+        return len(self.contents)
+
+    def __iter__(self) -> Iterator[Step]:
+        for content, label, action in zip(self.contents, self.labels, self._actions, strict=True):
+            change = bool(action & LEARN) - bool(action & UNLEARN)
+            yield Step(content, label, bool(action & SCORE), change)
+
+    def __getitem__(self, part: slice) -> Self:
+        return self._of(self.contents[part], self.labels[part], self._actions[part])
+
+
+class Results(NamedTuple):
+    """A row for each step. Those of steps that did not score are zero, with no choice."""
+
+    labels: list[Label]
+    probabilities: NDArray[Any]  # [step, label]
+    choices: NDArray[Any]  # an index into `labels`, or -1 for no answer
+    trained: NDArray[Any]  # whether the model had two classes to choose from by then
+    no_evidence: NDArray[Any] = np.zeros(0, bool)  # no feature was known, so the prior answered
+    not_unlearned: NDArray[Any] = np.zeros(0, bool)  # the counts did not hold the example
+
+    @classmethod
+    def blank(cls, labels: list[Label], size: int, scored: bool = True) -> "Results":
+        """Results to be filled in. If nothing is `scored`, `probabilities` has no columns."""
+        probabilities = np.zeros((size, len(labels) * scored))
+        return cls(labels, probabilities, np.full(size, -1), *np.zeros((3, size), bool))
+
+    @property
+    def answers(self) -> list[Label | None]:
+        """The label chosen at each step, or None."""
+        return list(map([*self.labels, None].__getitem__, self.choices.tolist()))
+
+
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Classes are kept sorted, so that no result depends on which came first."""
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
