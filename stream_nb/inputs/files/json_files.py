@@ -141,7 +141,7 @@ def _row_by_any_names(record: Record, place: Place) -> Row:
 def _row(record: Record, place: Place) -> Row:
     (file, options, kind, _), line, raw = place
     if kind == "feedback":
-        record_id, label, content, ts_ms, source = feedback_in(record, options.input)
+        record_id, label, content, ts_ms, source = feedback_in(record, options.input)[:5]
         require_subject(record_id, content)
         return Row(record_id, content, label, ts_ms, source, file, line, raw)
     record_id, content = id_and_content(record, options.input)

@@ -1,9 +1,10 @@
 """One record of the feedback topic, to what it says about which message."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
+from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, key_as_id
 from stream_nb.inputs.records.json_records import Record, list_keys, read_json, without_envelope
 from stream_nb.inputs.records.messages import id_and_content, require_value
@@ -18,6 +19,10 @@ class Feedback(NamedTuple):
     content: Content | None
     ts_ms: int | None
     source: str | None
+    by: str | None = None  # who gave the label
+    seed: bool = False  # a starting example
+    random: bool = False  # the message was drawn at random for review
+    predicted: str | None = None  # the model's answer when it was drawn
 
 
 def read_feedback(
@@ -28,8 +33,9 @@ def read_feedback(
     Feedback is JSON whatever format the messages have. The key names the message only if the
     record does not.
 
-    >>> read_feedback(b'{"id": 17, "label": "spam"}')
-    Feedback(id='17', label='spam', content=None, ts_ms=None, source=None)
+    >>> feedback = read_feedback(b'{"id": 17, "label": "spam", "by": "team-a"}')
+    >>> feedback.id, feedback.label, feedback.by
+    ('17', 'spam', 'team-a')
     """
     feedback = read_json(require_value(value), feedback_in, settings)
     if feedback.id is None:
@@ -49,7 +55,20 @@ def feedback_in(record: Record, settings: InputSettings) -> Feedback:
         content,
         as_ts_ms(fields["ts"]) if "ts" in fields else None,
         as_source(fields["source"]) if "source" in fields else None,
+        **marks_in(fields),
     )
+
+
+def marks_in(fields: Record) -> dict[str, Any]:
+    """The marks that are set. Values of other kinds, such as a `seed` of 42, are not ours."""
+    marks: dict[str, Any] = {}
+    for mark in ("by", "predicted"):
+        if type(value := fields.get(mark)) in (str, int) and (name := str(value).strip()):
+            marks[mark] = name[:MAX_LABEL_CHARS]
+    for mark in ("seed", "random"):
+        if (value := fields.get(mark)) is True or value in ("true", "True", "TRUE"):
+            marks[mark] = True
+    return marks
 
 
 def labelled_fields(record: Record) -> Record:

@@ -88,3 +88,12 @@ def test_the_key_names_feedback_that_has_no_id():
     settings = InputSettings(id_from_key=True)
     assert read_feedback(b'{"label": "ham"}', settings, b"key").id == "key"
     assert read_feedback(b'{"id": 3, "label": "ham"}', settings, b"key").id == "3"
+
+
+def test_the_marks_are_read():
+    feedback = read(id=1, label="a", by=" team-a ", seed=True, random=True, predicted="b")
+    assert feedback[5:] == ("team-a", True, True, "b")
+
+
+def test_other_uses_of_the_marks_names_are_ignored():
+    assert read(id=1, label="a", by={}, seed=1, random=0.5) == read(id=1, label="a")
