@@ -36,7 +36,7 @@ _LATENCY_SAMPLES = 16  # of a batch
 
 
 class Monitor:
-    """One process's figures. Each consumer reports through its own `Gauges`."""
+    """One process's figures. Each service reports through its own `Gauges`."""
 
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
@@ -78,33 +78,33 @@ class Monitor:
 
 class Gauges:
     def __init__(self, monitor: Monitor, role: str) -> None:
-        self._monitor, self._role = monitor, role
+        self._monitor, self.role = monitor, role
         self._version = -1
 
     @property
     def is_working(self) -> bool:
-        return self._role not in self._monitor.unwell()
+        return self.role not in self._monitor.unwell()
 
     def working(self, state: "JournalState") -> None:
-        monitor, role = self._monitor, self._role
+        monitor, role = self._monitor, self.role
         monitor.heard[role] = time.monotonic()
         if state.version != self._version:
             self._version = state.version
             monitor.version.labels(role).set(state.version)
-            monitor.features.labels(role).set(state.model.arrays.counts.size)
+            monitor.features.labels(role).set(state.model.n_features)
             monitor.examples.labels(role).set(sum(state.model.class_counts.values()))
             self._progress(state.progress)
 
     def interrupted(self) -> None:
-        self._monitor.heard[self._role] = float("-inf")
+        self._monitor.heard[self.role] = float("-inf")
 
     def refused(self, reasons: Mapping[str, int]) -> None:
         for reason, count in reasons.items():
-            self._monitor.dead_letters.labels(self._role, reason).inc(count)
+            self._monitor.dead_letters.labels(self.role, reason).inc(count)
 
     def handled(self, records: Sequence[Record]) -> None:
         """Count a batch from one topic."""
-        monitor, role, now = self._monitor, self._role, now_ms()
+        monitor, role, now = self._monitor, self.role, now_ms()
         if records:
             monitor.records.labels(role, records[0].topic).inc(len(records))
             latency = monitor.latency.labels(role)
@@ -112,14 +112,14 @@ class Gauges:
                 latency.observe(max(0, now - record.timestamp_ms) / 1000)
 
     def lag(self, positions: Positions, ends: Positions) -> None:
-        self._monitor.lag.labels(self._role).set(lag(positions, ends))
+        self._monitor.lag.labels(self.role).set(lag(positions, ends))
 
     def snapshot_written(self, at_ms: int) -> None:
-        age = self._monitor.snapshot_age.labels(self._role)
+        age = self._monitor.snapshot_age.labels(self.role)
         age.set_function(lambda: (now_ms() - at_ms) / 1000)
 
     def _progress(self, progress: Progress) -> None:
-        monitor, role = self._monitor, self._role
+        monitor, role = self._monitor, self.role
         monitor.waiting.labels(role).set(progress.waiting)
         monitor.drift_alarms.labels(role).set(progress.drift_alarms)
         if progress.recent_accuracy is not None:

@@ -15,7 +15,6 @@ from consumers.monitor import Gauges
 from consumers.records import dead_letter, read_messages
 from consumers.settings import Settings
 from consumers.times import moment
-from stream_nb.core.steps import SCORE
 from stream_nb.errors import SettingsError
 from stream_nb.label_records import label_records
 
@@ -26,8 +25,6 @@ _LAG_EVERY_S = 5
 
 
 class Scorer:
-    name = "scorer"
-
     def __init__(
         self,
         settings: Settings,
@@ -39,12 +36,9 @@ class Scorer:
         self._settings, self.gauges, self._until_idle = settings, gauges, until_idle
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
         self._await_learner = await_learner
-        self._state: JournalState | None = (
-            None  # only ever what was committed, so it outlives a connection
-        )
+        self._state: JournalState | None = None  # all committed, so it outlives a connection
 
     def run(self, broker: Broker, stop: Event) -> None:
-        """Work on one connection until told to stop, or until the broker interrupts."""
         topics, scorer = self._settings.topics, self._settings.scorer
         broker.ensure_topics(topics.specs())
         start = self._start_of_new_group(broker)
@@ -55,9 +49,7 @@ class Scorer:
             awaits = start is not None and self._await_learner
             if awaits and not self._await_feedback(broker, follower, stop):
                 return
-            follower.state.model.run(
-                [""], SCORE
-            )  # load the compiled code before holding partitions
+            follower.state.model.score([""])  # load the compiled code before holding partitions
             transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
             member = broker.member(scorer.group, topics.messages, transactional_id, start or {})
             stack.callback(member.close)

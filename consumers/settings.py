@@ -85,12 +85,12 @@ class Settings(Table):
     monitor: MonitorSettings = MonitorSettings()
     kafka: KafkaSettings = KafkaSettings()
     input: InputSettings = InputSettings()
-    # Only what was said: the rest comes from the journal or the model file.
+    # Only what the user gave: the rest comes from the journal or the model file.
     model: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, **said: Any) -> Self:
-        prefix = said.get("prefix", "stream-nb")
+    def of(cls, **given: Any) -> Self:
+        prefix = given.get("prefix", "stream-nb")
         roles = Topics.model_fields.keys() - {"partitions"}
         named_by_prefix = {
             "prefix": prefix,
@@ -102,7 +102,7 @@ class Settings(Table):
             "learner": {"transactional_id": f"{prefix}.learner"},
         }
         try:
-            settings = cls(**_overlaid(named_by_prefix, said))
+            settings = cls(**_overlaid(named_by_prefix, given))
         except ValidationError as error:
             raise SettingsError(describe(error)) from None
         if settings.model:
@@ -124,17 +124,17 @@ class Settings(Table):
 
 def load_settings(config: Path | None = None, flags: Mapping[str, str] | None = None) -> Settings:
     """`flags` maps dotted keys, such as `learner.forget_after`, to values as typed."""
-    said = read_config(config) if config else {}
+    given = read_config(config) if config else {}
     for name, value in sorted(os.environ.items()):
         key = name.removeprefix(ENV_PREFIX)
         if name.startswith(ENV_PREFIX) and value and not _NOT_SETTINGS.fullmatch(key):
             path = key.lower().split("__")
             if path[0] not in Settings.model_fields:
                 raise SettingsError(f"unknown setting in the variable {name}")
-            said = _overlaid(said, _nested(path, value))
+            given = _overlaid(given, _nested(path, value))
     for key, value in (flags or {}).items():
-        said = _overlaid(said, _nested(key.split(".", 2), value))
-    return Settings.of(**said)
+        given = _overlaid(given, _nested(key.split(".", 2), value))
+    return Settings.of(**given)
 
 
 def read_config(path: Path) -> dict[str, Any]:

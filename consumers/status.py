@@ -37,7 +37,7 @@ def status(broker: Broker, settings: Settings) -> dict[str, Any]:
         "broker": broker.description,
         "model_version": state.version,
         "classes": state.model.class_counts,
-        "features": state.model.arrays.counts.size,
+        "features": state.model.n_features,
         "messages": {
             "per_second": per_second(topics.messages),
             "lag": lag(scored, broker.ends(topics.messages)),

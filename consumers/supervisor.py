@@ -1,4 +1,4 @@
-"""Keeping consumers running: reconnecting after an interruption, and stopping on a signal."""
+"""Keeping services running: reconnecting after an interruption, and stopping on a signal."""
 
 import logging
 import os
@@ -21,39 +21,39 @@ _MAX_PAUSE_S = 10
 _TRIES_UNTIL_IDLE = 6
 
 
-class Consumer(Protocol):
-    name: str
+class Service(Protocol):
+    """A long job on a broker, such as the learner or a scorer."""
+
     gauges: Gauges
 
-    def run(self, broker: Broker, stop: Event) -> None: ...
+    def run(self, broker: Broker, stop: Event) -> None:
+        """Work on one connection until told to stop, or until the broker interrupts."""
 
 
-def supervise(consumer: Consumer, settings: Settings, stop: Event, patient: bool = True) -> None:
+def supervise(service: Service, settings: Settings, stop: Event, patient: bool = True) -> None:
     """Run until done or stopped. A broker that never answered is an error, not an outage."""
-    answered, failures = False, 0
+    role, answered, failures = service.gauges.role, False, 0
     while not stop.is_set():
         try:
             with settings.open_broker() as broker:
-                log.info("%s connected to %s", consumer.name, broker.description)
+                log.info("%s connected to %s", role, broker.description)
                 answered = True
-                consumer.run(broker, stop)
+                service.run(broker, stop)
                 return
         except Interrupted as error:
-            failures = 1 if consumer.gauges.is_working else failures + 1
-            consumer.gauges.interrupted()
+            failures = 1 if service.gauges.is_working else failures + 1
+            service.gauges.interrupted()
             if not answered or (not patient and failures >= _TRIES_UNTIL_IDLE):
                 raise
-            log.warning(
-                "%s interrupted, and will resume from its last commit: %s", consumer.name, error
-            )
+            log.warning("%s interrupted, and will resume from its last commit: %s", role, error)
             stop.wait(min(0.1 * 2 ** min(failures, 10), _MAX_PAUSE_S))
 
 
 @contextmanager
-def in_background(consumers: Sequence[Consumer], settings: Settings, stop: Event) -> Iterator[None]:
+def in_background(services: Sequence[Service], settings: Settings, stop: Event) -> Iterator[None]:
     """Run each on a thread. When one ends so do all, and its error is raised on leaving."""
-    with ThreadPoolExecutor(len(consumers)) as threads:
-        futures = [threads.submit(supervise, consumer, settings, stop) for consumer in consumers]
+    with ThreadPoolExecutor(len(services)) as threads:
+        futures = [threads.submit(supervise, service, settings, stop) for service in services]
         for future in futures:
             future.add_done_callback(lambda _: stop.set())
         try:
@@ -65,7 +65,7 @@ def in_background(consumers: Sequence[Consumer], settings: Settings, stop: Event
 
 
 def run(
-    consumers: Sequence[Consumer],
+    services: Sequence[Service],
     settings: Settings,
     monitor: Monitor,
     stop: Event,
@@ -75,10 +75,10 @@ def run(
         if settings.monitor.enabled and not (until_idle and settings.monitor.port is None):
             stack.enter_context(serving(monitor, settings.monitor))
         if until_idle:
-            for consumer in consumers:  # in turn, so that a backlog is scored by the final model
-                supervise(consumer, settings, stop, patient=False)
+            for service in services:  # in turn, so that a backlog is scored by the final model
+                supervise(service, settings, stop, patient=False)
         else:
-            with in_background(consumers, settings, stop):
+            with in_background(services, settings, stop):
                 while not stop.wait(0.5):  # a signal may wake another thread, and not this one
                     pass
 

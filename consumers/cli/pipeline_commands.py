@@ -9,7 +9,7 @@ from consumers.cli.options import UntilIdle, command
 
 if TYPE_CHECKING:
     from consumers.settings import Settings
-    from consumers.supervisor import Consumer
+    from consumers.supervisor import Service
 
 Start = Annotated[
     str | None, Option(help="Where a group with no offsets begins: earliest, latest or a time.")
@@ -56,19 +56,19 @@ def _run(
 
     stop = supervisor.stop_on_signals()  # before the slow imports
     monitor = Monitor()
-    consumers: list[Consumer] = []
+    services: list[Service] = []
     if "learner" in roles:
         from consumers.learner.service import Learner
 
-        consumers.append(Learner(settings, monitor.gauges("learner"), until_idle, apply_settings))
+        services.append(Learner(settings, monitor.gauges("learner"), until_idle, apply_settings))
     if "scorer" in roles:
         from consumers.scorer import Scorer
 
         # A learner that has had its turn will not come back for feedback sent since.
         await_learner = not (until_idle and "learner" in roles)
         gauges = monitor.gauges("scorer")
-        consumers.append(Scorer(settings, gauges, until_idle, start, await_learner))
-    supervisor.run(consumers, settings, monitor, stop, until_idle)
+        services.append(Scorer(settings, gauges, until_idle, start, await_learner))
+    supervisor.run(services, settings, monitor, stop, until_idle)
 
 
 class _Output(StrEnum):
