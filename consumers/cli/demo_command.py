@@ -19,6 +19,6 @@ def demo(
     file: Annotated[str | None, Argument(help="A labelled file; if none, a sample.")] = None,
 ) -> None:
     """Watch the whole pipeline label and learn. Needs no broker."""
-    from consumers.cli.demo import show
+    from consumers.cli.demo import run
 
-    show.demo(settings, broker, file, options)
+    run.demo(settings, broker, file, options)

@@ -21,7 +21,7 @@ def test_it_learns_and_leaves_nothing_behind(pipeline, tmp_path, monkeypatch):
 
 
 def test_a_long_file_sorted_by_label_is_sampled_from_end_to_end(pipeline, monkeypatch):
-    monkeypatch.setattr("consumers.cli.demo.show._MAX_EXAMPLES", 300)
+    monkeypatch.setattr("consumers.cli.demo.run._MAX_EXAMPLES", 300)
     rows = [{"text": "no clue", "label": "abcd"[n // 500]} for n in range(2000)]
     output = pipeline.command("demo", pipeline.file("sorted.jsonl", rows)).stdout
     assert "300 labelled" in output and max(accuracies(output)) < 50
