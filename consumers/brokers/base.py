@@ -4,7 +4,8 @@ Every read is `read_committed`. Transaction markers use offsets, so a position c
 a record being returned: "caught up" always means `position >= end`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple, Protocol
 
 from stream_nb.errors import StreamNBError
@@ -14,6 +15,7 @@ Positions = dict[Partition, int]  # the next offset to read
 Headers = Sequence[tuple[str, bytes | None]]
 
 MAX_POLL_BYTES = 32 << 20  # roughly the most that one poll returns
+RECORD_BYTES = 1_000_000  # what a topic with Kafka's default limit certainly takes
 
 
 class BrokerError(StreamNBError):
@@ -29,6 +31,10 @@ class Interrupted(BrokerError):
 
 class Fenced(BrokerError):
     """Another writer has certainly taken over this transactional id."""
+
+
+class TooLarge(BrokerError):
+    """A record is larger than its topic allows."""
 
 
 class OutOfRange(BrokerError):
@@ -53,10 +59,21 @@ class Outgoing(NamedTuple):
     """Records for one topic. They are columns because a scorer makes thousands at a time."""
 
     topic: str
-    values: Sequence[bytes]
+    values: Sequence[bytes | None]
     keys: Sequence[bytes | None] | None = None
-    headers: Sequence[tuple[str, bytes]] = ()  # the same on every record
+    headers: Headers = ()  # the same on every record
     timestamps_ms: Sequence[int] | None = None  # now, if not given
+    record_headers: Sequence[Headers | None] | None = None  # each record's own, instead
+
+    def rows(self) -> Iterator[tuple[bytes | None, bytes | None, Headers | None, int | None]]:
+        """Each record's value, key, headers and timestamp."""
+        return zip(
+            self.values,
+            self.keys or repeat(None),
+            self.record_headers or repeat(self.headers),
+            self.timestamps_ms or repeat(None),
+            strict=False,
+        )
 
 
 class TopicSpec(NamedTuple):
@@ -104,6 +121,9 @@ class Writer(Protocol):
     def commit(self, outgoing: Sequence[Outgoing]) -> None:
         """Return once every record is stored. With a transactional id, it is all or nothing."""
 
+    def append(self, outgoing: Outgoing) -> list[tuple[int, int]]:
+        """Commit, and say where each record was stored: its partition's number and its offset."""
+
     def close(self) -> None: ...
 
 
@@ -114,6 +134,15 @@ class Broker(Protocol):
 
     def ensure_topics(self, specs: Sequence[TopicSpec]) -> None:
         """Create the missing topics, and refuse permanent ones that could lose records."""
+
+    def delete_topic(self, topic: str) -> None:
+        """Remove a topic, if it exists, with its records."""
+
+    def topic_id(self, topic: str) -> str | None:
+        """What tells a topic from an earlier one of the same name; None if there is none now."""
+
+    def max_record_bytes(self, topic: str) -> int:
+        """The most that a record's key, value and headers may come to."""
 
     def starts(self, topic: str) -> Positions:
         """The first offset still held in each partition; empty if there is no such topic."""
@@ -127,7 +156,8 @@ class Broker(Protocol):
     def committed(self, group: str, topic: str) -> Positions:
         """A group's offsets, for the partitions that have one."""
 
-    def delete_before(self, partition: Partition, offset: int) -> None: ...
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        """The embedded broker leaves no trace in its files. Kafka frees its disk later."""
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from consumers.brokers.base import (
+    MAX_POLL_BYTES,
     Fenced,
     Outgoing,
     OutOfRange,
@@ -31,6 +32,19 @@ class EmbeddedBroker:
                 if self._store.topic(spec.name) is None:
                     self._store.create_topic(spec.name)
 
+    def delete_topic(self, topic: str) -> None:
+        with self._store.transaction():
+            if found := self._store.topic(topic):
+                self._store.delete_topic(found)
+        self._store.empty_log()
+
+    def topic_id(self, topic: str) -> str | None:
+        found = self._store.topic(topic)
+        return found.id if found else None
+
+    def max_record_bytes(self, topic: str) -> int:
+        return MAX_POLL_BYTES
+
     def starts(self, topic: str) -> Positions:
         found = self._store.topic(topic)
         return {(topic, 0): found.start} if found else {}
@@ -53,6 +67,7 @@ class EmbeddedBroker:
             if offset > topic.end:
                 raise OutOfRange(f"offset {offset} is past the end of {topic.name}")
             self._store.delete_before(topic, offset)
+        self._store.empty_log()
 
     def reader(self, positions: Mapping[Partition, int]) -> "EmbeddedReader":
         return EmbeddedReader(self._new_store(), positions)
@@ -114,11 +129,16 @@ class EmbeddedWriter:
                 self._epoch = store.next_epoch(transactional_id)
 
     def commit(self, outgoing: Sequence[Outgoing]) -> None:
-        with self._store.transaction():
-            if self._id is not None and self._store.epoch(self._id) != self._epoch:
-                raise Fenced(f"another writer has taken over the transactional id {self._id}")
-            for records in outgoing:
-                self._store.append(records)
+        self._write(outgoing)
+
+    def append(self, outgoing: Outgoing) -> list[tuple[int, int]]:
+        return [(0, offset) for offset in self._write([outgoing])[0]]
 
     def close(self) -> None:
         self._store.close()
+
+    def _write(self, outgoing: Sequence[Outgoing]) -> list[range]:
+        with self._store.transaction():
+            if self._id is not None and self._store.epoch(self._id) != self._epoch:
+                raise Fenced(f"another writer has taken over the transactional id {self._id}")
+            return [self._store.append(records) for records in outgoing]

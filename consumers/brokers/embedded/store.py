@@ -6,9 +6,9 @@ A broker transaction is one SQLite transaction, so no reader ever meets an open 
 import json
 import sqlite3
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,13 +21,21 @@ from consumers.brokers.base import (
     Record,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_SCHEMA = (
+# The statements that lead to each format from the one before. A new database runs them all.
+_FORMAT_1 = (
     "CREATE TABLE topics (id INTEGER PRIMARY KEY, name TEXT UNIQUE, start INTEGER, end INTEGER)",
     "CREATE TABLE offsets (grp TEXT, topic TEXT, offset INTEGER, PRIMARY KEY (grp, topic))",
     "CREATE TABLE writers (transactional_id TEXT PRIMARY KEY, epoch INTEGER)",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_FORMAT_2 = (
+    "ALTER TABLE topics ADD COLUMN uuid TEXT",
+    "UPDATE topics SET uuid = lower(hex(randomblob(16)))",
+)
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+_RECORD_COLUMNS = (
+    "offset INTEGER PRIMARY KEY, timestamp_ms INTEGER, key BLOB, value BLOB, headers TEXT"
 )
 
 
@@ -36,6 +44,7 @@ class Topic(NamedTuple):
     table: str
     start: int
     end: int
+    id: str
 
 
 class Store:
@@ -48,7 +57,9 @@ class Store:
         self._db: sqlite3.Connection | None = None
 
     def topic(self, name: str) -> Topic | None:
-        row = self._row("SELECT name, 'records_' || id, start, end FROM topics WHERE name=?", name)
+        row = self._row(
+            "SELECT name, 'records_' || id, start, end, uuid FROM topics WHERE name=?", name
+        )
         return None if row is None else Topic(*row)
 
     def existing_topic(self, name: str) -> Topic:
@@ -97,29 +108,36 @@ class Store:
                 yield
 
     def create_topic(self, name: str) -> None:
-        number = self._execute("INSERT INTO topics VALUES (NULL, ?, 0, 0)", name).lastrowid
-        self._execute(
-            f"CREATE TABLE records_{number} (offset INTEGER PRIMARY KEY,"
-            " timestamp_ms INTEGER, key BLOB, value BLOB, headers TEXT)"
-        )
+        self._execute("INSERT INTO topics VALUES (NULL, ?, 0, 0, ?)", name, uuid.uuid4().hex)
+        self._execute(f"CREATE TABLE {self.existing_topic(name).table} ({_RECORD_COLUMNS})")
 
-    def append(self, outgoing: Outgoing) -> None:
+    def delete_topic(self, topic: Topic) -> None:
+        """Its groups go back to offset 0, ready for another topic of this name."""
+        self._execute(f"DROP TABLE {topic.table}")
+        self._execute("DELETE FROM topics WHERE name=?", topic.name)
+        self._execute("UPDATE offsets SET offset=0 WHERE topic=?", topic.name)
+
+    def append(self, outgoing: Outgoing) -> range:
+        """The offsets that the records were given."""
         if not outgoing.values:
-            return
+            return range(0)
         topic = self.existing_topic(outgoing.topic)
-        rows = zip(
-            count(topic.end),
-            outgoing.timestamps_ms or repeat(time.time_ns() // 1_000_000),
-            outgoing.keys or repeat(None),
-            outgoing.values,
-            repeat(_encode(outgoing.headers)),
+        now_ms = time.time_ns() // 1_000_000
+        rows = (
+            (at, now_ms if ms is None else ms, key, value, _encode(headers) if headers else None)
+            for at, (value, key, headers, ms) in enumerate(outgoing.rows(), topic.end)
         )
         assert self._db is not None
         added = self._db.executemany(f"INSERT INTO {topic.table} VALUES (?,?,?,?,?)", rows).rowcount
         self._execute("UPDATE topics SET end=? WHERE name=?", topic.end + added, topic.name)
+        return range(topic.end, topic.end + added)
 
     def delete_before(self, topic: Topic, offset: int) -> None:
-        self._execute(f"DELETE FROM {topic.table} WHERE offset < ?", offset)
+        """DELETE can leave copies of rows in the pages that stay, so the table is made anew."""
+        self._execute(f"CREATE TABLE kept ({_RECORD_COLUMNS})")
+        self._execute(f"INSERT INTO kept SELECT * FROM {topic.table} WHERE offset >= ?", offset)
+        self._execute(f"DROP TABLE {topic.table}")
+        self._execute(f"ALTER TABLE kept RENAME TO {topic.table}")
         self._execute("UPDATE topics SET start=max(start, ?) WHERE name=?", offset, topic.name)
 
     def set_committed(self, group: str, topic: str, offset: int) -> None:
@@ -129,6 +147,12 @@ class Store:
         epoch = self.epoch(transactional_id) + 1
         self._execute("REPLACE INTO writers VALUES (?, ?)", transactional_id, epoch)
         return epoch
+
+    def empty_log(self) -> None:
+        """After a transaction that deleted something: the write-ahead log has the old pages."""
+        busy, *_ = self._row("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            raise _locked(self.folder)
 
     def close(self) -> None:
         if self._db is not None:
@@ -151,7 +175,10 @@ class Store:
         if self._db is None and self._file.exists():
             db = self._connect()
             version = _version(db)
-            if version == FORMAT_VERSION:
+            if 0 < version < FORMAT_VERSION:
+                db.execute("VACUUM")  # format 1 left deleted records in its free pages
+                _migrate(db)
+            if 0 < version <= FORMAT_VERSION:
                 self._db = db
             else:
                 db.close()
@@ -169,11 +196,7 @@ class Store:
         db = self._connect()
         self._file.chmod(0o600)
         _use_write_ahead_log(db, self._timeout_s)
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            if _version(db) == 0:
-                for statement in _SCHEMA:
-                    db.execute(statement)
+        _migrate(db)
         self._db = db
         return db
 
@@ -182,6 +205,7 @@ class Store:
             self._file, self._timeout_s, isolation_level=None, check_same_thread=False
         )
         db.execute("PRAGMA synchronous = FULL")
+        db.execute("PRAGMA secure_delete = ON")
         db.execute(f"PRAGMA journal_size_limit = {64 << 20}")  # shrink the log after a snapshot
         return db
 
@@ -193,9 +217,11 @@ class Store:
             raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> BrokerError:
-        if is_busy(error):
-            return Interrupted(f"another process keeps the embedded broker in {self.folder} locked")
-        return unusable(self.folder, error)
+        return _locked(self.folder) if is_busy(error) else unusable(self.folder, error)
+
+
+def _locked(folder: Path) -> Interrupted:
+    return Interrupted(f"another process keeps the embedded broker in {folder} locked")
 
 
 def is_busy(error: Exception) -> bool:
@@ -213,6 +239,15 @@ def _version(db: sqlite3.Connection) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
+def _migrate(db: sqlite3.Connection) -> None:
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for statements in _MIGRATIONS[_version(db) :]:
+            for statement in statements:
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
 def _use_write_ahead_log(db: sqlite3.Connection, timeout_s: float) -> None:
     """This one statement does not wait for its lock when several processes start together."""
     deadline = time.monotonic() + timeout_s
@@ -226,9 +261,7 @@ def _use_write_ahead_log(db: sqlite3.Connection, timeout_s: float) -> None:
             time.sleep(0.01)
 
 
-def _encode(headers: Headers) -> str | None:
-    if not headers:
-        return None
+def _encode(headers: Headers) -> str:
     return json.dumps([(name, None if value is None else value.hex()) for name, value in headers])
 
 

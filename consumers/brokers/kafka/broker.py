@@ -4,10 +4,13 @@ import time
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 
-from consumers.brokers.base import Partition, Positions, TopicSpec
+from kafka.protocol.admin import DeleteTopicsRequest
+
+from consumers.brokers.base import RECORD_BYTES, Partition, Positions, TopicSpec
 from consumers.brokers.kafka import admin, topics
 from consumers.brokers.kafka.client import Library
 from consumers.brokers.kafka.cluster import Cluster
+from consumers.brokers.kafka.errors import Denied
 from consumers.brokers.kafka.member import KafkaMember
 from consumers.brokers.kafka.reader import KafkaReader
 from consumers.brokers.kafka.writer import KafkaWriter
@@ -29,6 +32,22 @@ class KafkaBroker:
     def ensure_topics(self, specs: Sequence[TopicSpec]) -> None:
         for spec in specs:
             topics.ensure(self.cluster, spec)
+
+    def delete_topic(self, topic: str) -> None:
+        request = DeleteTopicsRequest(topic_names=[topic], timeout_ms=8000, max_version=5)
+        self.cluster.retrying(lambda: self.cluster.ask_any(request))
+        while self.topic_id(topic):
+            time.sleep(0.02)
+
+    def topic_id(self, topic: str) -> str | None:
+        (found,) = self.cluster.retrying(lambda: self.cluster.metadata([topic])).topics
+        return str(found.topic_id) if found.partitions else None
+
+    def max_record_bytes(self, topic: str) -> int:
+        try:
+            return int(topics.configuration(self.cluster, topic)["max.message.bytes"]) - 512
+        except Denied:
+            return RECORD_BYTES
 
     def starts(self, topic: str) -> Positions:
         return admin.starts(self.cluster, topic)

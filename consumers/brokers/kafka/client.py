@@ -40,6 +40,8 @@ class Consumer(Protocol):
 
 
 class Producer(Protocol):
+    stored: list[tuple[int, int]] | None  # if set, filled with each partition and offset
+
     def commit(self, outgoing: Sequence[Outgoing], offsets: GroupOffsets | None) -> None:
         """Store everything: in one transaction, if the producer has a transactional id."""
 

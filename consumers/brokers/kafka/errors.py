@@ -2,7 +2,7 @@
 
 from kafka import errors as codes
 
-from consumers.brokers.base import BrokerError, Fenced, Interrupted, OutOfRange
+from consumers.brokers.base import BrokerError, Fenced, Interrupted, OutOfRange, TooLarge
 
 
 class Retry(Interrupted):
@@ -11,10 +11,6 @@ class Retry(Interrupted):
 
 class Denied(BrokerError):
     """The principal lacks a right."""
-
-
-class TooLarge(BrokerError):
-    """A topic refused a batch of records for its size."""
 
 
 _RIGHTS = "`stream-nb check` lists the rights to ask for"

@@ -4,11 +4,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from consumers.brokers.base import BrokerError, Fenced, Interrupted, Outgoing
+from consumers.brokers.base import BrokerError, Fenced, Interrupted, Outgoing, TooLarge
 from consumers.brokers.kafka import admin, topics
 from consumers.brokers.kafka.client import CLOSE_TIMEOUT_S, GroupOffsets, Producer
 from consumers.brokers.kafka.cluster import Cluster
-from consumers.brokers.kafka.errors import TooLarge
 
 
 class KafkaWriter:
@@ -44,6 +43,12 @@ class KafkaWriter:
         if self._failure is not None:
             raise self._failure
 
+    def append(self, outgoing: Outgoing) -> list[tuple[int, int]]:
+        self._producer.stored = stored = [(0, 0)] * len(outgoing.values)
+        self.commit([outgoing])
+        self._producer.stored = None
+        return stored
+
     def close(self) -> None:
         self._producer.close()
         self._cluster.close()
@@ -72,7 +77,7 @@ class KafkaWriter:
         return error
 
     def _name_limit(self, outgoing: Sequence[Outgoing]) -> BrokerError:
-        size, topic = max((max(map(len, records.values)), records.topic) for records in outgoing)
+        size, topic = max((len(v or b""), each.topic) for each in outgoing for v in each.values)
         limit = "its max.message.bytes"
         with suppress(BrokerError):  # we may lack the right to know
             limit += f" of {int(topics.configuration(self._cluster, topic)['max.message.bytes']):,}"

@@ -35,6 +35,37 @@ def test_records_come_back_as_written(rig):
     assert abs(third.timestamp_ms - now_ms) < 60_000
 
 
+def test_a_record_can_be_copied_untouched(rig):
+    topic = rig.topic()
+    headers = [[("a", None), ("a", b"1")], None, [("b", b"")]]
+    rig.send(topic, [None, b"", b"x"], keys=[b"k", None, b""], record_headers=headers)
+    assert [record[4:] for record in rig.read(topic)] == [
+        (b"k", None, headers[0]),
+        (None, b"", None),
+        (b"", b"x", headers[2]),
+    ]
+
+
+def test_appending_says_where_each_record_is(rig):
+    topic, writer = rig.topic(partitions=3), rig.writer()
+    places = {}
+    for batch in numbered(20), numbered(5, 20):
+        places.update(zip(batch, writer.append(Outgoing(topic, batch, batch)), strict=True))
+    assert places == {record.value: record[1:3] for record in rig.read(topic)}
+
+
+def test_a_topic_made_again_has_another_id(rig):
+    topic = rig.topic()
+    rig.send(topic, [b"x"])
+    first = rig.broker.topic_id(topic)
+    assert first and rig.broker.topic_id(rig.topic()) == first
+    for _ in range(2):
+        rig.broker.delete_topic(topic)
+    assert rig.broker.topic_id(topic) is None
+    assert rig.broker.topic_id(rig.topic()) not in (None, first)
+    assert rig.read(topic) == []
+
+
 def test_a_missing_topic_has_no_partitions_and_takes_no_records(rig):
     rig.topic()
     missing = f"{rig.prefix}.missing"

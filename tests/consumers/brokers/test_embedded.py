@@ -1,9 +1,12 @@
 """What only the embedded broker has: a folder."""
 
+import random
 import resource
+import shutil
 import sqlite3
 import stat
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -43,10 +46,38 @@ def test_the_data_is_private(rig, folder):
 def test_a_newer_format_is_refused(rig, folder):
     folder.mkdir(parents=True)
     with closing(sqlite3.connect(folder / "broker.sqlite")) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     for action in (rig.topic, lambda: rig.broker.ends("p.in")):
-        with pytest.raises(BrokerError, match="format 2"):
+        with pytest.raises(BrokerError, match="format 3"):
             action()
+
+
+def test_format_1_keeps_its_records_and_gains_topic_ids(rig, folder):
+    shutil.copytree(Path(__file__).parents[2] / "fixtures/format-1/broker", folder)
+    with closing(sqlite3.connect(folder / "broker.sqlite")) as db:
+        before = {
+            name: [value for (value,) in db.execute(f"SELECT value FROM records_{number}")]
+            for number, name in db.execute("SELECT id, name FROM topics").fetchall()
+        }
+    assert any(before.values())
+    assert {topic: values(rig.read(topic)) for topic in before} == before
+    ids = set(map(rig.broker.topic_id, before))
+    with Rig(str(folder), None, "p") as again:
+        assert set(map(again.broker.topic_id, before)) == ids
+    assert len(ids - {None}) == len(before)
+
+
+def test_deleted_records_leave_no_trace_in_any_file(rig, folder):
+    topic, chance = rig.topic(), random.Random(0)
+    reader = rig.reader({(topic, 0): 0})  # an open connection keeps the log file in being
+    sizes = [chance.choice([1, 3, 30, 900]) for _ in range(600)]
+    rig.send(topic, [b"<secret>" * size for size in sizes] + [b"<kept>"])
+    take(reader, 1)
+    for offset in (100, 350, 599, 600):
+        rig.broker.delete_before((topic, 0), offset)
+    assert values(rig.read(topic)) == [b"<kept>"]
+    stored = b"".join(file.read_bytes() for file in folder.iterdir())
+    assert b"<kept>" in stored and b"<secret>" not in stored
 
 
 def test_a_damaged_file_is_named(rig, folder):

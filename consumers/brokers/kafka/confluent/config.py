@@ -53,7 +53,6 @@ _PRODUCER_DEFAULTS = {
 _PRODUCER_FIXED = {
     "acks": "all",
     "allow.auto.create.topics": False,
-    "delivery.report.only.error": True,
     "enable.idempotence": True,
     "partitioner": "murmur2_random",  # Java's
 }

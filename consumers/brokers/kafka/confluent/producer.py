@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicPartition
@@ -37,7 +36,8 @@ class ConfluentProducer:
         self._closed = False
         self._refusals: list[tuple[KafkaError, str]] = []
         refusals = self._refusals
-        config["on_delivery"] = lambda error, message: refusals.append((error, message.topic()))
+        self.stored: list[tuple[int, int]] | None = None
+        config["on_delivery"] = lambda error, m: error and refusals.append((error, m.topic()))
         if transactional_id is not None:
             config["transactional.id"] = transactional_id
             config["transaction.timeout.ms"] = max(int(transaction_timeout_s * 1000), 1000)
@@ -88,20 +88,25 @@ class ConfluentProducer:
         del self._producer
 
     def _send(self, outgoing: Outgoing) -> None:
-        topic, values, keys, headers, timestamps = outgoing
+        topic = outgoing.topic
         if topic not in self._known_topics:  # left alone, the library may look it up a second later
             self._producer.list_topics(topic, self._patience_s)
             self._known_topics.add(topic)
         produce: Any = self._producer.produce
-        if headers:
-            produce = partial(produce, headers=list(headers))
-        rows = zip(values, keys or repeat(None), timestamps or repeat(0), strict=False)
-        for value, key, timestamp_ms in rows:
+        for row, (value, key, headers, timestamp_ms) in enumerate(outgoing.rows()):
+            noting = None if self.stored is None else partial(self._note, row)
+            fields = (topic, value, key, -1, noting, None, timestamp_ms or 0, list(headers or ()))
             try:  # a timestamp of 0 means now; positional arguments are parsed much faster
-                produce(topic, value, key, -1, None, None, timestamp_ms)
+                produce(*fields)
             except BufferError:
                 self._drain()
-                produce(topic, value, key, -1, None, None, timestamp_ms)
+                produce(*fields)
+
+    def _note(self, row: int, error: KafkaError | None, message: Any) -> None:
+        if error:
+            self._refusals.append((error, message.topic()))
+        elif self.stored:
+            self.stored[row] = (message.partition(), message.offset())
 
     def _drain(self) -> None:
         """Wait for every acknowledgement, for as long as they keep coming."""

@@ -25,22 +25,25 @@ class Batcher:
         self._batch_bytes = batch_bytes
         self._codec = _CODECS.index(codec)
 
-    def split(self, outgoing: Outgoing, partitions: int) -> dict[int, Iterator[tuple[Any, int]]]:
+    def split(
+        self, outgoing: Outgoing, partitions: int
+    ) -> dict[int, Iterator[tuple[Any, list[int]]]]:
         """Each partition's batches and their lengths. They are built only as they are asked for."""
         rows = _partition(outgoing, partitions)
         return {number: self._batches(outgoing, indices) for number, indices in rows.items()}
 
-    def _batches(self, outgoing: Outgoing, indices: list[int]) -> Iterator[tuple[Any, int]]:
-        _, values, keys, headers, timestamps = outgoing
+    def _batches(self, outgoing: Outgoing, indices: list[int]) -> Iterator[tuple[Any, list[int]]]:
+        _, values, keys, headers, timestamps, own = outgoing
         now_ms = time.time_ns() // 1_000_000
-        batch, count = self._new_batch(), 0
+        batch, rows = self._new_batch(), list[int]()
         for i in indices:
             timestamp_ms, key = timestamps[i] if timestamps else now_ms, keys[i] if keys else None
-            while batch.append(count, timestamp_ms, key, values[i], headers) is None:  # it is full
-                yield batch, count
-                batch, count = self._new_batch(), 0
-            count += 1
-        yield batch, count
+            fields = (timestamp_ms, key, values[i], (own[i] if own else headers) or [])
+            while batch.append(len(rows), *fields) is None:  # it is full
+                yield batch, rows
+                batch, rows = self._new_batch(), []
+            rows.append(i)
+        yield batch, rows
 
     def _new_batch(self) -> Any:
         return DefaultRecordBatchBuilder(2, self._codec, False, -1, -1, -1, self._batch_bytes)

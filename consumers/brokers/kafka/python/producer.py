@@ -43,6 +43,8 @@ class PythonProducer:
     ) -> None:
         self._cluster = cluster
         self._batcher = batcher
+        self.stored: list[tuple[int, int]] | None = None
+        self._rows: dict[Partition, list[int]] = {}
         self._id = transactional_id
         self._sequences: Counter[Partition] = Counter()
         self._widths: dict[str, tuple[int, float]] = {}  # a topic's partitions, and until when
@@ -111,9 +113,10 @@ class PythonProducer:
                 if code != codes.OperationNotAttemptedError.errno:  # another gives the reason
                     check(code, f"write to {topic}")
 
-    def _seal(self, partition: Partition, batch: Any, count: int) -> bytes:
+    def _seal(self, partition: Partition, batch: Any, rows: list[int]) -> bytes:
+        self._rows[partition] = rows
         sequence = self._sequences[partition]
-        self._sequences[partition] = (sequence + count) % 2**31
+        self._sequences[partition] = (sequence + len(rows)) % 2**31
         batch.set_producer_state(self._producer_id, self._epoch, sequence, self._id is not None)
         return bytes(batch.build())
 
@@ -133,6 +136,10 @@ class PythonProducer:
                     if result.error_code != codes.DuplicateSequenceNumberError.errno:
                         check(result.error_code, f"write to {topic.name}")
                     del unsent[topic.name, result.index]
+                    if self.stored:
+                        rows = self._rows[topic.name, result.index]
+                        for offset, row in enumerate(rows, result.base_offset):
+                            self.stored[row] = (result.index, offset)
 
     def _add_offsets(self, offsets: GroupOffsets) -> None:
         member = offsets.generation
