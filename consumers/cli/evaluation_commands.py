@@ -37,14 +37,16 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy on labelled files: test each message, then learn it."""
-    from stream_nb.evaluation.of_files import Method, contest_of_files
-    from stream_nb.evaluation.outputs import Outputs, present
+    from stream_nb.evaluation.files import Method, evaluation_of_files
+    from stream_nb.evaluation.output import Outputs, present
 
     method, outputs = Method(_delay(delay), model, folds), Outputs(as_json, report)
     rival = _rival(against)
     said = rival and (rival[0], rival[1].model if rival[1] else None)
-    with contest_of_files(files, options, settings.model, method, said, bool(report)) as contest:
-        present(contest, outputs)
+    with evaluation_of_files(
+        files, options, settings.model, method, said, bool(report)
+    ) as evaluation:
+        present(evaluation, outputs)
 
 
 @command()
@@ -64,9 +66,9 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy on the topics' history, changing nothing."""
-    from consumers.replay.of_topics import contest_of_topics
+    from consumers.replay.of_topics import evaluation_of_topics
     from consumers.times import moment
-    from stream_nb.evaluation.outputs import Outputs, present
+    from stream_nb.evaluation.output import Outputs, present
 
     if disagreements and against is None:
         raise SettingsError("--disagreements needs --against")
@@ -74,9 +76,9 @@ def replay(
     since_ms, until_ms = (None if text is None else moment(text) for text in (since, until))
     with (
         settings.open_broker() as broker,
-        contest_of_topics(broker, settings, since_ms, until_ms, rival, published) as contest,
+        evaluation_of_topics(broker, settings, since_ms, until_ms, rival, published) as evaluation,
     ):
-        present(contest, outputs)
+        present(evaluation, outputs)
 
 
 def _rival(against: str | None) -> "tuple[str, Settings | None] | None":

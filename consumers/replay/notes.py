@@ -8,7 +8,7 @@ from consumers.replay.recording import Span
 from consumers.replay.truths import Census
 from consumers.settings import Topics
 from consumers.times import iso
-from stream_nb.evaluation.contest import changes_note
+from stream_nb.evaluation.run import changes_note
 
 
 def on_retention(

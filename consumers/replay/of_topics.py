@@ -1,4 +1,4 @@
-"""The topics' history as a contest."""
+"""The topics' history as an evaluation."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -18,9 +18,9 @@ from consumers.replay.understudy import Understudy
 from consumers.settings import Settings
 from consumers.times import iso
 from stream_nb.errors import SettingsError, StreamNBError
-from stream_nb.evaluation.contest import Contest, Side, changes_note, with_progress
+from stream_nb.evaluation.baseline import RiverModel
 from stream_nb.evaluation.metrics import share
-from stream_nb.evaluation.peer import RiverModel
+from stream_nb.evaluation.run import Candidate, Evaluation, changes_note, with_progress
 from stream_nb.settings import ModelSettings
 
 _NEVER_MS = 2**62
@@ -35,14 +35,14 @@ class _Entrant(NamedTuple):
 
 
 @contextmanager
-def contest_of_topics(
+def evaluation_of_topics(
     broker: Broker,
     settings: Settings,
     since_ms: int | None = None,
     until_ms: int | None = None,
     against: tuple[str, Settings | None] | None = None,
     published: bool = False,
-) -> Iterator[Contest]:
+) -> Iterator[Evaluation]:
     """`against` has a name, and a configuration or None for river."""
     span = Span(since_ms or 0, _NEVER_MS if until_ms is None else until_ms)
     if span.since_ms >= span.until_ms:
@@ -68,7 +68,7 @@ def _recorded(
     against: tuple[str, Settings | None] | None,
     as_published: bool,
     tape: Tape,
-) -> Contest:
+) -> Evaluation:
     topics, published = settings.topics, Published(tape.db)
     origin = find_origin(broker, topics, span.since_ms)
     if origin.late:
@@ -100,18 +100,18 @@ def _recorded(
         model = RiverModel() if entrants[side].is_river else origin.model(entrants[side].model)
         return Player(model, tape.steps(side), [switch.settings for switch in origin.switches])
 
-    sides: list[tuple[str, Callable[[], Side]]] = [
+    candidates: list[tuple[str, Callable[[], Candidate]]] = [
         (entrant.name, partial(player, side)) for side, entrant in enumerate(entrants)
     ]
     if as_published:
-        sides[0] = "published", lambda: published
+        candidates[0] = "published", lambda: published
         said += notes.on_published(census, published.missing())
     since = iso(span.since_ms) if span.since_ms else None
     until = iso(span.until_ms) if span.until_ms < _NEVER_MS else None
-    return Contest(
+    return Evaluation(
         title=f"{topics.messages}: replay from {since or 'the start'} to {until or 'the end'}",
         batches=lambda: with_progress(tape.batches(), tape.size),
-        sides=sides,
+        candidates=candidates,
         explainer=partial(player, 0),
         notes=said,
         facts={

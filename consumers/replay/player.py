@@ -3,33 +3,33 @@
 from collections.abc import Iterable, Iterator
 
 from consumers.replay.tape import REFIT, SWITCH, Step, is_full
-from stream_nb.content import Content, text_of
-from stream_nb.core.model import Model
-from stream_nb.core.steps import SCORE
-from stream_nb.evaluation.answers import Answers, joined
-from stream_nb.evaluation.contest import Batch, Classifier, Play, Script
+from stream_nb.content import text_of
+from stream_nb.core import Model, Steps
+from stream_nb.core.steps import LEARN, SCORE
+from stream_nb.evaluation.run import Batch, Classifier, Schedule
 from stream_nb.settings import ModelSettings
 
 
-class Player:
+class Player(Schedule):
     def __init__(
         self, model: Classifier, steps: Iterator[Step], switches: Iterable[ModelSettings]
     ) -> None:
         self.model, self._steps, self._switches = model, steps, iter(switches)
         self._next, self._scored = next(steps, None), 0
 
-    def answer(self, batch: Batch, play: Play) -> Answers:
-        parts, chars = [], 0
-        script: list[tuple[Content, int, str | None]] = []
+    def steps(self, batch: Batch) -> Iterator[Steps]:
+        steps, chars = Steps(), 0
         for _, content, action, label in self._interleaved(batch):
-            if action >= 0:
-                script.append((content, action, label))
-                chars += len(text_of(content))
-            if action < 0 or is_full(script, chars):
-                parts.append(play(self.model, Script.of(script)))
-                script, chars = [], 0
+            if action == SCORE:
+                steps.score(content)
+            elif action >= 0:
+                (steps.learn if action == LEARN else steps.unlearn)(content, label)
+            chars += len(text_of(content))
+            if action < 0 or is_full(steps.contents, chars):
+                yield steps
+                steps, chars = Steps(), 0
                 self._attend(action)
-        return joined([*parts, play(self.model, Script.of(script))])
+        yield steps
 
     def _interleaved(self, batch: Batch) -> Iterator[Step]:
         for content in batch.contents:

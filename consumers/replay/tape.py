@@ -7,7 +7,7 @@ from typing import NamedTuple
 from consumers.journal.state import Steps
 from consumers.learner.store import Parts
 from stream_nb.content import Content, content_of, parts_of
-from stream_nb.evaluation.contest import Batch
+from stream_nb.evaluation.run import Batch
 
 BATCH_ROWS = 4096
 _BATCH_CHARS = 4 << 20

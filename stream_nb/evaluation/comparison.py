@@ -1,19 +1,18 @@
-"""Two sides on the same messages: how they differ, and whether chance could explain it."""
+"""Two candidates on the same messages: how they differ, and whether chance could explain it."""
 
 from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.evaluation.answers import Array
-from stream_nb.evaluation.metrics import Metrics, f1_scores
+from stream_nb.evaluation.metrics import Array, Metrics, f1_scores
 
 _RESAMPLES = 2000
 _PLAIN_DIFFERENCES = ("log_loss", "ece", "auc", "coverage")
 
 
 class Difference(NamedTuple):
-    """The other side's figure less ours."""
+    """The other candidate's figure less ours."""
 
     value: float
     interval: tuple[float, float] | None = None  # 95%

@@ -2,18 +2,15 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from stream_nb.content import Content
-from stream_nb.core.steps import LEARN, SCORE
+from stream_nb.core import Steps
 from stream_nb.errors import BadFile
-from stream_nb.evaluation.answers import Answers
-from stream_nb.evaluation.contest import Batch, Classifier, Play, Script
+from stream_nb.evaluation.run import Batch, Classifier, Schedule
 from stream_nb.labels import Label
-
-T = TypeVar("T")
 
 
 class Delay(NamedTuple):
@@ -26,32 +23,22 @@ class Delay(NamedTuple):
         return f"{self.amount / 1000:g} s" if self.in_ms else f"{self.amount:,} messages"
 
 
-class Fixed:
-    def __init__(self, model: Classifier) -> None:
-        self.model = model
+class Immediate(Schedule):
+    """Test, then train."""
 
-    def answer(self, batch: Batch, play: Play) -> Answers:
-        return play(self.model, Script(batch.contents, [SCORE] * len(batch.contents), ()))
-
-
-class Immediate:
-    def __init__(self, model: Classifier) -> None:
-        self.model = model
-
-    def answer(self, batch: Batch, play: Play) -> Answers:
-        actions = [SCORE | LEARN] * len(batch.contents)
-        return play(self.model, Script(batch.contents, actions, batch.truths))
+    def steps(self, batch: Batch) -> Iterator[Steps]:
+        yield Steps.learning(batch.contents, batch.truths, scored=True)
 
 
-class Delayed:
+class Delayed(Schedule):
     """A label is learned just before the first message that is at least `delay` after its own."""
 
     def __init__(self, model: Classifier, delay: Delay) -> None:
         self.model, self._delay, self._seen = model, delay, 0
         self._coming: list[tuple[int, int, Content, Label | None]] = []
 
-    def answer(self, batch: Batch, play: Play) -> Answers:
-        steps: list[tuple[Content, int, Label | None]] = []
+    def steps(self, batch: Batch) -> Iterator[Steps]:
+        steps = Steps()
         for content, truth, time_ms in zip(
             batch.contents, batch.truths, batch.times_ms, strict=True
         ):
@@ -64,10 +51,10 @@ class Delayed:
                 )
             while self._coming and self._coming[0][0] <= now:
                 _, _, earlier, label = heapq.heappop(self._coming)
-                steps.append((earlier, LEARN, label))
-            steps.append((content, SCORE, None))
+                steps.learn(earlier, label)
+            steps.score(content)
             heapq.heappush(self._coming, (now + self._delay.amount, self._seen, content, truth))
-        return play(self.model, Script.of(steps))
+        yield steps
 
 
 class Folds:
@@ -88,27 +75,18 @@ class Folds:
                 wanted.append((dealt[truth] % self._count == fold) == inside)
                 dealt[truth] += 1
             if any(wanted):
-                yield Batch(
-                    _kept(batch.contents, wanted),
-                    _kept(batch.truths, wanted),
-                    _kept(batch.times_ms, wanted),
-                    _kept(batch.ids, wanted),
-                    fold=fold,
-                )
+                columns: Any = (list(compress(column, wanted)) for column in batch[:4])
+                yield Batch(*columns)._replace(fold=fold)
 
 
-class CrossValidated:
+class CrossValidated(Schedule):
     def __init__(self, new_model: Callable[[], Classifier], folds: Folds) -> None:
         self._new_model, self._folds, self._fold = new_model, folds, -1
         self.model = new_model()
 
-    def answer(self, batch: Batch, play: Play) -> Answers:
+    def steps(self, batch: Batch) -> Iterator[Steps]:
         if batch.fold != self._fold:
             self._fold, self.model = batch.fold, self._new_model()
             for others in self._folds.part(batch.fold, inside=False):
-                self.model.run(others.contents, LEARN, others.truths)
-        return Fixed(self.model).answer(batch, play)
-
-
-def _kept(column: Sequence[T], wanted: list[bool]) -> list[T]:
-    return list(compress(column, wanted))
+                yield Steps.learning(others.contents, others.truths)
+        yield Steps.scoring(batch.contents)

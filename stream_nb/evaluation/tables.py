@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from stream_nb.evaluation.comparison import Difference
-from stream_nb.evaluation.judging import Result
 from stream_nb.evaluation.metrics import Metrics
+from stream_nb.evaluation.run import Result
 
 _FIGURES = {
     "accuracy": "accuracy",

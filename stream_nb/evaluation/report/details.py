@@ -1,12 +1,12 @@
-"""What a report needs beyond the figures, gathered while a contest runs."""
+"""What a report needs beyond the figures, gathered while an evaluation runs."""
 
 from array import array
 from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.evaluation.answers import Answers, Array
-from stream_nb.evaluation.contest import Batch
+from stream_nb.evaluation.metrics import Answers, Array
+from stream_nb.evaluation.run import Batch
 
 THRESHOLDS = 200
 _MISTAKES = 10
@@ -21,8 +21,8 @@ class Mistake(NamedTuple):
 
 
 class Details:
-    def __init__(self, sides: int) -> None:
-        self.right = [bytearray() for _ in range(sides)]  # [side][judged message]
+    def __init__(self, candidates: int) -> None:
+        self.right = [bytearray() for _ in range(candidates)]  # [candidate][judged message]
         self.times_s = array("I")  # [judged message], 0 if it has none
         self.classes: list[str] = []
         # [class, whether it was the truth, its probability in steps]
@@ -32,8 +32,8 @@ class Details:
 
     def __call__(self, batch: Batch, truths: Array, answers: list[Answers]) -> None:
         judged = np.flatnonzero(truths >= 0)
-        for right, side in zip(self.right, answers, strict=True):
-            right += (side.choices == truths)[judged].tobytes()
+        for right, its in zip(self.right, answers, strict=True):
+            right += (its.choices == truths)[judged].tobytes()
         times_ms = (batch.times_ms[at] or 0 for at in judged.tolist())
         self.times_s.extend(min(max(time_ms // 1000, 0), 2**32 - 1) for time_ms in times_ms)
         self._count_probabilities(truths[judged], answers[0].rows(judged))

@@ -1,30 +1,33 @@
 """Filling in the report's template."""
 
+from collections.abc import Collection
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from stream_nb import terminal
+from stream_nb.core import Model
 from stream_nb.evaluation import tables
-from stream_nb.evaluation.contest import Contest
-from stream_nb.evaluation.judging import Result
 from stream_nb.evaluation.report import plots
 from stream_nb.evaluation.report.details import Details
-from stream_nb.evaluation.report.hindsight import look_back
-from stream_nb.explanation import Explanation
+from stream_nb.evaluation.run import Evaluation, Result
+from stream_nb.explanation import Explanation, explain
 from stream_nb.inspection import summarise
 
 _WORDS = 10
 _SHOWN_CHARS = 1200
 
 
-def render(contest: Contest, result: Result, details: Details) -> str:
+def render(evaluation: Evaluation, result: Result, details: Details) -> str:
     values: dict[str, Any] = {"result": result, "tables": tables}
     if result.metrics.judged:
-        explanations, model = look_back(contest, {mistake.number for mistake in details.mistakes})
+        explanations, model = explain_in_hindsight(
+            evaluation, {mistake.number for mistake in details.mistakes}
+        )
         values |= {
-            "plots": plots.draw(result, details, contest.in_order),
+            "plots": plots.draw(result, details, evaluation.in_order),
             "few": len(result.metrics.classes) <= plots.FEW_CLASSES,
             "max_classes": plots.MAX_CLASSES,
             "strongest": summarise(model, _WORDS).strongest,
@@ -50,3 +53,24 @@ def _shaded(why: Explanation) -> list[tuple[str, float]]:
         if (room := room - len(text)) < 0:
             return [*pieces, (" …", 0.0)]
     return pieces
+
+
+def explain_in_hindsight(
+    evaluation: Evaluation, numbers: Collection[int]
+) -> tuple[dict[int, Explanation], Model]:
+    """The explanations of the messages with these numbers, and the model at the end.
+
+    That model has learned their labels, and would tell another story. So the evaluation runs
+    again, and stops at each one.
+    """
+    found: dict[int, Explanation] = {}
+    schedule, seen = evaluation.explainer(), 0
+    for steps in chain.from_iterable(map(schedule.steps, evaluation.batches())):
+        model, start, scored = cast(Model, schedule.model), 0, steps.scored
+        for number, at in enumerate(scored, seen):
+            if number in numbers:
+                model.run(steps[start:at])
+                found[number], start = explain(model, steps.contents[at]), at
+        model.run(steps[start:])
+        seen += len(scored)
+    return found, cast(Model, schedule.model)

@@ -15,10 +15,9 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from stream_nb import terminal
 from stream_nb.drift import FallDetector
-from stream_nb.evaluation.answers import Array
-from stream_nb.evaluation.judging import Result
-from stream_nb.evaluation.metrics import Metrics
+from stream_nb.evaluation.metrics import Array, Metrics
 from stream_nb.evaluation.report.details import THRESHOLDS, Details
+from stream_nb.evaluation.run import Result
 
 MAX_CLASSES = 20  # drawn; the commonest are chosen
 FEW_CLASSES = 6  # with these, three plots share a row
@@ -48,17 +47,17 @@ _STYLE: dict[Any, Any] = {
 
 def draw(result: Result, details: Details, in_order: bool) -> dict[str, str]:
     """Each plot as a data address."""
-    sides = [(result.name, result.metrics)]
-    sides += [(result.against.name, result.against.metrics)] if result.against else []
+    candidates = [(result.name, result.metrics)]
+    candidates += [(result.against.name, result.against.metrics)] if result.against else []
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figures = {
             "confusion": _confusion(result.metrics),
-            "reliability": _reliability(sides),
+            "reliability": _reliability(candidates),
             "thresholds": _thresholds(result.metrics, details),
         }
         if in_order:
-            figures["timeline"] = _timeline(sides, details)
+            figures["timeline"] = _timeline(candidates, details)
         return {name: _address(figure) for name, figure in figures.items()}
 
 
@@ -67,18 +66,18 @@ def drift_points(right: bytes | bytearray) -> list[int]:
     return [at for at, value in enumerate(right) if detector.update(value) is not None]
 
 
-def _timeline(sides: Sequence[tuple[str, Metrics]], details: Details) -> Figure:
+def _timeline(candidates: Sequence[tuple[str, Metrics]], details: Details) -> Figure:
     figure = Figure((10.4, 2.8))
     axes, size = figure.subplots(), len(details.times_s)
     window = min(max(size // 25, 50), size)
     ends = np.unique(np.linspace(window // 2 + 1, size, _POINTS).astype(int))
     starts, places = np.maximum(ends - window, 0), _time_axis(axes, details)
     legend: list[tuple[Any, str]] = []
-    for (name, _), right, colour in zip(sides, details.right, _SIDES, strict=False):
+    for (name, _), right, colour in zip(candidates, details.right, _SIDES, strict=False):
         total = np.append(0, np.cumsum(np.frombuffer(right, np.uint8), dtype=np.int64))
         accuracy = (total[ends] - total[starts]) / (ends - starts)
         legend.append((axes.plot(places[ends - 1], accuracy, color=colour)[0], name))
-    baseline = axes.axhline(sides[0][1].majority_baseline, color=_GREY, linestyle=":")
+    baseline = axes.axhline(candidates[0][1].majority_baseline, color=_GREY, linestyle=":")
     legend.append((baseline, "majority class"))
     drifts = [
         axes.axvline(places[at], color=_RED, linestyle="--", linewidth=0.8)
@@ -130,10 +129,10 @@ def _confusion(metrics: Metrics) -> Figure:
     return figure
 
 
-def _reliability(sides: Sequence[tuple[str, Metrics]]) -> Figure:
-    figure, axes = _unit_square(sides[0][1], "confidence", "share right")
+def _reliability(candidates: Sequence[tuple[str, Metrics]]) -> Figure:
+    figure, axes = _unit_square(candidates[0][1], "confidence", "share right")
     legend: list[tuple[Any, str]] = []
-    for (name, metrics), colour in zip(sides, _SIDES, strict=False):
+    for (name, metrics), colour in zip(candidates, _SIDES, strict=False):
         bins = [found for found in metrics.calibration if found.confidence]
         confidence, accuracy, sizes = np.array(bins).reshape(-1, 3).T
         axes.scatter(confidence, accuracy, 8 + 140 * sizes / metrics.judged, colour, clip_on=False)

@@ -8,11 +8,10 @@ from consumers.brokers import is_kafka
 from consumers.cli.demo.sample import sample
 from consumers.learner.controls import SEED, rollback_request
 from consumers.replay import tape
-from consumers.replay.of_topics import contest_of_topics
+from consumers.replay.of_topics import evaluation_of_topics
 from consumers.settings import Settings
 from consumers.times import iso, now_ms
-from stream_nb.evaluation.contest import play
-from stream_nb.evaluation.judging import judge
+from stream_nb.evaluation.run import evaluate
 from stream_nb.evaluation.schedules import Delay
 from tests.consumers.pipeline import SMALL_MODEL, counts
 from tests.consumers.replay.history import AN_HOUR_AGO, SEEDS, mark, send_history, send_in_turn
@@ -22,15 +21,15 @@ PAIRS = sample(200)
 
 
 def replayed(pipeline, **how):
-    with contest_of_topics(pipeline.broker, pipeline.settings, **how) as contest:
-        return judge(contest)
+    with evaluation_of_topics(pipeline.broker, pipeline.settings, **how) as evaluation:
+        return evaluate(evaluation)
 
 
 def last_model(pipeline, side=0, **how):
-    with contest_of_topics(pipeline.broker, pipeline.settings, **how) as contest:
-        player = contest.sides[side][1]()
-        for batch in contest.batches():
-            player.answer(batch, play)
+    with evaluation_of_topics(pipeline.broker, pipeline.settings, **how) as evaluation:
+        player = evaluation.candidates[side][1]()
+        for batch in evaluation.batches():
+            player.answer(batch)
         return player.model
 
 

@@ -1,8 +1,8 @@
 import json
 import random
 
-from stream_nb.evaluation.judging import judge
-from stream_nb.evaluation.of_files import Method, contest_of_files
+from stream_nb.evaluation.files import Method, evaluation_of_files
+from stream_nb.evaluation.run import evaluate
 from stream_nb.inputs.settings import FileOptions
 
 
@@ -15,15 +15,15 @@ def written(folder, pairs, times_s=None):
     return path
 
 
-def contest(path, said=None, against=None, twice=False, **method):
-    return contest_of_files(
-        [str(path)], FileOptions(), said or {}, Method(**method), against, twice
+def evaluation(path, overrides=None, against=None, twice=False, **method):
+    return evaluation_of_files(
+        [str(path)], FileOptions(), overrides or {}, Method(**method), against, twice
     )
 
 
 def evaluated(path, *arguments, **method):
-    with contest(path, *arguments, **method) as found:
-        return judge(found)
+    with evaluation(path, *arguments, **method) as found:
+        return evaluate(found)
 
 
 def noise(size):

@@ -8,9 +8,9 @@ from river import evaluate, feature_extraction, metrics, naive_bayes
 
 from consumers.cli.demo.sample import sample
 from stream_nb import TextClassifier
-from stream_nb.core.steps import LEARN, SCORE, UNLEARN
+from stream_nb.core import Step, Steps
 from stream_nb.errors import BadFile
-from stream_nb.evaluation.peer import RiverModel
+from stream_nb.evaluation.baseline import RiverModel
 from stream_nb.evaluation.schedules import Delay
 from stream_nb.inputs.files import batches as reading
 from tests.stream_nb.evaluation.support import evaluated, noise, written
@@ -68,10 +68,10 @@ def test_river_unlearns_as_if_it_had_never_learned():
     texts, labels = zip(*PAIRS[:20], strict=True)
     plain, corrected = RiverModel(), RiverModel()
     for model in plain, corrected:
-        model.run(texts, LEARN, labels)
-    corrected.run(["unheard of parcel"] * 2, [LEARN, UNLEARN], ["other"] * 2)
-    expected = plain.run(texts, SCORE).probabilities
-    assert corrected.run(texts, SCORE).probabilities == approx(expected)
+        model.run(Steps.learning(texts, labels))
+    corrected.run(Steps(Step("unheard of parcel", "other", change=change) for change in (1, -1)))
+    expected = plain.run(Steps.scoring(texts)).probabilities
+    assert corrected.run(Steps.scoring(texts)).probabilities == approx(expected)
 
 
 @pytest.mark.parametrize("method", [{}, {"delay": Delay(7)}, {"folds": 4}])

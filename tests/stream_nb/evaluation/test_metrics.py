@@ -9,9 +9,8 @@ from river import metrics as river
 from sklearn import metrics as sklearn
 from sklearn.calibration import calibration_curve
 
-from stream_nb.evaluation.answers import Answers, Classes
 from stream_nb.evaluation.comparison import Pairs
-from stream_nb.evaluation.metrics import Tally, measure
+from stream_nb.evaluation.metrics import Answers, Classes, Tally, measure
 
 
 def guesses(classes, size=600):
@@ -90,7 +89,7 @@ def test_the_bootstrap_agrees_with_the_normal_approximation(fixed):
     assert (pairs.changed, pairs.fixed, pairs.broken) == (fixed + broken + 1, fixed, broken)
 
     found = pairs.differences(
-        *(measure(np.eye(2)[side], truths, [0, 1]) for side in (ours, theirs))
+        *(measure(np.eye(2)[candidate], truths, [0, 1]) for candidate in (ours, theirs))
     )
     gain, error = (fixed - broken) / size, math.sqrt(fixed + broken) / size
     for value, interval, _ in found["accuracy"], found["macro_f1"]:

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 import pytest
 
 from consumers.cli.demo.sample import sample
-from stream_nb.evaluation.judging import judge
-from stream_nb.evaluation.outputs import Outputs, present
+from stream_nb.evaluation.output import Outputs, present
 from stream_nb.evaluation.report.details import Details
-from stream_nb.evaluation.report.hindsight import look_back
+from stream_nb.evaluation.report.page import explain_in_hindsight
 from stream_nb.evaluation.report.plots import drift_points
+from stream_nb.evaluation.run import evaluate
 from stream_nb.evaluation.schedules import Delay
-from tests.stream_nb.evaluation.support import contest, written
+from tests.stream_nb.evaluation.support import evaluation, written
 
 
 class Page(HTMLParser):
@@ -34,7 +34,7 @@ class Page(HTMLParser):
 
 
 def reported(tmp_path, pairs, times_s=None, **how):
-    with contest(written(tmp_path, pairs, times_s), twice=True, **how) as found:
+    with evaluation(written(tmp_path, pairs, times_s), twice=True, **how) as found:
         present(found, Outputs(report=tmp_path / "report.html"))
     return Page(tmp_path / "report.html")
 
@@ -79,9 +79,11 @@ def test_only_a_fall_in_accuracy_is_drift():
 @pytest.mark.parametrize("how", [{}, {"delay": Delay(20)}, {"folds": 3}])
 def test_mistakes_are_explained_by_the_model_that_made_them(tmp_path, how):
     details = Details(1)
-    with contest(written(tmp_path, sample(300)), twice=True, **how) as found:
-        judge(found, [details])
-        explanations, _ = look_back(found, {mistake.number for mistake in details.mistakes})
+    with evaluation(written(tmp_path, sample(300)), twice=True, **how) as found:
+        evaluate(found, [details])
+        explanations, _ = explain_in_hindsight(
+            found, {mistake.number for mistake in details.mistakes}
+        )
     assert len(details.mistakes) == 10
     for mistake in details.mistakes:
         why = explanations[mistake.number]

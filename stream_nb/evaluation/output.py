@@ -1,18 +1,25 @@
-"""Judging a contest for the command line: what is printed, and the files written."""
+"""Running an evaluation for the command line: what is printed, and the files written."""
 
+import csv
+import io
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryFile
+from typing import BinaryIO
+
+import numpy as np
+import orjson
 
 from stream_nb import terminal
+from stream_nb.content import parts_of
 from stream_nb.errors import StreamNBError
 from stream_nb.evaluation import tables
-from stream_nb.evaluation.contest import Contest
-from stream_nb.evaluation.disagreements import Disagreements
-from stream_nb.evaluation.judging import Result, Watcher, judge
+from stream_nb.evaluation.metrics import Answers, Array
 from stream_nb.evaluation.report.details import Details
+from stream_nb.evaluation.run import Batch, Evaluation, Observer, Result, evaluate
 from stream_nb.files import replacing
 
 
@@ -32,14 +39,14 @@ class Outputs:
                 raise StreamNBError(f"{self.disagreements} exists, and may hold labels; remove it")
 
 
-def present(contest: Contest, outputs: Outputs) -> None:
-    details = Details(len(contest.sides))
-    watchers: list[Watcher] = [details] if outputs.report else []
+def present(evaluation: Evaluation, outputs: Outputs) -> None:
+    details = Details(len(evaluation.candidates))
+    observers: list[Observer] = [details] if outputs.report else []
     with ExitStack() as stack:
         if path := outputs.disagreements:
             file = stack.enter_context(replacing(path))
-            watchers.append(written := Disagreements(file, path.suffix.lower() == ".csv"))
-        result = judge(contest, watchers)
+            observers.append(written := Disagreements(file, path.suffix.lower() == ".csv"))
+        result = evaluate(evaluation, observers)
     if path:
         terminal.note(
             f"wrote {written.count:,} messages to {path}; fill in their labels, then: "
@@ -48,7 +55,7 @@ def present(contest: Contest, outputs: Outputs) -> None:
     if outputs.report:
         from stream_nb.evaluation.report.page import render
 
-        page = render(contest, result, details)
+        page = render(evaluation, result, details)
         with replacing(outputs.report) as file:
             file.write(page.encode(errors="replace"))
         terminal.note(f"wrote {outputs.report}")
@@ -84,3 +91,43 @@ def _check(path: Path, flag: str, suffixes: Sequence[str]) -> None:
         TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:
         raise StreamNBError(f"cannot write {path}: {error.strerror}") from None
+
+
+_COLUMNS = ["id", "label", "ours", "theirs", "text", "headers", "source"]
+
+# What a spreadsheet would run as a formula, or round as a number.
+_NOT_KEPT_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|(\d{12,}|0\d+)$")
+_GUARD = "\N{NO-BREAK SPACE}"  # spreadsheets keep it; ids and the tokenizer drop it
+
+
+class Disagreements:
+    """Unlabelled messages on which two candidates differ, as a file that `send feedback` takes.
+
+    The label is left blank, and never null, which would retract.
+    """
+
+    def __init__(self, file: BinaryIO, as_csv: bool) -> None:
+        self._file, self._as_csv, self.count = file, as_csv, 0
+        if as_csv:
+            file.write("\N{BYTE ORDER MARK}".encode() + _csv_line(_COLUMNS))
+
+    def __call__(self, batch: Batch, truths: Array, answers: list[Answers]) -> None:
+        ours, theirs = (its.choices for its in answers)
+        names = [*answers[0].classes, None]
+        for at in np.flatnonzero((ours != theirs) & (truths < 0)).tolist():
+            labels = names[ours[at]], names[theirs[at]]
+            cells = [batch.ids[at], "", *labels, *parts_of(batch.contents[at]), batch.sources[at]]
+            self._file.write(_csv_line(cells) if self._as_csv else _json_line(cells))
+            self.count += 1
+
+
+def _csv_line(cells: Sequence[str | None]) -> bytes:
+    line = io.StringIO()
+    guarded = [_GUARD + cell if cell and _NOT_KEPT_AS_TEXT.match(cell) else cell for cell in cells]
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(guarded)
+    return line.getvalue().encode()
+
+
+def _json_line(cells: Sequence[str | None]) -> bytes:
+    fields = {name: cell for name, cell in zip(_COLUMNS, cells, strict=True) if cell is not None}
+    return orjson.dumps(fields) + b"\n"

@@ -1,4 +1,4 @@
-"""`evaluate`: labelled files as a contest."""
+"""`evaluate`: an evaluation on labelled files."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -6,27 +6,29 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
-from stream_nb.core.model import Model
+import orjson
+
+from stream_nb.content import Document
+from stream_nb.core import Model
 from stream_nb.errors import SettingsError
-from stream_nb.evaluation.contest import (
+from stream_nb.evaluation.baseline import RiverModel
+from stream_nb.evaluation.run import (
     Batch,
     Classifier,
-    Contest,
-    ModelSide,
+    Evaluation,
+    Schedule,
     changes_note,
     with_progress,
 )
-from stream_nb.evaluation.peer import RiverModel
-from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Fixed, Folds, Immediate
-from stream_nb.evaluation.spool import Spool
+from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Folds, Immediate
 from stream_nb.inputs.files.batches import examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import warn_of_unused_names
 from stream_nb.settings import ModelSettings
 
-Said = Mapping[str, Any]  # model settings
+Overrides = Mapping[str, Any]  # model settings
 
 
 @dataclass(frozen=True)
@@ -48,26 +50,28 @@ class Method:
             return f"{self.folds}-fold cross-validation"
         return "test-then-train" + (f", labels {self.delay} late" if self.delay else "")
 
-    def new_model(self, said: Said) -> Model:
+    def new_model(self, overrides: Overrides) -> Model:
         if self.model is None:
-            return Model(ModelSettings.of(**said))
+            return Model(ModelSettings.of(**overrides))
         from consumers.cli.training import load_model
 
-        return load_model(self.model, said)
+        return load_model(self.model, overrides)
 
 
 @contextmanager
-def contest_of_files(
+def evaluation_of_files(
     paths: Sequence[str],
     options: FileOptions,
-    said: Said,
+    overrides: Overrides,
     method: Method,
-    against: tuple[str, Said | None] | None = None,
+    against: tuple[str, Overrides | None] | None = None,
     twice: bool = False,
-) -> Iterator[Contest]:
+) -> Iterator[Evaluation]:
     """`against` has a name, and settings or None for river. With `twice` it can be run again."""
-    makers: list[tuple[str, Callable[[], Classifier]]] = [("ours", partial(method.new_model, said))]
-    model = method.new_model(said)
+    makers: list[tuple[str, Callable[[], Classifier]]] = [
+        ("ours", partial(method.new_model, overrides))
+    ]
+    model = method.new_model(overrides)
     notes: list[str] = []
     compared = [model.settings]
     if against:
@@ -91,20 +95,20 @@ def contest_of_files(
                 return read
             return with_progress(folds.held_out() if folds else spool, spool.size)
 
-        def side(new_model: Callable[[], Classifier]) -> ModelSide:
+        def schedule(new_model: Callable[[], Classifier]) -> Schedule:
             if folds:
                 return CrossValidated(new_model, folds)
             if method.delay:
                 return Delayed(new_model(), method.delay)
-            return Fixed(new_model()) if method.model else Immediate(new_model())
+            return Schedule(new_model()) if method.model else Immediate(new_model())
 
         stack.callback(read.close)
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        yield Contest(
+        yield Evaluation(
             title=f"{'standard input' if paths[0] == '-' else Path(paths[0]).name}{more}: {method}",
             batches=batches,
-            sides=[(name, partial(side, maker)) for name, maker in makers],
-            explainer=partial(side, makers[0][1]),
+            candidates=[(name, partial(schedule, maker)) for name, maker in makers],
+            explainer=partial(schedule, makers[0][1]),
             in_order=not folds,
             notes=notes,
         )
@@ -113,7 +117,7 @@ def contest_of_files(
 def _notes_on_changes(name: str, changes: Mapping[str, str]) -> Iterator[str]:
     applied = {key: change for key, change in changes.items() if key not in ("labels", "aliases")}
     if applied != changes:
-        yield "Both sides take our labels and aliases, which decide what is true."
+        yield "Both candidates take our labels and aliases, which decide what is true."
     yield changes_note(name, applied)
 
 
@@ -131,3 +135,23 @@ def _read(
             yield Batch(contents, labels, [row.ts_ms for row in rows], [row.id for row in rows])
     for settings in compared:
         warn_of_unused_names(settings, classes)
+
+
+class Spool:
+    """Examples in a temporary file, so that even standard input can be gone through again."""
+
+    def __init__(self, batches: Iterable[Batch], file: IO[bytes]) -> None:
+        self._file, self.size = file, 0
+        for batch in batches:
+            file.write(orjson.dumps(batch, list) + b"\n")
+            self.size += len(batch.contents)
+
+    def __iter__(self) -> Iterator[Batch]:
+        at = 0  # our own, since several passes may be under way
+        while True:
+            self._file.seek(at)
+            if not (line := self._file.readline()):
+                return
+            at += len(line)
+            contents, *columns = orjson.loads(line)
+            yield Batch([c if type(c) is str else Document(*c) for c in contents], *columns)

@@ -1,0 +1,144 @@
+"""Running an evaluation: batches of messages, and one or two candidates that answer them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from stream_nb import terminal
+from stream_nb.content import Content
+from stream_nb.core import Results, Steps
+from stream_nb.evaluation.comparison import Difference, Pairs
+from stream_nb.evaluation.metrics import Answers, Array, Classes, Metrics, Tally, joined
+from stream_nb.labels import Label
+
+
+class Batch(NamedTuple):
+    """Messages in columns. One whose truth is None is answered but not judged."""
+
+    contents: Sequence[Content]
+    truths: Sequence[Label | None]
+    times_ms: Sequence[int | None]
+    ids: Sequence[str | None]
+    sources: Sequence[str] = ()  # on a topic
+    fold: int = 0
+
+
+class Classifier(Protocol):
+    """A `Model`, or another library's behind the same method."""
+
+    def run(self, steps: Steps) -> Results: ...
+
+
+class Candidate(Protocol):
+    """Whatever is being evaluated."""
+
+    def answer(self, batch: Batch) -> Answers: ...
+
+
+class Schedule:
+    """A model, and the rule for when it learns the labels. This one never does."""
+
+    def __init__(self, model: Classifier) -> None:
+        self.model = model
+
+    def steps(self, batch: Batch) -> Iterator[Steps]:
+        """Score each message once, and learn what is due. Each part is run before the next."""
+        yield Steps.scoring(batch.contents)
+
+    def answer(self, batch: Batch) -> Answers:
+        return joined([_answers(self.model, steps) for steps in self.steps(batch)])
+
+
+def _answers(model: Classifier, steps: Steps) -> Answers:
+    """As from a scorer, a model with only one class gives none."""
+    results, rows = model.run(steps), steps.scored
+    classes, trained = list(map(str, results.labels)), results.trained[rows]
+    probabilities = results.probabilities[rows].reshape(len(rows), len(classes))
+    return Answers(
+        classes, probabilities * trained[:, None], np.where(trained, results.choices[rows], -1)
+    )
+
+
+@dataclass
+class Evaluation:
+    """A report runs it twice, so batches and candidates are made afresh on each call."""
+
+    title: str
+    batches: Callable[[], Iterable[Batch]]
+    candidates: list[tuple[str, Callable[[], Candidate]]]  # named: ours, then any other
+    explainer: Callable[[], Schedule]  # ours, or a stand-in if that has no model
+    in_order: bool = True  # batches follow the messages' own order
+    notes: list[str] = field(default_factory=list)
+    facts: dict[str, Any] = field(default_factory=dict)  # for the JSON result
+
+
+def with_progress(batches: Iterable[Batch], messages: int) -> Iterator[Batch]:
+    with terminal.progress("Evaluating", messages) as advance:
+        for batch in batches:
+            yield batch
+            advance(len(batch.contents))
+
+
+def changes_note(name: str, differences: Mapping[str, str]) -> str:
+    listed = ", ".join(f"{key} {change}" for key, change in differences.items())
+    return f"{name} changes {listed or 'no setting that is compared'}."
+
+
+# Sees each batch, its truths as numbers (-1 for none), and each candidate's answers numbered alike.
+Observer = Callable[[Batch, Array, list[Answers]], None]
+
+
+class Comparison(NamedTuple):
+    name: str
+    metrics: Metrics
+    difference: dict[str, Difference]
+    changed: int  # answers that differ, among all messages
+    fixed: int  # judged messages that only the other candidate got right
+    broken: int  # and those that only ours did
+
+
+class Result(NamedTuple):
+    title: str
+    name: str
+    messages: int
+    metrics: Metrics
+    against: Comparison | None
+    notes: list[str]
+    facts: dict[str, Any]
+
+    def as_json(self) -> dict[str, Any]:
+        found = {"messages": self.messages, "feedback_share": 1.0, **self.facts}
+        found |= self.metrics._asdict()
+        if self.against:
+            against = self.against._asdict()
+            found["against"] = against.pop("metrics")._asdict() | against
+        return found | {"notes": self.notes}
+
+
+def evaluate(evaluation: Evaluation, observers: Sequence[Observer] = ()) -> Result:
+    names = [name for name, _ in evaluation.candidates]
+    candidates = [make() for _, make in evaluation.candidates]
+    classes, tallies, pairs, messages = Classes(), [Tally() for _ in candidates], Pairs(), 0
+    for batch in evaluation.batches():
+        truths = classes.numbers(batch.truths)
+        answers = classes.aligned([candidate.answer(batch) for candidate in candidates])
+        messages, judged = messages + len(truths), truths >= 0
+        for tally, its in zip(tallies, answers, strict=True):
+            tally.add(truths[judged], its.rows(judged))
+        if len(candidates) > 1:
+            pairs.add(truths, answers[0].choices, answers[1].choices)
+        for observe in observers:
+            observe(batch, truths, answers)
+
+    ours, against = tallies[0].metrics(), None
+    if len(candidates) > 1:
+        theirs = tallies[1].metrics()
+        differences = pairs.differences(ours, theirs)
+        against = Comparison(
+            names[1], theirs, differences, pairs.changed, pairs.fixed, pairs.broken
+        )
+    return Result(
+        evaluation.title, names[0], messages, ours, against, evaluation.notes, evaluation.facts
+    )
