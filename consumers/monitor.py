@@ -1,6 +1,7 @@
 """/metrics and /healthz."""
 
 import logging
+import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -41,7 +42,8 @@ class Monitor:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self.heard: dict[str, float] = {}
+        self.heard: dict[str, float] = {}  # when each service last went round its loop
+        self.advanced: dict[str, float] = {}  # when it last read on, or had nothing to read
 
         def gauge(name: str, meaning: str) -> Gauge:
             return Gauge(f"stream_nb_{name}", meaning, ["role"], registry=registry)
@@ -71,19 +73,33 @@ class Monitor:
         self.heard[role] = float("-inf")
         return Gauges(self, role)
 
-    def unwell(self) -> list[str]:
-        limit = time.monotonic() - _STALLED_AFTER_S
-        return [role for role, heard in list(self.heard.items()) if heard < limit]
+    def health(self) -> tuple[int, str]:
+        """The status and text of /healthz."""
+        problems = [
+            f"{problem}: {', '.join(roles)}\n"
+            for problem, roles in [
+                ("starting or cut off from the broker", _stalled(self.heard)),
+                ("making no progress", _stalled(self.advanced)),
+            ]
+            if roles
+        ]
+        return (503, "".join(problems)) if problems else (200, "ok\n")
+
+
+def _stalled(times: dict[str, float]) -> list[str]:
+    limit = time.monotonic() - _STALLED_AFTER_S
+    return [role for role, last in list(times.items()) if last < limit]
 
 
 class Gauges:
     def __init__(self, monitor: Monitor, role: str) -> None:
         self._monitor, self.role = monitor, role
         self._version = -1
+        self._positions: Positions = {}
 
     @property
     def is_working(self) -> bool:
-        return self.role not in self._monitor.unwell()
+        return self.role not in _stalled(self._monitor.heard)
 
     def working(self, state: "JournalState") -> None:
         monitor, role = self._monitor, self.role
@@ -112,7 +128,10 @@ class Gauges:
                 latency.observe(max(0, now - record.timestamp_ms) / 1000)
 
     def lag(self, positions: Positions, ends: Positions) -> None:
-        self._monitor.lag.labels(self.role).set(lag(positions, ends))
+        behind = lag(positions, ends)
+        self._monitor.lag.labels(self.role).set(behind)
+        if not behind or positions != self._positions:
+            self._monitor.advanced[self.role], self._positions = time.monotonic(), dict(positions)
 
     def snapshot_written(self, at_ms: int) -> None:
         age = self._monitor.snapshot_age.labels(self.role)
@@ -128,6 +147,15 @@ class Gauges:
 
 def lag(positions: Positions, ends: Positions) -> int:
     return sum(max(0, end - positions.get(partition, 0)) for partition, end in ends.items())
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A port of our own. `http.server` sets SO_REUSEADDR, which on Windows lets others share it."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise SettingsError(f"cannot listen on {host}:{port}: {error.strerror}") from None
 
 
 @contextmanager
@@ -149,19 +177,20 @@ def serving(monitor: Monitor, settings: MonitorSettings) -> Iterator[int]:
             pass
 
     # Several consumers may share a machine, so a port that nobody chose gives way.
-    for port in [DEFAULT_PORT, 0] if settings.port is None else [settings.port]:
-        try:
-            server = ThreadingHTTPServer((settings.host, port), Handler)
-            break
-        except OSError as error:
-            problem = f"cannot serve metrics on {settings.host}:{port}: {error.strerror}"
-    else:
-        raise SettingsError(problem)
+    try:
+        listener = listen(settings.host, DEFAULT_PORT if settings.port is None else settings.port)
+    except SettingsError:
+        if settings.port is not None:
+            raise
+        listener = listen(settings.host, 0)
+    server = ThreadingHTTPServer(listener.getsockname(), Handler, bind_and_activate=False)
+    server.socket.close()
+    server.socket, port = listener, listener.getsockname()[1]
     Thread(target=server.serve_forever, daemon=True).start()
-    log.info("serving /metrics and /healthz at http://%s:%d", settings.host, server.server_port)
+    log.info("serving /metrics and /healthz at http://%s:%d", settings.host, port)
     with server:
         try:
-            yield server.server_port
+            yield port
         finally:
             server.shutdown()
 
@@ -171,10 +200,5 @@ def _answer(monitor: Monitor, path: str) -> tuple[int, str, bytes]:
         return 200, CONTENT_TYPE_LATEST, generate_latest(monitor.registry)
     if path != "/healthz":
         return 404, "text/plain", b"there is only /metrics and /healthz\n"
-    if unwell := monitor.unwell():
-        return (
-            503,
-            "text/plain",
-            f"starting or cut off from the broker: {', '.join(unwell)}\n".encode(),
-        )
-    return 200, "text/plain", b"ok\n"
+    status, text = monitor.health()
+    return status, "text/plain", text.encode()

@@ -35,7 +35,7 @@ class Scorer:
     ) -> None:
         self._settings, self.gauges, self._until_idle = settings, gauges, until_idle
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
-        self._await_learner = await_learner
+        self._await_learner, self._has_joined = await_learner, False
         self._state: JournalState | None = None  # all committed, so it outlives a connection
 
     def run(self, broker: Broker, stop: Event) -> None:
@@ -53,6 +53,7 @@ class Scorer:
             transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
             member = broker.member(scorer.group, topics.messages, transactional_id, start or {})
             stack.callback(member.close)
+            self._has_joined = True
             log.info("scoring %s with model version %d", topics.messages, follower.state.version)
             self._work(broker, member, follower, stop)
 
@@ -70,7 +71,7 @@ class Scorer:
             self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
                 done = group_positions(broker, scorer.group, topics.messages)
-                self.gauges.lag(done, broker.ends(topics.messages))
+                self.gauges.lag(done, broker.ends(topics.messages, stable=True))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 
     def _label(self, member: Member, records: list[Record], state: JournalState) -> None:
@@ -89,13 +90,15 @@ class Scorer:
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
         """None if the group has offsets. A member commits some before it writes any label."""
         topics, group = self._settings.topics, self._settings.scorer.group
-        has_labels = not reached(broker.starts(topics.labels), broker.ends(topics.labels))
+        has_labels = any(broker.ends(topics.labels).values())  # even if they have since expired
         if broker.committed(group, topics.messages):
+            if self._start is not None and not self._has_joined:
+                log.warning("--start has no effect: the group %s goes on from its offsets", group)
             return None
         if has_labels and self._start is None:
             raise SettingsError(
-                f"the group {group} has no offsets, yet {topics.labels} holds labels. Say where to "
-                "go on: --start earliest (labels messages again), --start latest (skips the "
+                f"the group {group} has no offsets, yet {topics.labels} has held labels. Say where "
+                "to go on: --start earliest (labels messages again), --start latest (skips the "
                 "backlog), or --start TIME"
             )
         if isinstance(self._start, int):

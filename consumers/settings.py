@@ -26,7 +26,8 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,230}$")]
 
 # The tests' own variables, and those that Kubernetes sets for a service named stream-nb.
 _NOT_SETTINGS = re.compile(r"CONFIG|TEST_.*|(?!.*__)(.+_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_.*)?)")
-_TYPED_TABLES = (["model"], ["kafka", "kafka_python"], ["kafka", "confluent"])
+_FREE_FORM_TABLES = (["model"], ["kafka", "kafka_python"], ["kafka", "confluent"])
+_SECRET = re.compile(r"password|secret|token$")
 
 
 class Topics(Table):
@@ -145,9 +146,10 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _nested(path: list[str], text: str) -> dict[str, Any]:
-    """pydantic converts text for typed fields. In the free-form tables it may be JSON."""
+    """Lists and tables are JSON, as is any value whose type pydantic cannot know."""
     value: Any = text
-    if any(path[: len(table)] == table for table in _TYPED_TABLES) and "password" not in path[-1]:
+    is_free_form = any(path[: len(table)] == table for table in _FREE_FORM_TABLES)
+    if (is_free_form or text.lstrip().startswith(("[", "{"))) and not _SECRET.search(path[-1]):
         with suppress(ValueError):
             value = json.loads(text)
     for key in reversed(path):

@@ -4,7 +4,11 @@ import os
 import re
 import shutil
 import signal
+import socket
+import time
 from http.client import HTTPConnection
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -72,6 +76,29 @@ def test_healthz_names_a_consumer_that_is_not_working(pipeline):
         status, text = get(port, "/healthz")
         assert status == 503 and "scorer" in text
         assert get(port, "/other")[0] == 404
+
+
+def test_healthz_fails_while_a_backlog_does_not_move(pipeline, monkeypatch):
+    monitor, now = Monitor(), time.monotonic()
+    gauges, partition = monitor.gauges("scorer"), ("messages", 0)
+
+    def health_after(seconds, position):
+        monkeypatch.setattr(time, "monotonic", lambda: now + seconds)
+        gauges.working(pipeline.state())
+        gauges.lag({partition: position}, {partition: 10})
+        return monitor.health()
+
+    assert health_after(0, 5) == health_after(60, 5) == (200, "ok\n")
+    assert health_after(200, 5) == (503, "making no progress: scorer\n")
+    assert health_after(201, 6) == health_after(202, 10) == health_after(900, 10) == (200, "ok\n")
+
+
+def test_on_windows_the_monitors_port_is_not_offered_for_sharing(pipeline, monkeypatch):
+    with monkeypatch.context() as windows:
+        windows.setattr(socket.socket, "setsockopt", setsockopt := Mock())
+        windows.setattr(socket, "os", SimpleNamespace(name="nt"))
+        with serving(Monitor(), pipeline.settings.monitor) as port:
+            assert port and not setsockopt.called
 
 
 def test_a_broker_that_cannot_be_reached_gives_one_line(pipeline, client):

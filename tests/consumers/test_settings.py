@@ -43,6 +43,15 @@ def test_model_values_may_be_json_and_passwords_never_are(setenv):
     assert settings.kafka.sasl.password.get_secret_value() == "[1]"
 
 
+def test_any_table_or_list_may_be_json(setenv):
+    setenv("STREAM_NB_TOPICS", '{"labels": "mine"}')
+    flags = {"learner": '{"max_waiting": 5}', "learner.forget_after": "1d", "broker": "[::1]:9092"}
+    settings = load_settings(flags=flags)
+    assert (settings.learner.max_waiting, settings.learner.forget_after) == (5, 86_400)
+    assert (settings.topics.labels, settings.broker) == ("mine", "[::1]:9092")
+    assert settings.learner.transactional_id == "stream-nb.learner"
+
+
 @pytest.mark.parametrize(
     ("flags", "error"),
     [

@@ -130,6 +130,23 @@ def test_start_says_where_a_new_group_begins(anywhere):
     assert labelled_from("1h", f"{group}-2") == [b"3", b"4"]
 
 
+def test_start_says_when_it_has_no_effect(pipeline):
+    pipeline.send("messages", MESSAGES)
+    scorer = ["scorer", "--until-idle", "--start", "earliest"]
+    assert "no effect" not in pipeline.command(*scorer).stderr
+    assert "--start has no effect" in pipeline.command(*scorer).stderr
+    assert len(pipeline.records("labels")) == 4
+
+
+def test_a_group_with_no_offsets_asks_where_to_start_though_the_labels_have_expired(anywhere):
+    anywhere.score(*MESSAGES)
+    for partition, end in anywhere.broker.ends(anywhere.topics.labels).items():
+        anywhere.broker.delete_before(partition, end)
+    expired = {"group": f"{anywhere.settings.scorer.group}-expired"}
+    assert "--start" in anywhere.command("scorer", "--until-idle", code=1, scorer=expired).stderr
+    assert anywhere.records("labels") == []
+
+
 def test_a_new_group_waits_for_the_feedback_already_sent(anywhere):
     anywhere.send("feedback", EXAMPLES)
     anywhere.send("messages", MESSAGES)
