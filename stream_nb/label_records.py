@@ -1,64 +1,99 @@
-"""The label record: the answer for one message, on a topic or from `predict`."""
+"""The label record: the answer for one message, on a topic, over HTTP or from `predict`.
+
+Each field is encoded for a whole batch and the records are filled in from a template, which is
+several times as fast as a dict for each record.
+"""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from orjson import OPT_SERIALIZE_NUMPY, dumps
+from numpy.typing import NDArray
+from orjson import OPT_INDENT_2, OPT_SERIALIZE_NUMPY, dumps
 
-from stream_nb.content import Content
-from stream_nb.core.jit import Array
-from stream_nb.core.model import Model
-from stream_nb.core.steps import SCORE
+from stream_nb.core import Results
+
+_CELLS = 8192  # probabilities encoded at a time: few enough to stay in the processor's cache
+_REASONS = np.array([b"", b',"reason":"no_evidence"', b',"reason":"low_confidence"'], object)
 
 
-def label_records(
-    model: Model,
-    version: int | None,
+def labelled(
+    results: Results,
     ids: Sequence[str],
-    contents: Sequence[Content],
     sources: Sequence[str],
+    version: int | None,
+    top: int | None = None,
 ) -> list[bytes]:
-    """Each field is encoded for the whole batch: that is faster than a dict for each record."""
-    labels, probabilities, choices, _ = model.run(contents, SCORE)
-    if len(labels) < 2 or not ids:
-        return [
-            unlabelled(id, "untrained", version, source)
-            for id, source in zip(ids, sources, strict=True)
-        ]
-    names = [dumps(str(label)) for label in labels]
-    taken = np.where(choices < 0, probabilities.argmax(axis=1), choices)
-    rows = zip(
-        map(dumps, ids),
-        _pick([*names, b"null"], choices),
-        _numbers(probabilities[np.arange(len(taken)), taken]),
-        *map(_numbers, probabilities.T),
-        map(dumps, sources),
-        _pick([b""] * len(names) + [_reason("low_confidence")], choices),
-        strict=True,
-    )
-    return list(map(_template(names, version).__mod__, rows))
+    """A record for each scored message. With `top`, only that many classes, likeliest first.
+
+    >>> from stream_nb import TextClassifier
+    >>> clf = TextClassifier()
+    >>> clf.learn_many(["win a prize", "see you"], ["spam", "ham"])
+    >>> print(labelled(clf.model.score(["hm"]), ["17"], ["texts:0:4"], 2, top=1)[0].decode())
+    {"id":"17","label":"ham","confidence":0.5,"probabilities":{"ham":0.5},"model_version":2,\
+"source":"texts:0:4","reason":"no_evidence"}
+    """
+    classes = len(results.labels)
+    if classes < 2:
+        pairs = zip(ids, sources, strict=True)
+        return [unlabelled(id, "untrained", version, source) for id, source in pairs]
+    names = np.array([*_encoded(list(map(str, results.labels))), b"null"], object)
+    if top:
+        entries = [b"%b:%b"] * min(top, classes)
+    else:
+        entries = [name.replace(b"%", b"%%") + b":%b" for name in names[:-1]]
+    fill, size = _template(entries, version).__mod__, max(_CELLS // classes, 64)
+    records: list[bytes] = []
+    for start in range(0, len(ids), size):
+        part = slice(start, start + size)
+        table, choices = results.probabilities[part], results.choices[part]
+        taken = np.where(choices < 0, table.argmax(axis=1), choices)
+        rows = zip(
+            _encoded(ids[part]),
+            names[choices].tolist(),
+            _encoded(table[np.arange(len(taken)), taken]),
+            *(_likeliest(table, names, top) if top else _columns(table)),
+            _encoded(sources[part]),
+            _REASONS[np.where(choices < 0, 2, results.no_evidence[part])].tolist(),
+            strict=True,
+        )
+        records += map(fill, rows)
+    return records
 
 
 def unlabelled(id: str, reason: str, version: int | None, source: str) -> bytes:
-    return _template([], version) % (dumps(id), b"null", b"null", dumps(source), _reason(reason))
+    """The record for a message that was not scored."""
+    fields = dumps(id), b"null", b"null", dumps(source), b',"reason":' + dumps(reason)
+    return _template([], version) % fields
 
 
-def _template(names: list[bytes], version: int | None) -> bytes:
-    """It takes the id, label, confidence, each probability, the source, and any reason."""
-    table = b",".join(name.replace(b"%", b"%%") + b":%b" for name in names)
+def _template(entries: list[bytes], version: int | None) -> bytes:
+    """It takes the id, label, confidence, what `entries` take, the source, and any reason."""
     return (
-        b'{"id":%b,"label":%b,"confidence":%b,"probabilities":{' + table + b"},"
+        b'{"id":%b,"label":%b,"confidence":%b,"probabilities":{' + b",".join(entries) + b"},"
         b'"model_version":' + dumps(version) + b',"source":%b%b}'
     )
 
 
-def _reason(reason: str) -> bytes:
-    return b',"reason":' + dumps(reason)
+def _likeliest(table: NDArray[Any], names: NDArray[Any], top: int) -> list[list[bytes]]:
+    """For each rank, a column of names and then one of probabilities."""
+    rest, rows, columns = table.copy(), np.arange(len(table)), []
+    for _ in range(min(top, table.shape[1])):
+        best = rest.argmax(axis=1)
+        columns += [names[best].tolist(), _encoded(table[rows, best])]
+        rest[rows, best] = -1
+    return columns
 
 
-def _pick(options: list[bytes], choices: Array) -> list[bytes]:
-    return [options[choice] for choice in choices.tolist()]
+def _columns(table: NDArray[Any]) -> list[list[bytes]]:
+    cells = _encoded(table.T.ravel())
+    return [cells[start : start + len(table)] for start in range(0, len(cells), len(table))]
 
 
-def _numbers(column: Array) -> list[bytes]:
-    return dumps(np.ascontiguousarray(column), option=OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
+def _encoded(values: Sequence[str] | NDArray[Any]) -> list[bytes]:
+    """Each value as JSON. Indenting gives each a line, and no JSON value holds a newline."""
+    return dumps(values, option=OPT_SERIALIZE_NUMPY | OPT_INDENT_2)[4:-2].split(b",\n  ")
+
+
+def label_records(model: Any, version: Any, ids: Any, contents: Any, sources: Any) -> list[bytes]:
+    return labelled(model.score(contents), ids, sources, version)
