@@ -1,9 +1,12 @@
 """`evaluate`: an evaluation on labelled files."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise, starmap
+from operator import ne
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -25,10 +28,12 @@ from stream_nb.evaluation.run import (
 from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Folds, Immediate
 from stream_nb.inputs.files.batches import examples
 from stream_nb.inputs.settings import FileOptions
-from stream_nb.labels import warn_of_unused_names
+from stream_nb.labels import Label, warn_of_unused_names
 from stream_nb.settings import ModelSettings
 
 Overrides = Mapping[str, Any]  # model settings
+
+_SORTED_BELOW = 1 / 3  # of the changes of label that the same examples would have if shuffled
 
 
 @dataclass(frozen=True)
@@ -87,6 +92,9 @@ def evaluation_of_files(
     with ExitStack() as stack:
         spooled = twice or method.folds
         read = _read(paths, options, model, "Reading" if spooled else "Evaluating", compared)
+        stack.callback(read.close)
+        if not (method.model or method.folds):
+            read = _noting_sorted(read, notes)
         spool = Spool(read, stack.enter_context(TemporaryFile())) if spooled else None
         folds = Folds(spool, method.folds) if spool and method.folds else None
 
@@ -102,7 +110,6 @@ def evaluation_of_files(
                 return Delayed(new_model(), method.delay)
             return Schedule(new_model()) if method.model else Immediate(new_model())
 
-        stack.callback(read.close)
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         yield Evaluation(
             title=f"{'standard input' if paths[0] == '-' else Path(paths[0]).name}{more}: {method}",
@@ -135,6 +142,25 @@ def _read(
             yield Batch(contents, labels, [row.ts_ms for row in rows], [row.id for row in rows])
     for settings in compared:
         warn_of_unused_names(settings, classes)
+
+
+def _noting_sorted(batches: Iterable[Batch], notes: list[str]) -> Generator[Batch, None, None]:
+    """A model that learns as it goes can do well on a sorted file by repeating the last label."""
+    sizes: Counter[Label | None] = Counter()
+    changes = 0
+    last: list[Label | None] = []
+    for batch in batches:
+        sizes.update(batch.truths)
+        changes += sum(starmap(ne, pairwise([*last, *batch.truths])))
+        last = [batch.truths[-1]]
+        yield batch
+    total = sizes.total()
+    if_shuffled = total - sum(size * size for size in sizes.values()) / max(total, 1)
+    if changes < _SORTED_BELOW * if_shuffled - 1:
+        notes.append(
+            "The examples are sorted by label, or come in long runs of one, so testing them in "
+            "order says little about accuracy on a mixed stream. Use --folds 10."
+        )
 
 
 class Spool:

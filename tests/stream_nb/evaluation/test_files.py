@@ -108,3 +108,14 @@ def test_the_same_settings_change_nothing_and_stricter_ones_abstain(tmp_path):
 def test_a_delay_in_time_needs_times(tmp_path):
     with pytest.raises(BadFile, match="example 4 has none"):
         evaluated(written(tmp_path, PAIRS, TIMES_S[:3]), delay=Delay(1000, in_ms=True))
+
+
+def test_a_sorted_file_is_pointed_to_folds(tmp_path):
+    ordered = sorted(PAIRS, key=lambda pair: pair[1])
+    for pairs in ordered, ordered[::2] + ordered[1::2], ordered[:8] + ordered[-8:]:
+        path = written(tmp_path, pairs)
+        (note,) = evaluated(path).notes
+        assert "sorted by label" in note and "--folds" in note
+        assert evaluated(path, folds=2).notes == []
+    for pairs in PAIRS, ordered[:8]:
+        assert evaluated(written(tmp_path, pairs)).notes == []
