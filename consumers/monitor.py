@@ -53,6 +53,7 @@ class Monitor:
 
         self.records = counter("records", "Records handled and committed", "topic")
         self.dead_letters = counter("dead_letters", "Dead letters written", "reason")
+        self.answers = counter("answers", "Messages labelled on request", "protocol")
         self.latency = Histogram(
             "stream_nb_latency_seconds",
             "From a record's timestamp to its commit, for a sample of each batch",
@@ -101,10 +102,10 @@ class Gauges:
     def is_working(self) -> bool:
         return self.role not in _stalled(self._monitor.heard)
 
-    def working(self, state: "JournalState") -> None:
+    def working(self, state: "JournalState | None" = None) -> None:
         monitor, role = self._monitor, self.role
         monitor.heard[role] = time.monotonic()
-        if state.version != self._version:
+        if state and state.version != self._version:
             self._version = state.version
             monitor.version.labels(role).set(state.version)
             monitor.features.labels(role).set(state.model.n_features)
@@ -126,6 +127,9 @@ class Gauges:
             latency = monitor.latency.labels(role)
             for record in records[:: len(records) // _LATENCY_SAMPLES + 1]:
                 latency.observe(max(0, now - record.timestamp_ms) / 1000)
+
+    def answered(self, protocol: str, messages: int) -> None:
+        self._monitor.answers.labels(self.role, protocol).inc(messages)
 
     def lag(self, positions: Positions, ends: Positions) -> None:
         behind = lag(positions, ends)

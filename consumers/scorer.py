@@ -16,7 +16,7 @@ from consumers.records import dead_letter, read_messages
 from consumers.settings import Settings
 from consumers.times import moment
 from stream_nb.errors import SettingsError
-from stream_nb.label_records import label_records
+from stream_nb.label_records import labelled
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,9 @@ class Scorer:
     def _label(self, member: Member, records: list[Record], state: JournalState) -> None:
         topics = self._settings.topics
         ids, contents, sources, refused = read_messages(records, self._settings.input)
-        labels = label_records(state.model, state.version, ids, contents, sources)
+        labels = labelled(
+            state.model.score(contents), ids, sources, state.version, self._settings.output.top
+        )
         member.commit(
             [
                 Outgoing(topics.labels, labels, list(map(str.encode, ids))),

@@ -16,6 +16,7 @@ from consumers.brokers.access import PERMANENT, Names
 from consumers.brokers.base import Broker, TopicSpec
 from consumers.brokers.settings import Client, KafkaSettings, Table
 from consumers.learner.settings import LearnerSettings
+from consumers.server.settings import ServerSettings
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.settings import InputSettings
 from stream_nb.settings import ModelSettings, describe
@@ -66,6 +67,10 @@ class ScorerSettings(Table):
     batch_size: PositiveInt = 20_000
 
 
+class OutputSettings(Table):
+    top: PositiveInt | None = None
+
+
 class MonitorSettings(Table):
     enabled: bool = True
     host: str = "127.0.0.1"
@@ -84,6 +89,8 @@ class Settings(Table):
     scorer: ScorerSettings
     learner: LearnerSettings
     monitor: MonitorSettings = MonitorSettings()
+    server: ServerSettings = ServerSettings()
+    output: OutputSettings = OutputSettings()
     kafka: KafkaSettings = KafkaSettings()
     input: InputSettings = InputSettings()
     # Only what the user gave: the rest comes from the journal or the model file.
@@ -109,6 +116,16 @@ class Settings(Table):
         if settings.model:
             ModelSettings.of(**settings.model)
         return settings
+
+    def with_server(self, **flags: Any) -> Self:
+        """With those of a command's server flags that were given."""
+        given = {
+            key: value for key, value in flags.items() if value is not None and value is not False
+        }
+        try:
+            return self.model_copy(update={"server": ServerSettings(**dict(self.server) | given)})
+        except ValidationError as error:
+            raise SettingsError(describe(error, "server.")) from None
 
     def open_broker(self) -> "closing[Broker]":
         return closing(connect(self.broker, self.client, self.kafka))

@@ -9,18 +9,25 @@ from consumers.brokers.base import Broker, BrokerError, Interrupted
 from consumers.brokers.ranges import group_positions, read_between
 from consumers.journal import snapshots
 from consumers.journal.follower import current_state
+from consumers.journal.state import JournalState
 from consumers.monitor import lag
 from consumers.settings import Settings
 from consumers.times import iso, now_ms
 from stream_nb import terminal
+from stream_nb.core import Model
 
 _RECENT_DEAD_LETTERS = 10_000  # offsets of each partition
 _RATE_WINDOW_S = 60
 
 
-def status(broker: Broker, settings: Settings) -> dict[str, Any]:
+def model_status(model: Model, version: int | None) -> dict[str, Any]:
+    classes = {str(label): count for label, count in model.class_counts.items()}
+    return {"model_version": version, "classes": classes, "features": model.n_features}
+
+
+def status(broker: Broker, settings: Settings, state: JournalState | None = None) -> dict[str, Any]:
     topics, now = settings.topics, now_ms()
-    state = current_state(broker, topics)
+    state = state or current_state(broker, topics)
     progress, snapshot = (
         state.progress,
         next(snapshots.newest_first(broker, topics.snapshots), None),
@@ -35,9 +42,7 @@ def status(broker: Broker, settings: Settings) -> dict[str, Any]:
 
     return {
         "broker": broker.description,
-        "model_version": state.version,
-        "classes": state.model.class_counts,
-        "features": state.model.n_features,
+        **model_status(state.model, state.version),
         "messages": {
             "per_second": per_second(topics.messages),
             "lag": lag(scored, broker.ends(topics.messages)),

@@ -4,14 +4,15 @@ import logging
 import os
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from threading import Event, Timer
 from typing import Protocol
 
 from consumers.brokers.base import Broker, Interrupted
-from consumers.monitor import Gauges, Monitor, serving
+from consumers.monitor import Gauges
 from consumers.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -50,37 +51,31 @@ def supervise(service: Service, settings: Settings, stop: Event, patient: bool =
 
 
 @contextmanager
-def in_background(services: Sequence[Service], settings: Settings, stop: Event) -> Iterator[None]:
-    """Run each on a thread. When one ends so do all, and its error is raised on leaving."""
-    with ThreadPoolExecutor(len(services)) as threads:
-        futures = [threads.submit(supervise, service, settings, stop) for service in services]
+def on_threads(jobs: Sequence[Callable[[], None]], stop: Event) -> Iterator[None]:
+    """A job that ends sets `stop`. Leaving waits for them all, and raises the first error."""
+    with ThreadPoolExecutor(len(jobs) or 1) as threads:
+        futures = [threads.submit(job) for job in jobs]
         for future in futures:
             future.add_done_callback(lambda _: stop.set())
-        try:
-            yield
-        finally:
-            stop.set()
+        yield
     for future in futures:
         future.result()
 
 
-def run(
-    services: Sequence[Service],
-    settings: Settings,
-    monitor: Monitor,
-    stop: Event,
-    until_idle: bool,
-) -> None:
-    with ExitStack() as stack:
-        if settings.monitor.enabled and not (until_idle and settings.monitor.port is None):
-            stack.enter_context(serving(monitor, settings.monitor))
-        if until_idle:
-            for service in services:  # in turn, so that a backlog is scored by the final model
-                supervise(service, settings, stop, patient=False)
-        else:
-            with in_background(services, settings, stop):
-                while not stop.wait(0.5):  # a signal may wake another thread, and not this one
-                    pass
+@contextmanager
+def in_background(services: Sequence[Service], settings: Settings, stop: Event) -> Iterator[None]:
+    """Run services until the block is left. The block should end once `stop` is set."""
+    left = Event()
+    with on_threads([partial(supervise, service, settings, left) for service in services], stop):
+        try:
+            yield
+        finally:
+            left.set()
+
+
+def wait_for(stop: Event) -> None:
+    while not stop.wait(0.5):  # a signal may wake another thread, and not this one
+        pass
 
 
 def stop_on_signals() -> Event:

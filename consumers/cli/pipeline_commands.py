@@ -1,11 +1,14 @@
 """Commands that run the consumers, and that read what they write."""
 
+from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from consumers.cli.options import UntilIdle, command
+from stream_nb.errors import SettingsError
 
 if TYPE_CHECKING:
     from consumers.settings import Settings
@@ -17,6 +20,13 @@ Start = Annotated[
 ApplySettings = Annotated[
     bool, Option("--apply-settings", help="Change the model's settings to those given.")
 ]
+Host = Annotated[str | None, Option(help="To listen on. Any but loopback needs server.token.")]
+Port = Annotated[int | None, Option(help="For HTTP and the console.  [default: 8080]")]
+Workers = Annotated[int | None, Option(help="Processes that answer requests.  [default: 1]")]
+Spamd = Annotated[
+    str | None, Option(metavar="PORT_OR_SOCKET", help="Also speak spamd's protocol, for spamc.")
+]
+AllowTell = Annotated[bool, Option("--allow-tell", help="Let spamc give feedback.")]
 
 
 @command()
@@ -25,15 +35,34 @@ def run(
     until_idle: UntilIdle = False,
     start: Start = None,
     apply_settings: ApplySettings = False,
+    serve: Annotated[bool, Option("--serve", help="Also serve HTTP and the console.")] = False,
+    host: Host = None,
+    port: Port = None,
+    workers: Workers = None,
+    spamd: Spamd = None,
+    allow_tell: AllowTell = False,
 ) -> None:
-    """Run the learner and a scorer."""
-    _run(settings, ["learner", "scorer"], until_idle, start, apply_settings)
+    """Run the learner and a scorer, and with --serve the server too."""
+    if not serve and (host or port is not None or workers or spamd or allow_tell):
+        raise SettingsError("--host, --port, --workers, --spamd and --allow-tell need --serve")
+    if serve and until_idle:
+        raise SettingsError("a server is never idle: give --serve or --until-idle, not both")
+    settings = settings.with_server(
+        host=host, port=port, workers=workers, spamd=spamd, allow_tell=allow_tell
+    )
+    process = _Process(settings, until_idle)
+    process.add_learner(apply_settings)
+    # A learner that has had its turn will not come back for feedback sent since.
+    process.add_scorer(start, await_learner=not until_idle)
+    process.serve() if serve else process.run()
 
 
 @command()
 def scorer(settings: "Settings", until_idle: UntilIdle = False, start: Start = None) -> None:
     """Label messages. Run as many as there are partitions."""
-    _run(settings, ["scorer"], until_idle, start=start)
+    process = _Process(settings, until_idle)
+    process.add_scorer(start, await_learner=True)
+    process.run()
 
 
 @command()
@@ -41,34 +70,85 @@ def learner(
     settings: "Settings", until_idle: UntilIdle = False, apply_settings: ApplySettings = False
 ) -> None:
     """Learn from feedback. Run one."""
-    _run(settings, ["learner"], until_idle, apply_settings=apply_settings)
+    process = _Process(settings, until_idle)
+    process.add_learner(apply_settings)
+    process.run()
 
 
-def _run(
+@command()
+def serve(
     settings: "Settings",
-    roles: list[str],
-    until_idle: bool,
-    start: str | None = None,
-    apply_settings: bool = False,
+    model: Annotated[
+        Path | None, Option("--model", "-m", help="Serve this file, with no broker or feedback.")
+    ] = None,
+    host: Host = None,
+    port: Port = None,
+    workers: Workers = None,
+    spamd: Spamd = None,
+    allow_tell: AllowTell = False,
 ) -> None:
-    from consumers import supervisor
-    from consumers.monitor import Monitor
+    """Serve HTTP and the console with the pipeline's model. Run any number."""
+    settings = settings.with_server(
+        host=host, port=port, workers=workers, spamd=spamd, allow_tell=allow_tell
+    )
+    _Process(settings).serve(model)
 
-    stop = supervisor.stop_on_signals()  # before the slow imports
-    monitor = Monitor()
-    services: list[Service] = []
-    if "learner" in roles:
+
+class _Process:
+    """The services of one command, and their life until a signal."""
+
+    def __init__(self, settings: "Settings", until_idle: bool = False) -> None:
+        from consumers.monitor import Monitor
+        from consumers.supervisor import stop_on_signals
+
+        self._stop = stop_on_signals()  # before the slow imports
+        self._settings, self._until_idle, self._monitor = settings, until_idle, Monitor()
+        self._services: list[Service] = []
+
+    def add_learner(self, apply_settings: bool) -> None:
         from consumers.learner.service import Learner
 
-        services.append(Learner(settings, monitor.gauges("learner"), until_idle, apply_settings))
-    if "scorer" in roles:
+        gauges = self._monitor.gauges("learner")
+        self._services.append(Learner(self._settings, gauges, self._until_idle, apply_settings))
+
+    def add_scorer(self, start: str | None, await_learner: bool) -> None:
         from consumers.scorer import Scorer
 
-        # A learner that has had its turn will not come back for feedback sent since.
-        await_learner = not (until_idle and "learner" in roles)
-        gauges = monitor.gauges("scorer")
-        services.append(Scorer(settings, gauges, until_idle, start, await_learner))
-    supervisor.run(services, settings, monitor, stop, until_idle)
+        gauges = self._monitor.gauges("scorer")
+        self._services.append(
+            Scorer(self._settings, gauges, self._until_idle, start, await_learner)
+        )
+
+    def run(self) -> None:
+        from consumers import supervisor
+
+        with self._monitored(by_default=not self._until_idle):
+            if self._until_idle:  # in turn, so that a backlog is scored by the final model
+                for service in self._services:
+                    supervisor.supervise(service, self._settings, self._stop, patient=False)
+            else:
+                with supervisor.in_background(self._services, self._settings, self._stop):
+                    supervisor.wait_for(self._stop)
+
+    def serve(self, file: Path | None = None) -> None:
+        from consumers.cli.training import load_model
+        from consumers.server.service import serving
+        from consumers.supervisor import wait_for
+
+        model = load_model(file, self._settings.model) if file else None
+        with (
+            self._monitored(by_default=False),  # the server's own port has /metrics and /healthz
+            serving(self._settings, self._monitor, self._stop, self._services, model),
+        ):
+            wait_for(self._stop)
+
+    def _monitored(self, by_default: bool) -> AbstractContextManager[object]:
+        from consumers.monitor import serving
+
+        wanted = self._settings.monitor
+        if wanted.enabled and (by_default or wanted.port is not None):
+            return serving(self._monitor, wanted)
+        return nullcontext()
 
 
 class _Output(StrEnum):

@@ -1,0 +1,139 @@
+"""Who may ask, and how much.
+
+Any web page can make a browser send requests to loopback, or point its own host name there. So
+`Host` and `Origin` are checked even when only this machine can connect.
+"""
+
+import hmac
+import re
+from functools import lru_cache
+
+import orjson
+from starlette.requests import Request, cookie_parser
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from consumers.server.errors import Refused
+from consumers.server.settings import ServerSettings, is_loopback
+from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
+
+_COOKIE = "stream_nb_session"
+_COOKIE_S = 30 * 86400
+_OPEN_PATHS = re.compile(r"/healthz|/login|/static/.*")
+_HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_MAX_ANONYMOUS_BYTES = 16 * 1024  # of a body on an open path
+_MAX_HELD_BYTES = 4 * MAX_RECORD_BYTES  # of all the bodies in hand
+
+
+def error_response(status: int, reason: str, detail: str) -> Response:
+    body = orjson.dumps({"reason": reason, "detail": detail.encode(errors="replace").decode()})
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+    return Response(body, status, headers, "application/json")
+
+
+def sign_in(request: Request, response: Response, typed: str) -> bool:
+    """If `typed` is the token, give the browser a cookie that stands for it."""
+    token = _token(request.app.state.settings)
+    if not hmac.compare_digest(typed.strip().encode(errors="replace"), token):
+        return False
+    secure = request.headers.get("origin", "").startswith("https:")
+    response.set_cookie(
+        _COOKIE, _session(token), _COOKIE_S, secure=secure, httponly=True, samesite="lax"
+    )
+    return True
+
+
+def _token(settings: ServerSettings) -> bytes:
+    return settings.token.get_secret_value().strip().encode() if settings.token else b""
+
+
+def _session(token: bytes) -> str:
+    return hmac.new(token, b"console session", "sha256").hexdigest()
+
+
+class Guard:
+    """Middleware. A request that passes has its whole body in `scope["body"]`."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._token, self._needs_token = app, _token(settings), bool(settings.token)
+        self._listed = {name.lower() for name in settings.allowed_hosts}
+        # On an open address the names that lead here are unknown, and the token keeps others out.
+        self._any_host = not (is_loopback(settings.host) or self._listed)
+        self._is_our_host = lru_cache(256)(self._check_host)
+        self._held = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, chunks, size = dict(scope["headers"]), [], 0
+        try:
+            self._check_site(scope, headers)
+            limit = MAX_RECORD_BYTES
+            if self._needs_token and not self._has_token(headers):
+                if not _OPEN_PATHS.fullmatch(scope["path"]):
+                    if scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b""):
+                        return await RedirectResponse("/login", 303)(scope, receive, send)
+                    raise Refused(401, "unauthorized", "send server.token as a bearer token")
+                limit = _MAX_ANONYMOUS_BYTES
+            declared, more = int(headers.get(b"content-length", 0)), True
+            while more and max(size, declared) <= limit and self._held <= _MAX_HELD_BYTES:
+                message = await receive()
+                if message["type"] != "http.request":
+                    return None
+                chunks.append(message["body"])
+                size += len(chunks[-1])
+                self._held += len(chunks[-1])
+                more = message["more_body"]
+            if max(size, declared) > limit:
+                raise Refused(413, "too_large", too_large().detail)
+            if more:
+                raise Refused(503, "busy", "too many large requests are in hand")
+            scope["body"], chunks = b"".join(chunks), []
+            await self._app(scope, _replaying(scope["body"], receive), send)
+        except Refused as refusal:
+            response = error_response(refusal.status, refusal.reason, refusal.detail)
+            await response(scope, receive, send)
+        finally:
+            self._held -= size
+            scope.pop("body", None)  # the connection keeps its last scope
+
+    def _check_site(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
+        host, origin = headers.get(b"host", b"localhost"), headers.get(b"origin")
+        if not self._is_our_host(host):
+            raise Refused(403, "foreign_host", "this host name is not in server.allowed_hosts")
+        if origin is not None:
+            site = origin.partition(b"://")[2]
+            is_ours = site.lower() == host.lower() or _name_in(site) in self._listed
+        else:  # a page's images and scripts carry no Origin. Following a link here is harmless
+            follows_link = (
+                scope["method"] == "GET" and headers.get(b"sec-fetch-dest") == b"document"
+            )
+            is_ours = follows_link or headers.get(b"sec-fetch-site") not in _OTHER_SITES
+        if not is_ours:
+            raise Refused(403, "foreign_origin", "requests from other sites' pages are refused")
+
+    def _check_host(self, host: bytes) -> bool:
+        name = _name_in(host)
+        return self._any_host or is_loopback(name) or name in self._listed
+
+    def _has_token(self, headers: dict[bytes, bytes]) -> bool:
+        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+        if scheme.lower() == b"bearer":
+            return hmac.compare_digest(given.strip(), self._token)
+        cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(_COOKIE, "")
+        return hmac.compare_digest(cookie.encode(), _session(self._token).encode())
+
+
+_OTHER_SITES = b"cross-site", b"same-site"
+
+
+def _name_in(host: bytes) -> str:
+    match = _HOST.fullmatch(host.decode("latin-1").lower())
+    return match[1] or match[2] if match else ""
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body, "more_body": False}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

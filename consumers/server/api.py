@@ -1,0 +1,189 @@
+"""The HTTP API. docs/serving.md describes it."""
+
+import json
+import re
+from collections.abc import Sequence
+from http import HTTPStatus
+from importlib import import_module
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+import msgspec
+import orjson
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from consumers.server import schemas
+from consumers.server.access import Guard, error_response
+from consumers.server.backend import Backend, Outcome
+from consumers.server.errors import Refused
+from consumers.server.labelling import Answer, Labeller
+from consumers.supervisor import Service
+from stream_nb.errors import BadRecord
+
+MAX_ARRAY = 10_000
+_MAX_COMMAS = 2_000_000  # so that splitting an array to count it takes little memory
+_ARRAY_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=\[)")
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_JSON = "application/json"
+
+
+def create_app(backend: Backend) -> tuple[ASGIApp, Sequence[Service]]:
+    """The application, and the services that its console needs."""
+    app = FastAPI(
+        title="stream-nb",
+        version=version("stream-nb"),
+        docs_url=None,  # these two pages load scripts from another host
+        redoc_url=None,
+        responses={code: {"model": schemas.Problem} for code in ("4XX", "503")},
+        exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
+    )
+    app.state.settings = backend.settings.server
+    app.add_exception_handler(Refused, _refused)
+    labeller = Labeller(backend)
+    _add_records(app, backend, labeller)
+    _add_health(app, backend)
+    console = "consumers.server.console"
+    services = import_module(console).mount(app, backend) if find_spec(console) else []
+
+    async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
+        """One plain prediction skips the framework, which would cost more than the scoring."""
+        body = scope["body"]
+        if (
+            (scope["path"], scope["method"], scope["query_string"]) != ("/v1/predict", "POST", b"")
+            or not backend.is_quick(len(body))
+            or _ARRAY_START.match(body)
+        ):
+            return await app(scope, receive, send)
+        record = _or_refuse(await labeller.predict_soon(body))
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(record))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": record})
+
+    return Guard(shortcut, backend.settings.server), services
+
+
+def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
+    of_messages: dict[str, Any] = {
+        "response_model": schemas.LabelRecord | list[schemas.LabelRecord],
+        "openapi_extra": schemas.request_body(schemas.Message, "text/plain", "message/rfc822"),
+    }
+    outcomes = schemas.FeedbackOutcome | list[schemas.FeedbackOutcome]
+
+    async def records_in(request: Request) -> tuple[list[bytes], bool]:
+        body = request.scope["body"]
+        items = await backend.compute(len(body), _split, body)
+        return ([body], False) if items is None else (items, True)
+
+    def label_records(answers: list[Answer], is_array: bool) -> Response:
+        if not is_array:
+            return Response(_or_refuse(answers[0]), media_type=_JSON)
+        records = [a if isinstance(a, bytes) else labeller.refusal(a) for a in answers]
+        return Response(b"[%b]" % b",".join(records), media_type=_JSON)
+
+    @app.post("/v1/predict", **of_messages)
+    async def predict(request: Request, explain: bool = False) -> Response:
+        """Label a message, or an array of them. Nothing is stored."""
+        values, is_array = await records_in(request)
+        cost = len(request.scope["body"]) * (100 if explain else 1)
+        answers = await backend.compute(cost, labeller.predict, values, explain)
+        return label_records(answers, is_array)
+
+    @app.post("/v1/messages", **of_messages)
+    async def messages(request: Request, explain: bool = False) -> Response:
+        """Label messages and publish them, so that feedback by id, review and replay work."""
+        values, is_array = await records_in(request)
+        return label_records(await labeller.publish(values, explain), is_array)
+
+    @app.post(
+        "/v1/feedback",
+        response_model=outcomes,
+        responses={202: {"model": outcomes, "description": "Stored, and not yet learned"}},
+        openapi_extra=schemas.request_body(schemas.Feedback),
+    )
+    async def feedback(request: Request, wait: bool = False) -> Response:
+        """Publish labels. With `wait`, answer once this server predicts with them."""
+        values, is_array = await records_in(request)
+        found = await backend.send_feedback(values, wait)
+        is_settled = wait and all(outcome.status in ("learned", "refused") for outcome in found)
+        status, answers = 200 if is_settled else 202, list(map(_fields, found))
+        if not is_array and found[0].status == "refused":
+            status = 422 if found[0].source else _status_for(found[0].reason)
+        return Response(orjson.dumps(answers if is_array else answers[0]), status, None, _JSON)
+
+
+def _add_health(app: FastAPI, backend: Backend) -> None:
+    text: dict[int | str, Any] = {503: {"content": {"text/plain": {}}, "description": "Not well"}}
+
+    @app.get("/v1/status")
+    async def status() -> dict[str, Any]:
+        """The model, lag, accuracy, and feedback that waits or was dropped."""
+        return await backend.status()
+
+    @app.get("/healthz", response_class=PlainTextResponse, responses=text)
+    async def healthz() -> Response:
+        """503 while cut off from the broker. It also says if no learner is running."""
+        code, report = backend.health()
+        return PlainTextResponse(report, code)
+
+    @app.get("/metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """Figures for Prometheus."""
+        return Response(generate_latest(backend.monitor.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _split(body: bytes) -> list[bytes] | None:
+    """The records of a JSON array as they were written, a string being a text. Else None."""
+    if not (start := _ARRAY_START.match(body)):
+        return None
+    too_many = Refused(413, "too_large", f"an array may hold up to {MAX_ARRAY:,} records")
+    if len(body) > _MAX_COMMAS and body.count(b",") > _MAX_COMMAS:
+        raise too_many
+    try:
+        items = _ITEMS.decode(memoryview(body)[start.end() :])
+    except (msgspec.DecodeError, RecursionError):
+        return None  # a text that opens with a bracket, or what the reader will refuse by name
+    if len(items) > MAX_ARRAY:
+        raise too_many
+    return [item if item[0] == 123 else _unquoted(item) for item in map(bytes, items)]
+
+
+def _unquoted(item: bytes) -> bytes:
+    text = json.loads(item.decode(errors="replace")) if item.startswith(b'"') else None
+    return b"[{}]" if text is None else text.encode(errors="replace")
+
+
+def _or_refuse(answer: Answer) -> bytes:
+    if isinstance(answer, BadRecord):
+        raise Refused(_status_for(answer.reason), answer.reason, answer.detail)
+    return answer
+
+
+def _status_for(reason: str | None) -> int:
+    return 413 if reason == "too_large" else 400
+
+
+def _fields(outcome: Outcome) -> dict[str, Any]:
+    return {key: value for key, value in outcome._asdict().items() if value or key == "source"}
+
+
+async def _refused(_: Request, error: Any) -> Response:
+    return error_response(error.status, error.reason, error.detail)
+
+
+async def _no_route(_: Request, error: HTTPException) -> Response:
+    response = error_response(
+        error.status_code, HTTPStatus(error.status_code).name.lower(), error.detail
+    )
+    response.headers.update(error.headers or {})
+    return response
+
+
+async def _bad_parameter(_: Request, error: RequestValidationError) -> Response:
+    detail = "; ".join(f"{problem['loc'][-1]}: {problem['msg']}" for problem in error.errors())
+    return error_response(400, "bad_parameter", detail)

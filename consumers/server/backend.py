@@ -1,0 +1,235 @@
+"""What requests are answered from: the followed model, and the topics.
+
+A server holds only caches. Its model is what the journal adds up to, and whatever it is told goes
+to a topic, for the learner to decide.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from threading import Event
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import orjson
+
+from consumers.brokers.base import Broker, BrokerError
+from consumers.brokers.ranges import read_between
+from consumers.journal.follower import Follower
+from consumers.journal.state import JournalState
+from consumers.monitor import Monitor
+from consumers.server.errors import Refused, Unavailable
+from consumers.server.publisher import Publisher
+from consumers.settings import Settings
+from consumers.status import model_status, status
+from consumers.supervisor import Service
+from consumers.times import now_ms
+from stream_nb.content import Content
+from stream_nb.core import Model, Results
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.records.feedback import read_feedback
+from stream_nb.inputs.settings import InputSettings
+
+T = TypeVar("T")
+
+_FOLLOW_EVERY_S = 0.01
+_PROBE_EVERY_S = 2
+_STATUS_FOR_S = 2
+_QUICK_BYTES = 64 * 1024
+
+
+class Outcome(NamedTuple):
+    """What became of one feedback record. `reason` says why it is not, or not yet, learned."""
+
+    source: str | None
+    status: Literal["accepted", "learned", "waiting", "refused"]
+    reason: str | None = None
+    detail: str | None = None
+
+
+class Backend:
+    """The service that follows the journal. Given a `model`, it serves that and needs no broker."""
+
+    def __init__(
+        self, settings: Settings, monitor: Monitor, model: Model | None = None, name: str = "server"
+    ) -> None:
+        self.settings, self.monitor, self.gauges = settings, monitor, monitor.gauges(name)
+        self.state, self.is_fixed = JournalState(model), model is not None
+        self.learner_running = True
+        self._is_loaded = self.is_fixed
+        self._status: tuple[float, asyncio.Future[dict[str, Any]]] | None = None
+        self.services: list[Service] = []
+        if model is None:
+            self._publisher = Publisher(settings.topics, monitor.gauges(f"{name}-publisher"))
+            self.services = [self, self._publisher]
+        else:
+            self.gauges.working(self.state)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.is_fixed or self.connected
+
+    @property
+    def description(self) -> str:
+        return "a model file" if self.is_fixed else f"model version {self.version}"
+
+    @property
+    def model(self) -> Model:
+        return self.state.model
+
+    @property
+    def version(self) -> int | None:
+        return None if self.is_fixed else self.state.version
+
+    @property
+    def input(self) -> InputSettings:
+        return self.settings.input
+
+    @property
+    def connected(self) -> bool:
+        return not self.is_fixed and self.gauges.is_working and self._publisher.connected
+
+    def run(self, broker: Broker, stop: Event) -> None:
+        topics, probe_due = self.settings.topics, 0.0
+        broker.ensure_topics(topics.specs("journal", "snapshots"))
+        resumed = self.state if self._is_loaded else None
+        with closing(Follower(broker, topics, resumed)) as follower:
+            follower.catch_up()
+            while not stop.wait(_FOLLOW_EVERY_S):
+                follower.poll()
+                self.state = follower.state
+                if time.monotonic() > probe_due:
+                    broker.ends(topics.journal)  # a reader waits quietly; this fails in an outage
+                    probe_due = time.monotonic() + _PROBE_EVERY_S
+                self.gauges.working(self.state)
+                self._is_loaded = True
+
+    def score(self, contents: Sequence[Content]) -> tuple[Results, int | None]:
+        """The results, and the version of the model that gave them."""
+        state = self.state
+        return state.model.score(contents), None if self.is_fixed else state.version
+
+    def is_quick(self, size: int) -> bool:
+        """Whether this many bytes can be read and scored without holding up other requests."""
+        return size <= _QUICK_BYTES and not self.model.settings.encoder
+
+    async def compute(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
+        """Do work on so many bytes. A thread costs more than a short message does."""
+        if self.is_quick(size):
+            return work(*arguments)
+        return await asyncio.to_thread(work, *arguments)
+
+    def health(self) -> tuple[int, str]:
+        """Without a learner, predictions are still good, so that alone is no failure."""
+        if self.is_fixed:
+            return 200, "ok\n"
+        code, report = self.monitor.health()
+        return code, report + "no learner is running: feedback is kept for one\n" * (
+            not self.learner_running
+        )
+
+    async def status(self) -> dict[str, Any]:
+        """As the command gives it. Requests that come close together share one answer."""
+        if self.is_fixed:
+            return model_status(self.model, None)
+        if not self.connected:
+            raise Unavailable("the broker cannot be reached")
+        if not self._status or (self._status[1].done() and time.monotonic() > self._status[0]):
+            asking = self._ask(lambda broker: status(broker, self.settings, self.state))
+            self._status = time.monotonic() + _STATUS_FOR_S, asyncio.ensure_future(asking)
+        return await asyncio.shield(self._status[1])
+
+    def check_writable(self) -> None:
+        if self.is_fixed:
+            raise Refused(409, "read_only", "this server has a fixed model file, and no topics")
+        if not self.connected:
+            raise Unavailable
+
+    def check_fits(self, topic: str, value: bytes, id: str | None) -> None:
+        limit = self._publisher.max_bytes[topic]
+        if len(value) + len((id or "").encode()) > limit:
+            raise BadRecord("too_large", f"{topic} takes records of up to {limit:,} bytes")
+
+    async def publish(self, topic: str, values: list[bytes], ids: list[str | None]) -> list[str]:
+        """Each record's source, once the broker has them. Keys keep each id's records in order."""
+        keys = [id.encode() if id else None for id in ids]
+        places = await self._publisher.publish(topic, values, keys)
+        return [f"{topic}:{partition}:{offset}" for partition, offset in places]
+
+    async def send_feedback(self, values: list[bytes], wait: bool = True) -> list[Outcome]:
+        """Publish the records that can be read. With `wait`, see what the learner makes of them."""
+        self.check_writable()
+        topic, before, began_ms = self.settings.topics.feedback, self.state.progress, now_ms()
+        read = await self.compute(sum(map(len, values)), lambda: list(map(self._id_in, values)))
+        good = {at: id for at, id in enumerate(read) if not isinstance(id, BadRecord)}
+        sources = await self.publish(topic, [values[at] for at in good], list(good.values()))
+        deadline = time.monotonic() + self.settings.server.wait_timeout * wait
+        while self.learner_running and time.monotonic() < deadline:
+            if all(map(self._is_decided, sources)):
+                break
+            await asyncio.sleep(_FOLLOW_EVERY_S / 2)
+        decided = set(filter(self._is_decided, sources)) if wait else set()
+        letters = {}
+        if decided and self.state.progress.dropped != before.dropped:
+            letters = await self._ask(lambda broker: self._dead_letters(broker, began_ms, decided))
+
+        def outcome(source: str) -> Outcome:
+            if source in letters:
+                return letters[source]
+            if source in decided:
+                return Outcome(source, "learned")
+            if not self.learner_running:
+                detail = "it is stored, but no learner is running to learn it"
+                return Outcome(source, "accepted", "no_learner", detail)
+            if wait:
+                detail = "it is stored, but the learner has not reached it yet"
+                return Outcome(source, "accepted", "timeout", detail)
+            return Outcome(source, "accepted")
+
+        outcomes = map(outcome, sources)
+        return [
+            Outcome(None, "refused", found.reason, found.detail)
+            if isinstance(found, BadRecord)
+            else next(outcomes)
+            for found in read
+        ]
+
+    def _id_in(self, value: bytes) -> str | BadRecord | None:
+        try:
+            id = read_feedback(value, self.input).id
+            self.check_fits(self.settings.topics.feedback, value, id)
+        except BadRecord as error:
+            return error
+        return id
+
+    def _is_decided(self, source: str) -> bool:
+        topic, partition, offset = source.rsplit(":", 2)
+        return self.state.progress.positions.get((topic, int(partition)), 0) > int(offset)
+
+    def _dead_letters(self, broker: Broker, since_ms: int, sources: set[str]) -> dict[str, Outcome]:
+        topic = self.settings.topics.dead_letters
+        starts, ends = broker.offsets_at(topic, since_ms - 60_000), broker.ends(topic)
+        letters = (
+            orjson.loads(record.value or b"")
+            for records in read_between(broker, starts, ends)
+            for record in records
+        )
+        return {
+            letter["source"]: Outcome(
+                letter["source"], "refused", letter["reason"], letter["detail"]
+            )
+            for letter in letters
+            if letter["source"] in sources
+        }
+
+    async def _ask(self, question: Callable[[Broker], T]) -> T:
+        """On a thread and a connection of its own."""
+
+        def ask() -> T:
+            with self.settings.open_broker() as broker:
+                return question(broker)
+
+        try:
+            return await asyncio.to_thread(ask)
+        except BrokerError as error:
+            raise Unavailable(str(error)) from None

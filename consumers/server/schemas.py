@@ -1,0 +1,68 @@
+"""The shapes of requests and answers, for the OpenAPI description.
+
+Records are read by the topics' own readers, which take more forms than are worth describing.
+"""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Message(BaseModel):
+    """A message. Tweets, other posts and the fields named in the settings are read too."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: str | int | None = None
+    text: str = Field(examples=["they lost my bag again"])
+
+
+class Feedback(BaseModel):
+    """A label for a message's `id`, for a `text`, or for both."""
+
+    model_config = ConfigDict(extra="allow")
+
+    label: str | None = Field(examples=["negative"], description="null retracts the id's label.")
+    id: str | int | None = None
+    text: str | None = None
+    source: str | None = Field(None, description="From the label record, if ids are not unique.")
+    ts: str | float | None = Field(None, description="When the label was given.")
+    by: str | None = Field(None, description="Who gave it.")
+
+
+class LabelRecord(BaseModel):
+    """The answer for one message, as on the labels topic."""
+
+    id: str | None
+    label: str | None
+    confidence: float | None
+    probabilities: dict[str, float]
+    model_version: int | None = Field(description="null for a model file.")
+    source: str | None = Field(description="topic:partition:offset, if it was published.")
+    reason: str | None = Field(None, description="Why there is no label, or no evidence for it.")
+    detail: str | None = Field(None, description="For a record that could not be read.")
+    explanation: dict[str, Any] | None = Field(None, description="With ?explain=true.")
+
+
+class FeedbackOutcome(BaseModel):
+    """What became of one feedback record."""
+
+    source: str | None = Field(description="topic:partition:offset, if it was published.")
+    status: Literal["accepted", "learned", "waiting", "refused"]
+    reason: str | None = Field(None, description="Why it is not, or not yet, learned.")
+    detail: str | None = None
+
+
+class Problem(BaseModel):
+    """Why a request was refused. A record's reasons are those of its dead letter."""
+
+    reason: str
+    detail: str
+
+
+def request_body(record: type[BaseModel], *raw_types: str) -> dict[str, Any]:
+    """OpenAPI for a body of one record or an array of them, or of one of `raw_types`."""
+    one = record.model_json_schema()
+    content = {"application/json": {"schema": {"anyOf": [one, {"type": "array", "items": one}]}}}
+    raw = {kind: {"schema": {"type": "string"}} for kind in raw_types}
+    return {"requestBody": {"required": True, "content": content | raw}}

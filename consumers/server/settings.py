@@ -1,0 +1,32 @@
+"""The `[server]` table of the settings."""
+
+from contextlib import suppress
+from ipaddress import ip_address
+from typing import Annotated
+
+from pydantic import Field, IPvAnyNetwork, PositiveInt, SecretStr
+
+from consumers.brokers.settings import Table
+from consumers.times import Seconds
+
+
+class ServerSettings(Table):
+    host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    allowed_hosts: tuple[str, ...] = ()
+    workers: PositiveInt = 1
+    client_timeout: Seconds = 30
+    wait_timeout: Seconds = 20
+
+    spamd: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
+    spamd_networks: tuple[IPvAnyNetwork, ...] = ()
+    allow_tell: bool = False
+    spam_label: str = "spam"
+    ham_label: str = "ham"
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
