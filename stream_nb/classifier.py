@@ -1,25 +1,21 @@
 """The classifier that programs use."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from river import base
 
 from stream_nb import model_file
 from stream_nb.content import Content, Document
-from stream_nb.core.jit import Array
-from stream_nb.core.model import Model, Results
-from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN
-from stream_nb.errors import SettingsError
+from stream_nb.core import Model
+from stream_nb.encoder import new_model
 from stream_nb.explanation import Explanation, explain
 from stream_nb.inspection import Summary, summarise
 from stream_nb.labels import Label, check_class_limit, checked, class_for
+from stream_nb.models import merge_into
 from stream_nb.settings import ModelSettings, fold_label
-
-_CHUNK = 4096  # messages encoded at a time: few enough to stay in the processor's cache
 
 
 class TextClassifier(base.Classifier):
@@ -39,7 +35,7 @@ class TextClassifier(base.Classifier):
         self.preset = preset
         # river's `clone` passes these on, and takes any tuple for a nested estimator.
         self.overrides = {k: list(v) if isinstance(v, tuple) else v for k, v in overrides.items()}
-        self.model = Model(ModelSettings.of(preset, **overrides))
+        self.model = new_model(ModelSettings.of(preset, **overrides))
 
     @classmethod
     def around(cls, model: Model) -> Self:
@@ -64,35 +60,32 @@ class TextClassifier(base.Classifier):
     @property
     def n_features(self) -> int:
         """The size of the vocabulary, over all groups of features."""
-        return self.model.arrays.counts.size
+        return self.model.n_features
 
     @property
     def _multiclass(self) -> bool:
         return True
 
     def learn_one(self, x: Content, y: Label) -> None:  # type: ignore[override]
-        if y not in self.model.columns:
+        if y not in self.model.classes:
             y = self._class(y)
             check_class_limit([y, *self.model.classes], self.settings)
-        self.model.step(x, LEARN, y)
+        self.model.learn_one(x, y)
 
     def unlearn_one(self, x: Content, y: Label) -> bool:
         """Take an example back. If the counts cannot hold it, change nothing and return False."""
-        return self.model.step(x, UNLEARN, self._class(y))[0] != NOT_THERE
+        return self.model.unlearn_one(x, self._class(y))
 
     def predict_one(self, x: Content) -> Label | None:  # type: ignore[override]
         """The label to take; None before anything is learned, or below `min_confidence`."""
-        choice = self.model.step(x, SCORE)[1]
-        return self.model.classes[choice] if choice >= 0 else None
+        return self.model.predict_one(x)
 
     def predict_proba_one(self, x: Content) -> dict[Label, float]:  # type: ignore[override]
-        model = self.model
-        return dict(zip(model.classes, model.step(x, SCORE)[2].tolist()))  # noqa: B905 (for speed)
+        return self.model.probabilities_one(x)
 
     def joint_log_likelihood(self, x: Content) -> dict[Label, float]:
         """Each class's score before normalising."""
-        scores = self.model.step(x, SCORE | RAW)[2]
-        return dict(zip(self.model.classes, scores.tolist(), strict=True))
+        return self.model.log_scores_one(x)
 
     def explain(self, x: Content) -> Explanation:
         """The prior and each feature's share, which sum to `joint_log_likelihood`."""
@@ -105,8 +98,6 @@ class TextClassifier(base.Classifier):
     def learn_many(self, texts: Iterable[Content], labels: Iterable[Label]) -> None:
         """Learn in order. If any text or label is unfit, nothing is learned."""
         contents, given = _as_list(texts), _as_list(labels)
-        if len(contents) != len(given):
-            raise ValueError(f"got {len(contents)} texts but {len(given)} labels")
         distinct = dict.fromkeys(given)
         if not set(map(type, distinct)) <= {str, int, bool}:
             _refuse_gaps(given, "label")
@@ -116,33 +107,23 @@ class TextClassifier(base.Classifier):
             check_class_limit([*classes.values(), *self.model.classes], self.settings)
         if set(map(type, contents)) - {str, Document}:
             _refuse_gaps(contents, "text")
-            for content in contents:
-                self.model.featurizer.encode(content)
-        meant = list(map(classes.__getitem__, given))
-        for at in range(0, len(contents), _CHUNK):
-            self.model.run(contents[at : at + _CHUNK], LEARN, meant[at : at + _CHUNK])
+        self.model.learn(contents, list(map(classes.__getitem__, given)))
 
     def predict_many(self, texts: Iterable[Content]) -> list[Label | None]:
-        answers = [*self.model.classes, None]
-        return [answers[c] for results in self._scored(texts) for c in results.choices.tolist()]
+        return self.model.predict(_as_list(texts))
 
     def predict_proba_many(self, texts: Iterable[Content]) -> Any:
         """An array with a column for each of `classes`; for a pandas Series, a DataFrame."""
-        nothing: Array = np.zeros((0, len(self.model.classes)))
-        table = np.concatenate([nothing, *(found.probabilities for found in self._scored(texts))])
+        classes, table, *_ = self.model.score(_as_list(texts))
         if hasattr(texts, "iloc"):
             import pandas
 
-            return pandas.DataFrame(table, index=texts.index, columns=self.classes)  # type: ignore[attr-defined]
+            return pandas.DataFrame(table, index=texts.index, columns=classes)  # type: ignore[attr-defined]
         return table
 
     def merge(self, other: "TextClassifier") -> Self:
         """Add all that `other` has learned to this model, and return this model."""
-        if differences := self.settings.differences(other.settings):
-            listed = ", ".join(f"{name} {change}" for name, change in differences.items())
-            raise SettingsError(f"cannot merge models whose settings differ: {listed}")
-        check_class_limit(self.classes + other.classes, self.settings)
-        self.model.merge(other.model)
+        merge_into(self.model, other.model)
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -171,11 +152,6 @@ class TextClassifier(base.Classifier):
         is_new = meant not in known and fold_label(meant) == fold_label(plain)
         # A new class keeps the caller's own type, and its spelling unless `labels` gives one.
         return plain if is_new and not (settings.labels and isinstance(plain, str)) else meant
-
-    def _scored(self, texts: Iterable[Content]) -> Iterator[Results]:
-        contents = _as_list(texts)
-        for at in range(0, len(contents), _CHUNK):
-            yield self.model.run(contents[at : at + _CHUNK], SCORE)
 
 
 def _refuse_gaps(values: list[Any], name: str) -> None:

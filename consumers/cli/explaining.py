@@ -3,7 +3,6 @@
 from rich.text import Text
 
 from stream_nb import terminal
-from stream_nb.core.scoring import EVIDENCE
 from stream_nb.explanation import Explanation
 from stream_nb.inspection import Summary
 
@@ -62,8 +61,9 @@ def show_summary(summary: Summary) -> None:
         (group, f"{size:,}", *(f"{weight:.2f}" for weight in summary.weights[group].values()))
         for group, size in summary.features.items()
     ]
+    kinds = next(iter(summary.weights.values()), {})
     out.print()
-    out.print(terminal.table(["group", "features", *EVIDENCE], groups))
+    out.print(terminal.table(["group", "features", *kinds], groups))
     for label, words in summary.strongest.items():
         rows = [
             (

@@ -10,7 +10,8 @@ from consumers.cli.options import AsJson, Files, ModelFile, command
 
 if TYPE_CHECKING:
     from consumers.settings import Settings
-    from stream_nb.core.model import Model
+    from stream_nb.content import Content
+    from stream_nb.core import Model
     from stream_nb.inputs.settings import FileOptions
 
 FileOrLive = Annotated[
@@ -73,12 +74,10 @@ def explain(
     from stream_nb.inputs.records.messages import read_message
 
     found = _model(settings, model)
+    content: Content = text
     if text == "-":
-        why = explain(
-            found, read_message(sys.stdin.buffer.read(MAX_RECORD_BYTES + 1), settings.input).content
-        )
-    else:
-        why = explain(found, text)
+        content = read_message(sys.stdin.buffer.read(MAX_RECORD_BYTES + 1), settings.input).content
+    why = explain(found, content)
     if as_json:
         terminal.print_json(why)
     else:
@@ -103,7 +102,7 @@ def inspect(
 
 
 def _model(settings: "Settings", path: Path | None) -> "Model":
-    from consumers.cli.training import load_model, with_decisions
+    from stream_nb.models import load_model, with_decisions
 
     if path is not None:
         return load_model(path, settings.model)

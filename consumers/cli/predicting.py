@@ -7,11 +7,11 @@ import orjson
 
 from stream_nb import terminal
 from stream_nb.content import text_of
-from stream_nb.core.model import Model
+from stream_nb.core import Model
 from stream_nb.inputs.files.batches import batches
 from stream_nb.inputs.files.rows import BadRow, Row
 from stream_nb.inputs.settings import FileOptions
-from stream_nb.label_records import label_records, unlabelled
+from stream_nb.label_records import labelled, unlabelled
 from stream_nb.labels import warn_of_unused_names
 
 
@@ -30,7 +30,7 @@ def _records(model: Model, batch: list[Row | BadRow]) -> list[bytes]:
     rows = [row for row in batch if type(row) is Row]
     sources = [f"{row.file}:{row.line}" for row in rows]
     ids = [row.id or source for row, source in zip(rows, sources, strict=True)]
-    records = label_records(model, None, ids, [row.content or "" for row in rows], sources)
+    records = labelled(model.score([row.content or "" for row in rows]), ids, sources, None)
     if len(rows) < len(batch):
         for index, row in enumerate(batch):
             if isinstance(row, BadRow):

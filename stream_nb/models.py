@@ -1,0 +1,38 @@
+"""Opening, adjusting and adding up models: the rules that the library and the commands share."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stream_nb import model_file
+from stream_nb.core import Model
+from stream_nb.errors import SettingsError
+from stream_nb.labels import check_class_limit, check_distinct
+from stream_nb.settings import DECISION_SETTINGS
+
+
+def load_model(path: Path, said: Mapping[str, Any]) -> Model:
+    """A model file, with any decision settings that were said. Others must be the file's own."""
+    model = model_file.load(path)
+    check_distinct(model.classes, str)
+    return with_decisions(model, said, str(path))
+
+
+def with_decisions(model: Model, said: Mapping[str, Any], name: str) -> Model:
+    if said:
+        wanted = model.settings.changed(said)
+        changes = model.settings.differences(wanted)
+        if fixed := [f"{key} {changes[key]}" for key in changes if key not in DECISION_SETTINGS]:
+            raise SettingsError(
+                f"{name} was counted with other settings ({', '.join(fixed)}); train a new model"
+            )
+        model.set_decisions(wanted)
+    return model
+
+
+def merge_into(model: Model, other: Model) -> None:
+    if differences := model.settings.differences(other.settings):
+        listed = ", ".join(f"{name} {change}" for name, change in differences.items())
+        raise SettingsError(f"cannot merge models whose settings differ: {listed}")
+    check_class_limit(model.classes + other.classes, model.settings)
+    model.merge(other)
