@@ -1,15 +1,46 @@
 """Which class a label means."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
 
 from stream_nb.errors import BadRecord, SettingsError
-from stream_nb.settings import ModelSettings, fold_label
+
+if TYPE_CHECKING:
+    from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
 Label = str | int | bool
+
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
+_FULL_STOP = re.compile(r"(?<=[^.。 ]) ?[.。]$")
+# How pandas, R, SQL and spreadsheets write an empty cell. Lower-case "none" is often a real class.
+_MISSING = re.compile(r"nan|NaN|NAN|null|NULL|None|NA|#?N/A|n/a|<NA>|NaT|\\N")
+
+
+def fold_label(label: object) -> str:
+    """The form in which labels are compared.
+
+    >>> {fold_label(label) for label in ["Spam", "SPAM ", "spam.", "ｓｐａｍ"]}
+    {'spam'}
+
+    pandas writes a column of integers that has a blank as floats, so these are one too:
+
+    >>> fold_label(1), fold_label("1.0")
+    ('1', '1')
+    """
+    return _folded(str(label))
+
+
+@lru_cache(maxsize=16384)
+def _folded(label: str, keep_full_stop: bool = False) -> str:
+    folded = " ".join(normalize("NFKC", label).lower().split())
+    folded = folded if keep_full_stop else _FULL_STOP.sub("", folded)
+    return folded[:-2] if _WHOLE_FLOAT.fullmatch(folded) else folded
 
 
 def checked(label: Any) -> Label:
@@ -22,18 +53,40 @@ def checked(label: Any) -> Label:
     return plain
 
 
-def class_for(label: str, settings: ModelSettings, classes: Iterable[Label] = ()) -> Label:
+def class_for(label: str, settings: "ModelSettings", classes: Iterable[Label] = ()) -> Label:
     """The class that a label from a topic or a file means, whatever its case and spacing.
 
-    It is spelled as in `settings.labels`, or else as among `classes`, or else in lower case.
+    It is spelled as among `classes`, or else as in `settings.labels`, or else as it is folded.
+
+    >>> from stream_nb.settings import ModelSettings
+    >>> class_for("Junk.", ModelSettings(aliases={"junk": "spam"}), ["Ham", "Spam"])
+    'Spam'
     """
-    aliases = {fold_label(alias): meant for alias, meant in settings.aliases.items()}
-    folded = fold_label(aliases.get(fold_label(label), label))
-    allowed = {fold_label(name): name for name in settings.labels}
-    if allowed and folded not in allowed:
+    if (alias := _nearest(label, settings.aliases)) is not None:
+        label = settings.aliases[str(alias)]
+    allowed = _nearest(label, settings.labels)
+    existing = _nearest(label, classes)
+    if (alias, allowed, existing) == (None, None, None) and _MISSING.fullmatch(label.strip()):
+        raise BadRecord(
+            "no_label",
+            f"{label!r} stands for a missing label; if it is a class, name it in model.labels or "
+            "model.aliases",
+        )
+    if settings.labels and allowed is None:
         raise BadRecord("unknown_label", f"label {label!r} is not one of {list(settings.labels)}")
-    existing = {fold_label(name): name for name in classes}
-    return existing.get(folded, allowed.get(folded, folded))
+    if allowed is None:
+        return fold_label(label) if existing is None else existing
+    if existing is not None and _nearest(str(existing), settings.labels) == allowed:
+        return existing
+    return allowed
+
+
+def _nearest(label: str, names: Iterable[Label]) -> Label | None:
+    """A model may hold both `no` and `no.` as classes, and then each keeps its own examples."""
+    folded = _folded(label)
+    alike = [name for name in names if _folded(str(name)) == folded]
+    same = [name for name in alike if _folded(str(name), True) == _folded(label, True)]
+    return (same or alike)[-1] if alike else None
 
 
 def check_distinct(labels: Iterable[Label], form: Callable[[Label], str] = fold_label) -> None:
@@ -47,7 +100,7 @@ def check_distinct(labels: Iterable[Label], form: Callable[[Label], str] = fold_
             )
 
 
-def warn_of_unused_names(settings: ModelSettings, classes: Iterable[Label]) -> None:
+def warn_of_unused_names(settings: "ModelSettings", classes: Iterable[Label]) -> None:
     """No error, since the class may be still to come. With `labels` set, a typo is one."""
     known = sorted(map(fold_label, classes))
     for name in settings.decided_labels:
@@ -55,9 +108,10 @@ def warn_of_unused_names(settings: ModelSettings, classes: Iterable[Label]) -> N
             log.warning("the threshold or prior for %r matches none of the classes %s", name, known)
 
 
-def check_class_limit(labels: Iterable[Label], settings: ModelSettings) -> None:
+def check_class_limit(labels: Iterable[Label], settings: "ModelSettings") -> None:
     if len(set(labels)) > settings.max_classes:
         raise BadRecord(
             "too_many_classes",
-            f"there would be more than max_classes = {settings.max_classes} different labels",
+            f"there would be more than max_classes = {settings.max_classes} different labels; "
+            "raise model.max_classes, or merge classes with model.aliases or `stream-nb relabel`",
         )

@@ -1,11 +1,9 @@
 """The settings that define a model. They travel in its file and in the journal."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from unicodedata import normalize
 
 from pydantic import (
     BaseModel,
@@ -19,12 +17,12 @@ from pydantic import (
 
 from stream_nb import wordlists
 from stream_nb.errors import SettingsError
+from stream_nb.labels import fold_label as fold_label
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Rating = Annotated[float, Field(ge=-100, le=100)]
 
 MAX_SETTINGS_BYTES = 800_000  # so that they fit in one journal entry
-_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -35,11 +33,13 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 # These act on scores or on incoming labels, so they can change without counting again.
 DECISION_SETTINGS = {"priors", "min_confidence", "thresholds", "labels", "aliases", "max_classes"}
-DECISION_SETTINGS |= {"starter", "text_fields", "facts"}
+DECISION_SETTINGS |= {"starter", "text_fields", "facts", "encode_below"}
 
 NEWEST_TOKENIZER = 2
 # A model keeps these when a preset is named, so that a new default never changes it unasked.
 _OUTSIDE_PRESETS = ("tokenizer", "max_classes", "text_fields", "facts")
+# Which files an encoder's name stood for. A new model fills in those that were not said.
+_ENCODER_PINS = ("encoder_revision", "encoder_sha256")
 
 
 class ModelSettings(BaseModel):
@@ -62,13 +62,16 @@ class ModelSettings(BaseModel):
     drop_punctuation: bool = False
     max_features: Annotated[int, Field(ge=10, le=2**31)] = 5_000_000
     encoder: str | None = None
+    encoder_revision: str | None = None
+    encoder_sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$")] | None = None
 
     text_fields: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
     starter: Literal["sentiment"] | None = None
-    max_classes: Annotated[int, Field(ge=2, le=10_000)] = 200
+    max_classes: Annotated[int, Field(ge=2, le=10_000)] = 1000
     priors: Literal["learned", "equal"] | dict[str, Annotated[float, Field(gt=0)]] = "learned"
     min_confidence: Probability = 0.0
+    encode_below: Probability = 0.9
     thresholds: dict[str, Probability] = {}
     labels: tuple[str, ...] = ()
     aliases: dict[str, Annotated[str, BeforeValidator(str)]] = {}
@@ -86,7 +89,10 @@ class ModelSettings(BaseModel):
     def changed(self, said: Mapping[str, Any]) -> Self:
         """These settings with what was said laid over them. Naming a preset starts afresh."""
         kept = _OUTSIDE_PRESETS if "preset" in said else type(self).model_fields
-        return self.of(**{name: getattr(self, name) for name in kept} | dict(said))
+        old = {name: getattr(self, name) for name in kept if name not in _ENCODER_PINS}
+        if (old | dict(said)).get("encoder") == self.encoder:
+            old |= {name: getattr(self, name) for name in _ENCODER_PINS}
+        return self.of(**old | dict(said))
 
     def differences(self, other: Self) -> dict[str, str]:
         """Each setting that `other` changes, as "old -> new"."""
@@ -94,6 +100,7 @@ class ModelSettings(BaseModel):
             name: f"{_brief(value)} -> {_brief(getattr(other, name))}"
             for name, value in self
             if value != getattr(other, name)
+            and (name not in _ENCODER_PINS or (value and getattr(other, name)))
         }
 
     @property
@@ -130,6 +137,18 @@ class ModelSettings(BaseModel):
             return {str(label): of_it for label, of_it in value.items()}
         return list(map(str, value)) if isinstance(value, list | tuple) else value
 
+    @field_validator("text_fields", "facts", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        """One name may stand alone, and a DataFrame's columns may be numbers."""
+        names = [value] if isinstance(value, str | int) else () if value is None else value
+        return list(map(str, names)) if isinstance(names, list | tuple) else names
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _encoder(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, Path) else value or None
+
     @field_validator("stemming", mode="before")
     @classmethod
     def _stemming(cls, value: Any) -> Any:
@@ -148,6 +167,8 @@ class ModelSettings(BaseModel):
         named = [*self.decided_labels, *self.aliases.values()]
         if allowed and (strays := [name for name in named if fold_label(name) not in allowed]):
             raise ValueError(f"{strays[0]!r} is not one of the labels {list(self.labels)}")
+        if self.encoder and not self.weighted:
+            raise ValueError("an encoder needs a weighted model, which the textbook preset is not")
         if len(self.model_dump_json().encode()) > MAX_SETTINGS_BYTES:
             raise ValueError(f"the word lists are too long: at most {MAX_SETTINGS_BYTES} bytes")
         return self
@@ -163,15 +184,6 @@ def _as_stored(stored: Any) -> Any:
 
 # Settings from a model file or a journal, which must never make us read one of the user's files.
 StoredSettings = Annotated[ModelSettings, BeforeValidator(_as_stored)]
-
-
-def fold_label(label: object) -> str:
-    """The form in which labels are compared, so that `Spam`, `spam ` and `SPAM` are one.
-
-    So are `1` and `1.0`, which is how pandas writes a column of integers that has a blank.
-    """
-    folded = " ".join(normalize("NFKC", str(label)).lower().split())
-    return folded[:-2] if _WHOLE_FLOAT.fullmatch(folded) else folded
 
 
 def describe(error: ValidationError, prefix: str = "") -> str:

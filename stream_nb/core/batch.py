@@ -19,6 +19,7 @@ class Step(NamedTuple):
     label: Label | None = None
     scored: bool = False
     change: int = 0  # 1 to learn the example, -1 to unlearn it
+    vector: str | None = None  # the example's sentence vector, if one was stored with it
 
 
 class Steps:
@@ -34,6 +35,7 @@ class Steps:
     def __init__(self, steps: Iterable[Step] = ()) -> None:
         self.contents: list[Content] = []
         self.labels: list[Label | None] = []
+        self.vectors: list[str | None] = []
         self._actions = bytearray()
         for step in steps:
             self.append(step)
@@ -53,28 +55,39 @@ class Steps:
 
     @classmethod
     def _of(
-        cls, contents: Sequence[Content], labels: Sequence[Label | None], actions: Iterable[int]
+        cls,
+        contents: Sequence[Content],
+        labels: Sequence[Label | None],
+        actions: Iterable[int],
+        vectors: list[str | None] | None = None,
     ) -> Self:
         steps = cls()
         steps.contents, steps.labels = list(contents), list(labels)
-        steps._actions = bytearray(actions)
+        steps.vectors, steps._actions = vectors or [None] * len(contents), bytearray(actions)
         return steps
 
     def score(self, content: Content) -> None:
         self._add(content, None, SCORE)
 
-    def learn(self, content: Content, label: Label | None, scored: bool = False) -> None:
-        self._add(content, label, LEARN | SCORE * scored)
+    def learn(
+        self, content: Content, label: Label | None, scored: bool = False, vector: str | None = None
+    ) -> None:
+        self._add(content, label, LEARN | SCORE * scored, vector)
 
-    def unlearn(self, content: Content, label: Label | None) -> None:
-        self._add(content, label, UNLEARN)
+    def unlearn(self, content: Content, label: Label | None, vector: str | None = None) -> None:
+        self._add(content, label, UNLEARN, vector)
 
     def append(self, step: Step) -> None:
-        self._add(step.content, step.label, _ACTIONS[step.change] | SCORE * step.scored)
+        self._add(
+            step.content, step.label, _ACTIONS[step.change] | SCORE * step.scored, step.vector
+        )
 
-    def _add(self, content: Content, label: Label | None, action: int) -> None:
+    def _add(
+        self, content: Content, label: Label | None, action: int, vector: str | None = None
+    ) -> None:
         self.contents.append(content)
         self.labels.append(label)
+        self.vectors.append(vector)
         self._actions.append(action)
 
     @property
@@ -91,12 +104,15 @@ class Steps:
         return len(self.contents)
 
     def __iter__(self) -> Iterator[Step]:
-        for content, label, action in zip(self.contents, self.labels, self._actions, strict=True):
+        columns = self.contents, self.labels, self._actions, self.vectors
+        for content, label, action, vector in zip(*columns, strict=True):
             change = bool(action & LEARN) - bool(action & UNLEARN)
-            yield Step(content, label, bool(action & SCORE), change)
+            yield Step(content, label, bool(action & SCORE), change, vector)
 
     def __getitem__(self, part: slice) -> Self:
-        return self._of(self.contents[part], self.labels[part], self._actions[part])
+        return self._of(
+            self.contents[part], self.labels[part], self._actions[part], self.vectors[part]
+        )
 
 
 class Results(NamedTuple):
