@@ -1,5 +1,6 @@
-"""Writing a file so that a crash leaves the old one or the new one, never a part."""
+"""Writing a file so that neither a crash nor another writer loses any of it."""
 
+import logging
 import os
 import shutil
 import uuid
@@ -8,9 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A new file that takes the place of `path` once it is whole."""
     path = path.resolve()
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -25,3 +29,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Take a turn at reading and replacing `path`, among threads and processes.
+
+    The lock is on a hidden file beside it, since a lock on the file would be replaced with it.
+    """
+    from filelock import FileLock, Timeout
+
+    path = path.resolve()
+    path.parent.stat()  # or the lock would make a mistyped folder
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        held = lock.acquire(timeout=2)
+    except Timeout:
+        log.info("waiting for another update of %s to finish", path)
+        held = lock.acquire()
+    with held:
+        yield

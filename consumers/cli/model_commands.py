@@ -53,7 +53,8 @@ def predict(
     """Label each message: JSON lines when piped."""
     from consumers.cli import predicting
 
-    predicting.predict(files or ["-"], options, _model(settings, model), as_json)
+    with predicting.model_versions(settings, model) as versions:
+        predicting.predict(files or ["-"], options, versions, as_json)
 
 
 @command()
@@ -102,16 +103,7 @@ def inspect(
 
 
 def _model(settings: "Settings", path: Path | None) -> "Model":
-    from stream_nb.models import load_model, with_decisions
+    from consumers.cli.predicting import model_versions
 
-    if path is not None:
-        return load_model(path, settings.model)
-
-    from consumers.journal.follower import current_state
-    from stream_nb.errors import StreamNBError
-
-    with settings.open_broker() as broker:
-        state = current_state(broker, settings.topics)
-    if not state.version:
-        raise StreamNBError(f"{settings.broker} holds no model yet; name a model file with -m")
-    return with_decisions(state.model, settings.model, "the pipeline's model")
+    with model_versions(settings, path) as versions:
+        return next(versions)[0]

@@ -1,41 +1,82 @@
 """`predict`: one label record for each input, in order."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import repeat
+from pathlib import Path
+from typing import Any
 
 import orjson
 
+from consumers.settings import Settings
 from stream_nb import terminal
 from stream_nb.content import text_of
 from stream_nb.core import Model
+from stream_nb.errors import StreamNBError
 from stream_nb.inputs.files.batches import batches
 from stream_nb.inputs.files.rows import BadRow, Row
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.label_records import labelled, unlabelled
 from stream_nb.labels import warn_of_unused_names
+from stream_nb.models import load_model, with_decisions
+from stream_nb.settings import DECISION_SETTINGS
+
+Versions = Iterator[tuple[Model, int | None]]
 
 
-def predict(paths: Sequence[str], options: FileOptions, model: Model, as_json: bool) -> None:
+@contextmanager
+def model_versions(settings: Settings, path: Path | None) -> Iterator[Versions]:
+    """The model and its version as they are at each asking: a file's, or else the pipeline's."""
+    if path is not None:
+        yield repeat((load_model(path, settings.model), None))
+        return
+
+    from consumers.journal.follower import Follower
+
+    def following(follower: Follower, said: Mapping[str, Any]) -> Versions:
+        adjusted = None
+        while True:
+            follower.catch_up()
+            model, version = follower.state.model, follower.state.version
+            if not version:
+                raise nothing
+            if model.settings is not adjusted:
+                adjusted = with_decisions(model, said, "the pipeline's model").settings
+                # From now on the pipeline may be counted anew with other settings.
+                said = {key: said[key] for key in said.keys() & DECISION_SETTINGS}
+            yield model, version
+
+    nothing = StreamNBError(f"{settings.broker} holds no model yet; name a model file with -m")
+    with settings.open_broker() as broker:
+        if not broker.starts(settings.topics.journal):
+            raise nothing
+        with closing(Follower(broker, settings.topics)) as follower:
+            yield following(follower, settings.model)
+
+
+def predict(paths: Sequence[str], options: FileOptions, versions: Versions, as_json: bool) -> None:
+    model, _ = next(versions)
     warn_of_unused_names(model.settings, model.classes)
     on_screen = sys.stdout.isatty()
     for batch in batches(paths, options, "messages", "Scoring", bar=not on_screen):
-        records = _records(model, batch)
+        records = _records(batch, *next(versions))
         if on_screen and not as_json:
             _show(batch, records)
         else:
             terminal.print_json_lines(records)
 
 
-def _records(model: Model, batch: list[Row | BadRow]) -> list[bytes]:
+def _records(batch: list[Row | BadRow], model: Model, version: int | None) -> list[bytes]:
     rows = [row for row in batch if type(row) is Row]
     sources = [f"{row.file}:{row.line}" for row in rows]
     ids = [row.id or source for row, source in zip(rows, sources, strict=True)]
-    records = labelled(model.score([row.content or "" for row in rows]), ids, sources, None)
+    records = labelled(model.score([row.content or "" for row in rows]), ids, sources, version)
     if len(rows) < len(batch):
         for index, row in enumerate(batch):
             if isinstance(row, BadRow):
                 source = f"{row.file}:{row.line}"
-                records.insert(index, unlabelled(source, row.error.reason, None, source))
+                records.insert(index, unlabelled(source, row.error.reason, version, source))
     return records
 
 

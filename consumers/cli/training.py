@@ -8,6 +8,7 @@ from stream_nb import model_file, terminal
 from stream_nb.core import Model
 from stream_nb.encoder import new_model
 from stream_nb.errors import StreamNBError
+from stream_nb.files import locked
 from stream_nb.inputs.files.batches import examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import check_distinct, warn_of_unused_names
@@ -19,16 +20,18 @@ from stream_nb.settings import ModelSettings
 def train(
     paths: Sequence[str], options: FileOptions, target: Path, said: Mapping[str, Any], update: bool
 ) -> None:
-    if update:
-        model = load_model(target, said)
-    else:
-        check_new(target, "add to it with --update, or remove it")
-        model = new_model(ModelSettings.of(**said))
-    learned = 0
-    for batch in examples(paths, options, model, "Learning"):
-        model.learn(batch.contents, batch.labels)
-        learned += len(batch.labels)
-    model_file.save(model, target)
+    _check_folder(target)
+    with locked(target):
+        if update:
+            model = load_model(target, said)
+        else:
+            check_new(target, "add to it with --update, or remove it")
+            model = new_model(ModelSettings.of(**said))
+        learned = 0
+        for batch in examples(paths, options, model, "Learning"):
+            model.learn(batch.contents, batch.labels)
+            learned += len(batch.labels)
+        model_file.save(model, target)
     warn_of_unused_names(model.settings, model.classes)
     terminal.note(f"learned {learned:,} examples; {describe_saved(model, target)}")
 
@@ -46,6 +49,10 @@ def merge(paths: Sequence[Path], target: Path) -> None:
 def check_new(target: Path, remedy: str) -> None:
     if target.exists():
         raise StreamNBError(f"{target} exists; {remedy}")
+    _check_folder(target)
+
+
+def _check_folder(target: Path) -> None:
     if not target.parent.is_dir():
         raise StreamNBError(f"there is no folder {target.parent} to write {target.name} in")
 

@@ -41,6 +41,14 @@ def test_train_refuses_to_overwrite_and_update_adds(pipeline, model):
     assert TextClassifier.load(model).class_counts == {"ham": 2, "spam": 4}
 
 
+def test_updates_at_the_same_time_are_all_counted(pipeline, model):
+    file = pipeline.folder / "examples.jsonl"
+    command = [sys.executable, "-m", "consumers", "train", file, "-m", model, "--update"]
+    running = [subprocess.Popen(command, env=pipeline.environment()) for _ in range(4)]
+    assert [process.wait() for process in running] == [0] * 4
+    assert TextClassifier.load(model).class_counts == {"ham": 5, "spam": 10}
+
+
 def test_update_finds_the_classes_that_a_program_made(pipeline):
     clf, path = TextClassifier(lexicon={"good": 2.0, "bad": -2.0}), pipeline.folder / "own.nb"
     clf.learn_many(["a", "b"], ["Spam", 0])
@@ -123,6 +131,25 @@ def test_a_live_pipe_is_answered_line_by_line(pipeline, model):
             assert json.loads(process.stdout.readline())["label"] == label
 
 
+def test_a_live_pipe_follows_the_pipeline_and_gives_its_version(pipeline):
+    pipeline.learn(*EXAMPLES)
+    command = [sys.executable, "-m", "consumers", "predict", "--set=model.min_confidence=0.999999"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen(command, env=pipeline.environment(), **pipes) as process:
+
+        def ask():
+            process.stdin.write(b'{"text": "meeting moved"}\n')
+            assert select.select([process.stdout], [], [], 120)[0]
+            return json.loads(process.stdout.readline())
+
+        before = ask()
+        pipeline.learn({"text": "the meeting has moved", "label": "work"})
+        after = ask()
+    assert "work" not in before["probabilities"] and after["probabilities"]["work"] > 0.4
+    assert 0 < before["model_version"] < after["model_version"]
+    assert before["reason"] == after["reason"] == "low_confidence"
+
+
 def test_send_publishes_nothing_if_a_file_is_missing_and_else_says_how_far_it_got(pipeline):
     good, broken = pipeline.file("good.jsonl", EXAMPLES), pipeline.folder / "broken.csv"
     pipeline.command("send", "messages", good, broken, code=1)
@@ -144,7 +171,10 @@ def test_bad_rows_are_reported_by_line_and_the_rest_are_learned(pipeline):
     [
         ("", "no labelled examples"),
         ("text,label\na,\n", "none of the 1 rows"),
-        ("text,label\n" + "".join(f"a,{n}\n" for n in range(300)), "is the label column the right"),
+        (
+            "text,label\n" + "".join(f"a,{n}\n" for n in range(1100)),
+            "is the label column the right",
+        ),
     ],
     ids=["empty", "unusable", "too many classes"],
 )
