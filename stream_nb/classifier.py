@@ -1,48 +1,75 @@
-"""The classifier that programs use."""
+"""The classifier that programs use. docs/library.md is its guide."""
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from threading import Lock
+from types import MappingProxyType
 from typing import Any, Self
 
 from river import base
+from river.utils.dataframe import into_frame, to_native_frame, to_native_series
 
 from stream_nb import model_file
-from stream_nb.content import Content, Document
+from stream_nb.content import Content
 from stream_nb.core import Model
 from stream_nb.encoder import new_model
 from stream_nb.explanation import Explanation, explain
+from stream_nb.files import locked
+from stream_nb.frames import as_content, as_contents, as_list, is_frame, is_missing
 from stream_nb.inspection import Summary, summarise
-from stream_nb.labels import Label, check_class_limit, checked, class_for
-from stream_nb.models import merge_into
-from stream_nb.settings import ModelSettings, fold_label
+from stream_nb.labels import Label, check_class_limit, checked, class_for, fold_label
+from stream_nb.models import merge_into, with_decisions
+from stream_nb.settings import DECISION_SETTINGS, ModelSettings
+
+Message = Content | Mapping[Any, Any]
 
 
 class TextClassifier(base.Classifier):
-    """An online Naive Bayes classifier of raw text.
-
-    `preset` is "default" or "textbook", and any setting in docs/settings.md may follow by
-    keyword. Several threads may predict at once, but not while another learns.
+    """An online Naive Bayes classifier of raw text. Any thread may call any method at any time.
 
     >>> clf = TextClassifier()
     >>> clf.learn_one("what a great flight", "positive")
     >>> clf.learn_one("they lost my bag again", "negative")
     >>> clf.predict_one("my bag is lost")
     'negative'
+
+    `preset` is "default" or "textbook", and any model setting in docs/settings.md may follow by
+    keyword. For dicts and DataFrames, `on` names the fields that hold text, and `facts` those
+    whose values count as they are.
+
+    >>> clf = TextClassifier(on=["subject", "body"], facts=["tier"])
+    >>> clf.learn_one({"subject": "Help", "body": "It broke", "tier": "gold"}, "urgent")
+    >>> clf.learn_one({"subject": "Help", "body": "It broke", "tier": "free"}, "routine")
+    >>> clf.predict_one({"subject": "Help me", "tier": "gold"})
+    'urgent'
+
+    Each setting is an attribute. Those that act on scores or labels can be changed at any time.
+
+    >>> clf.min_confidence = 0.99
+    >>> print(clf.predict_one({"subject": "Help me", "tier": "gold"}))
+    None
     """
 
-    def __init__(self, preset: str = "default", **overrides: Any) -> None:
-        self.preset = preset
-        # river's `clone` passes these on, and takes any tuple for a nested estimator.
-        self.overrides = {k: list(v) if isinstance(v, tuple) else v for k, v in overrides.items()}
-        self.model = new_model(ModelSettings.of(preset, **overrides))
+    def __init__(
+        self, preset: str = "default", *, on: str | Sequence[str] = (), **overrides: Any
+    ) -> None:
+        said = {"text_fields": on} | overrides
+        self._hold(new_model(ModelSettings.of(preset, **said)))
 
     @classmethod
     def around(cls, model: Model) -> Self:
         clf = cls.__new__(cls)
-        clf.preset = "default" if model.settings.weighted else "textbook"
-        clf.overrides, clf.model = model.settings.model_dump(mode="json"), model
+        clf._hold(model)
         return clf
+
+    def _hold(self, model: Model) -> None:
+        self.model = model
+        # The model makes each of its own calls safe. This makes one step of working out which
+        # class a label means, checking the limit and learning.
+        self._changing = Lock()
 
     @property
     def settings(self) -> ModelSettings:
@@ -62,68 +89,83 @@ class TextClassifier(base.Classifier):
         """The size of the vocabulary, over all groups of features."""
         return self.model.n_features
 
-    @property
-    def _multiclass(self) -> bool:
-        return True
+    def learn_one(self, x: Message, y: Label) -> None:
+        model = self.model
+        content = x if type(x) is str else as_content(x, model.settings)
+        with self._changing:
+            if y not in model.classes:
+                y = self._classes_for([y])[y]
+            model.learn_one(content, y)
 
-    def learn_one(self, x: Content, y: Label) -> None:  # type: ignore[override]
-        if y not in self.model.classes:
-            y = self._class(y)
-            check_class_limit([y, *self.model.classes], self.settings)
-        self.model.learn_one(x, y)
+    def unlearn_one(self, x: Message, y: Label) -> bool:
+        """Take an example back. If the counts cannot hold it, change nothing and return False.
 
-    def unlearn_one(self, x: Content, y: Label) -> bool:
-        """Take an example back. If the counts cannot hold it, change nothing and return False."""
-        return self.model.unlearn_one(x, self._class(y))
+        >>> clf = TextClassifier()
+        >>> clf.learn_one("win a prize", "ham")
+        >>> clf.unlearn_one("win a prize", "ham"), clf.unlearn_one("win a prize", "ham")
+        (True, False)
+        """
+        content = as_content(x, self.settings)
+        with self._changing:
+            return self.model.unlearn_one(content, self._class_for(y, self.model.classes))
 
-    def predict_one(self, x: Content) -> Label | None:  # type: ignore[override]
+    def predict_one(self, x: Message) -> Label | None:  # type: ignore[override]
         """The label to take; None before anything is learned, or below `min_confidence`."""
-        return self.model.predict_one(x)
+        return self.model.predict_one(x if type(x) is str else as_content(x, self.settings))
 
-    def predict_proba_one(self, x: Content) -> dict[Label, float]:  # type: ignore[override]
-        return self.model.probabilities_one(x)
+    def predict_proba_one(self, x: Message) -> dict[Label, float]:  # type: ignore[override]
+        return self.model.probabilities_one(x if type(x) is str else as_content(x, self.settings))
 
-    def joint_log_likelihood(self, x: Content) -> dict[Label, float]:
+    def joint_log_likelihood(self, x: Message) -> dict[Label, float]:
         """Each class's score before normalising."""
-        return self.model.log_scores_one(x)
+        return self.model.log_scores_one(as_content(x, self.settings))
 
-    def explain(self, x: Content) -> Explanation:
-        """The prior and each feature's share, which sum to `joint_log_likelihood`."""
-        return explain(self.model, x)
+    def explain(self, x: Message) -> Explanation:
+        """The prior and each feature's share, which sum to `joint_log_likelihood`.
+
+        >>> clf = TextClassifier("textbook")
+        >>> clf.learn_many(["win a prize", "see a film"], ["spam", "ham"])
+        >>> [(feature.name, round(feature.push, 2)) for feature in clf.explain("a prize").features]
+        [('prize', 0.69), ('a', 0.0)]
+        """
+        return explain(self.model, as_content(x, self.settings))
 
     def inspect(self, top: int = 10) -> Summary:
         """The classes, their priors, and each one's strongest words."""
         return summarise(self.model, top)
 
-    def learn_many(self, texts: Iterable[Content], labels: Iterable[Label]) -> None:
-        """Learn in order. If any text or label is unfit, nothing is learned."""
-        contents, given = _as_list(texts), _as_list(labels)
-        distinct = dict.fromkeys(given)
-        if not set(map(type, distinct)) <= {str, int, bool}:
-            _refuse_gaps(given, "label")
-        classes: dict[Any, Label] = {}
-        for label in distinct:
-            classes[label] = self._class(label, classes.values())
-            check_class_limit([*classes.values(), *self.model.classes], self.settings)
-        if set(map(type, contents)) - {str, Document}:
-            _refuse_gaps(contents, "text")
-        self.model.learn(contents, list(map(classes.__getitem__, given)))
+    def learn_many(self, X: Any, y: Iterable[Label]) -> None:
+        """Learn a list, a column or a DataFrame in order. If any row is unfit, none is learned."""
+        contents, labels = as_contents(X, self.settings), as_list(y)
+        distinct = dict.fromkeys(labels)
+        if any(map(is_missing, distinct)):
+            raise ValueError(
+                f"the label in row {list(map(is_missing, labels)).index(True)} is missing"
+            )
+        with self._changing:
+            meant = self._classes_for(distinct)
+            self.model.learn(contents, list(map(meant.__getitem__, labels)))
 
-    def predict_many(self, texts: Iterable[Content]) -> list[Label | None]:
-        return self.model.predict(_as_list(texts))
+    def predict_many(self, X: Any) -> Any:
+        """A list of labels. A DataFrame gives a column of its own kind, as in river."""
+        answers = self.model.predict(as_contents(X, self.settings))
+        return to_native_series(answers, name=None, like=into_frame(X)) if is_frame(X) else answers
 
-    def predict_proba_many(self, texts: Iterable[Content]) -> Any:
-        """An array with a column for each of `classes`; for a pandas Series, a DataFrame."""
-        classes, table, *_ = self.model.score(_as_list(texts))
-        if hasattr(texts, "iloc"):
-            import pandas
+    def predict_proba_many(self, X: Any) -> Any:
+        """An array with a column for each of `classes`.
 
-            return pandas.DataFrame(table, index=texts.index, columns=classes)  # type: ignore[attr-defined]
-        return table
+        A DataFrame or a pandas Series gives a DataFrame.
+        """
+        results = self.model.score(as_contents(X, self.settings))
+        if not is_frame(X) and not hasattr(X, "iloc"):
+            return results.probabilities
+        like = into_frame(X if is_frame(X) else X.to_frame())
+        return to_native_frame(results.probabilities, like=like, columns=results.labels)
 
     def merge(self, other: "TextClassifier") -> Self:
         """Add all that `other` has learned to this model, and return this model."""
-        merge_into(self.model, other.model)
+        with self._changing:
+            merge_into(self.model, other.model)
         return self
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -134,36 +176,85 @@ class TextClassifier(base.Classifier):
     def load(cls, path: str | PathLike[str]) -> Self:
         return cls.around(model_file.load(Path(path)))
 
+    @classmethod
+    @contextmanager
+    def updating(cls, path: str | PathLike[str]) -> Iterator[Self]:
+        """Load a model file, and save it when the block ends without an error.
+
+        Other updates of that file, `train --update` among them, wait their turn.
+        """
+        with locked(Path(path)):
+            clf = cls.load(path)
+            yield clf
+            clf.save(path)
+
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"model": model_file.to_bytes(self.model)}
+        return vars(self) | {"model": model_file.to_bytes(self.model), "_changing": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, model=model_file.from_bytes(state["model"], "the copy"))
+        vars(self).update(state)
+        self._hold(model_file.from_bytes(state["model"], "the copy"))
 
     def __repr__(self) -> str:
-        return f"TextClassifier({sum(self.class_counts.values())} examples of {self.classes})"
+        counts = self.class_counts
+        return f"TextClassifier({sum(counts.values())} examples of {list(counts)})"
 
-    def _class(self, label: Any, coming: Iterable[Label] = ()) -> Label:
-        plain, settings = checked(label), self.model.settings
+    def _classes_for(self, labels: Iterable[Any]) -> dict[Any, Label]:
+        known, meant = dict.fromkeys(self.model.classes), {}
+        for label in labels:
+            meant[label] = self._class_for(label, known)
+            if meant[label] not in known:
+                known[meant[label]] = None
+                check_class_limit(known, self.settings)
+        return meant
+
+    def _class_for(self, label: Any, known: Iterable[Label]) -> Label:
+        plain, settings = checked(label), self.settings
         if not (settings.labels or settings.aliases):
             return plain
-        known = [*self.model.classes, *coming]
         meant = class_for(str(plain), settings, known)
         is_new = meant not in known and fold_label(meant) == fold_label(plain)
         # A new class keeps the caller's own type, and its spelling unless `labels` gives one.
         return plain if is_new and not (settings.labels and isinstance(plain, str)) else meant
 
+    # What river asks of an estimator. It reads the constructor's arguments back as attributes.
 
-def _refuse_gaps(values: list[Any], name: str) -> None:
-    for row, value in enumerate(values):
-        if value is None or (str(value) in ("nan", "<NA>") and not isinstance(value, str)):
-            raise ValueError(f"the {name} in row {row} is missing")
+    @property
+    def preset(self) -> str:
+        return "default" if self.settings.weighted else "textbook"
+
+    @property
+    def overrides(self) -> dict[str, Any]:
+        changed = ModelSettings.of(self.preset).differences(self.settings).keys() - {"text_fields"}
+        return self.settings.model_dump(mode="json", include=set(changed))
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @property
+    def _mutable_attributes(self) -> set[str]:
+        return DECISION_SETTINGS
+
+    def clone(self, new_params: Any = None, include_attributes: bool = False) -> Self:
+        """An untrained classifier with the same settings; with `include_attributes`, a copy."""
+        return copy.deepcopy(self) if include_attributes else super().clone(new_params)
 
 
-def _as_list(values: Any) -> list[Any]:
-    if isinstance(values, str | bytes) or getattr(values, "columns", None) is not None:
-        raise TypeError(f"expected a list or a single column, got {type(values).__name__}")
-    if isinstance(values, list):
-        return values
-    convert = getattr(values, "to_list", None) or getattr(values, "tolist", None)
-    return list(convert() if convert else values)
+def _setting(name: str) -> property:
+    def read(clf: TextClassifier) -> Any:
+        value = getattr(clf.settings, name)
+        if isinstance(value, dict):
+            return MappingProxyType(value)  # changing it in place would have no effect
+        return list(value) if isinstance(value, tuple) else value  # as river's `clone` needs
+
+    def change(clf: TextClassifier, value: Any) -> None:
+        with clf._changing:
+            with_decisions(clf.model, {name: value}, "this classifier")
+
+    return property(read, change)
+
+
+for _name in ModelSettings.model_fields:
+    setattr(TextClassifier, _name, _setting(_name))
+TextClassifier.on = _setting("text_fields")  # type: ignore[attr-defined]

@@ -1,6 +1,8 @@
 import copy
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pandas
@@ -8,7 +10,7 @@ import polars
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from river import evaluate, metrics
+from river import compose, evaluate, metrics
 
 from stream_nb import Document, TextClassifier
 from stream_nb.errors import BadRecord, SettingsError
@@ -141,7 +143,7 @@ def test_a_pandas_series_keeps_its_index():
         (["a", "b"], ["x", "\ud83d"], "label"),
         (["a", "b"], ["x"], "2 texts but 1 labels"),
         ("ab", ["x", "y"], "expected a list"),
-        (["a"] * 201, range(201), "max_classes"),
+        (["a"] * 1001, range(1001), "max_classes"),
     ],
 )
 def test_a_bad_batch_teaches_nothing(texts, labels, error):
@@ -223,6 +225,72 @@ def test_clones_are_untrained_and_copies_are_independent(tmp_path):
         assert counts_of(twin) == counts_of(clf)
         twin.learn_one("more", "good")
         assert counts_of(twin) != counts_of(clf)
+
+
+@pytest.fixture
+def threads():
+    """Four, which Python switches between as often as it can."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(usual)
+
+
+def test_threads_agree_on_a_new_class_and_keep_to_the_limit(threads):
+    def teach(clf, label):
+        with suppress(BadRecord):
+            clf.learn_many(["a"], [label])
+
+    for _ in range(20):
+        spelled, full = TextClassifier(aliases={"junk": "spam"}), TextClassifier(max_classes=2)
+        list(threads.map(teach, [spelled] * 4, ["Spam", "SPAM", "spam", "sPam"]))
+        list(threads.map(teach, [full] * 4, "abcd"))
+        assert (list(spelled.class_counts.values()), len(full.classes)) == ([4], 2)
+
+
+def test_updates_of_one_file_take_turns_and_a_failed_one_changes_nothing(threads, tmp_path):
+    trained(PAIRS).save(path := tmp_path / "model")
+
+    def update(label):
+        with suppress(KeyError), TextClassifier.updating(path) as clf:
+            clf.learn_one("more", label)
+            if label == "failed":
+                raise KeyError
+
+    list(threads.map(update, ["good"] * 7 + ["failed"]))
+    assert TextClassifier.load(path).class_counts == {"bad": 2, "good": 8}
+
+
+def test_assigning_a_setting_takes_effect_or_is_an_error(tmp_path):
+    clf = trained(PAIRS)
+    clf.min_confidence = 0.99
+    clf.mutate({"priors": "equal"})
+    clf.save(tmp_path / "model")
+    for same in clf, TextClassifier.load(tmp_path / "model"):
+        assert same.predict_one("") is None and same.predict_proba_one("")["bad"] == 0.5
+    assert clf.clone().min_confidence == 0.99
+    for name, value in ("min_confidence", 2), ("alpha", 2), ("preset", "textbook"):
+        with pytest.raises((SettingsError, AttributeError), match=name):
+            setattr(clf, name, value)
+    with pytest.raises(TypeError):
+        clf.thresholds["bad"] = 0.9
+
+
+@pytest.mark.parametrize("library", [pandas, polars])
+def test_works_in_rivers_batches(library):
+    texts, labels = zip(*PAIRS, strict=True)
+    frame = library.DataFrame({"id": [1, 2, 3], "text": texts})
+    if library is pandas:
+        frame.index = [7, 8, 9]
+    model = compose.Select("text") | TextClassifier()
+    model.learn_many(X=frame, y=library.Series(labels))
+    answers, table = model.predict_many(frame), model.predict_proba_many(frame)
+    assert isinstance(answers, library.Series) and answers.to_list() == list(labels)
+    assert table["bad"].to_list() == [model.predict_proba_one({"text": t})["bad"] for t in texts]
+    if library is pandas:
+        assert list(answers.index) == list(table.index) == [7, 8, 9]
+    assert len(TextClassifier().predict_proba_many(frame).columns) == 0
 
 
 def test_threads_may_predict_at_once():
