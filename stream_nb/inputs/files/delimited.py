@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice, tee
 
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.files.rows import Reading
+from stream_nb.inputs.files.rows import InputFile
 from stream_nb.inputs.files.tables import (
     Cells,
     NumberedCells,
@@ -19,9 +19,9 @@ from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
 _DELIMITERS = "\t,;|"
 
 
-def find_delimiter(head: str, reading: Reading) -> tuple[str, bool]:
+def find_delimiter(head: str, file: InputFile) -> tuple[str, bool]:
     """The likeliest delimiter, and whether the text is evidently a table rather than prose."""
-    scores = {delimiter: _score(head, delimiter, reading) for delimiter in _DELIMITERS}
+    scores = {delimiter: _score(head, delimiter, file) for delimiter in _DELIMITERS}
     delimiter = max(scores, key=scores.__getitem__)
     has_header, regularity = scores[delimiter]
     if not has_header and regularity == 0:
@@ -29,12 +29,12 @@ def find_delimiter(head: str, reading: Reading) -> tuple[str, bool]:
     return delimiter, has_header or (delimiter == "\t" and regularity > 0.9)
 
 
-def _score(head: str, delimiter: str, reading: Reading) -> tuple[bool, float]:
+def _score(head: str, delimiter: str, file: InputFile) -> tuple[bool, float]:
     """Whether a header shows, and the share of rows that have the usual number of cells."""
     sample, _ = take_sample(split_cells(io.StringIO(head, newline=""), delimiter))
     width = usual_width(sample)
     widths = [len(cells) for cells in sample if any(cells)]
-    layout = find_layout(sample, reading)
+    layout = find_layout(sample, file)
     if layout is None or layout.header_at is None:
         return False, widths.count(width) / len(widths) if width > 1 else 0
     header = sample[layout.header_at]

@@ -17,14 +17,18 @@ from stream_nb.errors import BadFile
 from stream_nb.inputs.files import folders, streams
 from stream_nb.inputs.files.delimited import find_delimiter, split_cells
 from stream_nb.inputs.files.json_files import json_lines, json_values, read_json_rows
-from stream_nb.inputs.files.mail_files import MBOX_SEPARATOR, read_mbox, read_one_mail
-from stream_nb.inputs.files.rows import BadRow, Kind, Reading, Row, Rows
-from stream_nb.inputs.files.tables import read_table
-from stream_nb.inputs.files.text_files import FASTTEXT_LABEL, read_document, read_lines
+from stream_nb.inputs.files.rows import InputFile, Kind, Rows
+from stream_nb.inputs.files.tables import read_table, read_workbook
+from stream_nb.inputs.files.text_files import (
+    FASTTEXT_LABEL,
+    MBOX_SEPARATOR,
+    read_document,
+    read_lines,
+    read_mbox,
+    read_one_mail,
+)
 from stream_nb.inputs.mail.message import looks_like_mail
 from stream_nb.inputs.settings import FileOptions
-
-__all__ = ["BadRow", "Kind", "Row", "read_files", "total_bytes"]
 
 OnProgress = Callable[[int], None] | None
 
@@ -54,20 +58,18 @@ def read_files(
         if str(path) != "-" and not Path(path).exists():
             raise BadFile(f"{folders.printable(str(path))}: No such file or directory")
     for path in paths:
-        reading = Reading(folders.printable(str(path)), options, kind)
+        file = InputFile(folders.printable(str(path)), options, kind)
         try:
             if str(path) == "-":
-                yield from _read_stdin(
-                    reading._replace(file="<stdin>"), on_progress, on_last_at_hand
-                )
+                yield from _read_stdin(file._replace(name="<stdin>"), on_progress, on_last_at_hand)
             elif Path(path).is_dir():
-                for file, label in folders.list_folder(Path(path)):
-                    reading = Reading(folders.printable(str(file)), options, kind, label)
-                    yield from _read_file(file, reading, on_progress, in_folder=True)
+                for inner, label in folders.list_folder(Path(path)):
+                    file = InputFile(folders.printable(str(inner)), options, kind, label)
+                    yield from _read_file(inner, file, on_progress, in_folder=True)
             else:
-                yield from _read_file(Path(path), reading, on_progress, in_folder=False)
+                yield from _read_file(Path(path), file, on_progress, in_folder=False)
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            raise BadFile(f"{reading.file}: {getattr(error, 'strerror', None) or error}") from None
+            raise BadFile(f"{file.name}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def total_bytes(paths: Sequence[str | Path]) -> int | None:
@@ -85,7 +87,7 @@ def total_bytes(paths: Sequence[str | Path]) -> int | None:
 
 
 def _read_stdin(
-    reading: Reading, on_progress: OnProgress, on_last_at_hand: Callable[[], None]
+    file: InputFile, on_progress: OnProgress, on_last_at_hand: Callable[[], None]
 ) -> Rows:
     last_line = 0  # the last whole one that has come, not counting blank ones
 
@@ -97,48 +99,44 @@ def _read_stdin(
             lines += block.count(b"\n")
             yield block
 
-    for row in _read_blocks(counted(), reading, in_folder=False):
+    for row in _read_blocks(counted(), file, in_folder=False):
         if row.line == last_line:
             on_last_at_hand()
         yield row
 
 
-def _read_file(path: Path, reading: Reading, on_progress: OnProgress, in_folder: bool) -> Rows:
+def _read_file(path: Path, file: InputFile, on_progress: OnProgress, in_folder: bool) -> Rows:
     with path.open("rb") as stream:
-        yield from _read_blocks(streams.read_blocks(stream, on_progress), reading, in_folder)
+        yield from _read_blocks(streams.read_blocks(stream, on_progress), file, in_folder)
 
 
-def _read_blocks(blocks: Iterator[bytes], reading: Reading, in_folder: bool) -> Rows:
+def _read_blocks(blocks: Iterator[bytes], file: InputFile, in_folder: bool) -> Rows:
     head, blocks = streams.peek(streams.decompress(blocks))
-    suffix = PurePath(re.sub(r"\.(gz|xz|bz2)$", "", reading.file.lower())).suffix
+    suffix = PurePath(re.sub(r"\.(gz|xz|bz2)$", "", file.name.lower())).suffix
     if head[257:263] in (b"ustar\0", b"ustar "):
-        return _read_archive(blocks, reading)
+        return _read_archive(blocks, file)
     if head.startswith(_WORKBOOK_STARTS):
-        from stream_nb.inputs.files.spreadsheets import read_workbook
-
-        return read_workbook(b"".join(blocks), reading)
+        return read_workbook(b"".join(blocks), file)
     if suffix in _DATA_SUFFIXES:
-        return _read_text(blocks, reading, suffix)
+        return _read_text(blocks, file, suffix)
 
-    stated = reading.options.input.format
+    stated = file.options.input.format
     if suffix == ".eml":
-        return read_one_mail(blocks, reading)
+        return read_one_mail(blocks, file)
     if stated == "mail" or (stated == "auto" and looks_like_mail(head)):
         if not MBOX_SEPARATOR.match(head):
-            return read_one_mail(blocks, reading)
-        if not in_folder and reading.file != "<stdin>":
-            reading = reading._replace(label=folders.mbox_label(PurePath(reading.file).name))
-        return read_mbox(blocks, reading)
+            return read_one_mail(blocks, file)
+        if not in_folder and file.name != "<stdin>":
+            file = file._replace(label=folders.mbox_label(PurePath(file.name).name))
+        return read_mbox(blocks, file)
     if in_folder:
-        return read_document(
-            streams.decode(blocks, reading.options.encoding, reading.file), reading
-        )
-    return _read_text(blocks, reading, suffix)
+        return read_document(streams.decode(blocks, file.options.encoding, file.name), file)
+    return _read_text(blocks, file, suffix)
 
 
-def _read_text(blocks: Iterator[bytes], reading: Reading, suffix: str) -> Rows:
-    options = reading.options
-    texts = streams.decode(blocks, options.encoding, reading.file)
+def _read_text(blocks: Iterator[bytes], file: InputFile, suffix: str) -> Rows:
+    options = file.options
+    texts = streams.decode(blocks, options.encoding, file.name)
     head = ""
     while not head.strip():
         if (text := next(texts, None)) is None:
@@ -149,23 +147,23 @@ def _read_text(blocks: Iterator[bytes], reading: Reading, suffix: str) -> Rows:
     stated = "auto" if suffix in _DATA_SUFFIXES else options.input.format
     if stated != "text":
         if _JSON_LINES_START.match(head):
-            return read_json_rows(json_lines(texts), reading)
+            return read_json_rows(json_lines(texts), file)
         if _JSON_START.match(head) and not (suffix in _JSON_LINES_SUFFIXES and '\n{"' in head):
-            return read_json_rows(json_values(texts, reading.file), reading)
+            return read_json_rows(json_values(texts, file.name), file)
         if stated == "json" or suffix in (*_JSON_LINES_SUFFIXES, ".json"):
-            return read_json_rows(json_lines(texts), reading)
+            return read_json_rows(json_lines(texts), file)
 
     lines = streams.split_lines(texts)
     if suffix not in _TABLE_SUFFIXES and FASTTEXT_LABEL.search(head.lstrip().partition("\n")[0]):
-        return read_lines(lines, reading, fasttext=True)
-    delimiter, is_table = find_delimiter(head, reading)
-    must_be_table = suffix in _TABLE_SUFFIXES or options.text_column or reading.kind != "messages"
+        return read_lines(lines, file, fasttext=True)
+    delimiter, is_table = find_delimiter(head, file)
+    must_be_table = suffix in _TABLE_SUFFIXES or options.text_column or file.kind != "messages"
     if must_be_table or (is_table and stated != "text"):
-        return read_table(split_cells(lines, delimiter), reading, delimiter)
-    return read_lines(lines, reading, fasttext=False)
+        return read_table(split_cells(lines, delimiter), file, delimiter)
+    return read_lines(lines, file, fasttext=False)
 
 
-def _read_archive(blocks: Iterator[bytes], reading: Reading) -> Rows:
+def _read_archive(blocks: Iterator[bytes], file: InputFile) -> Rows:
     import tarfile
 
     stream = io.BufferedReader(streams.BlockStream(blocks))
@@ -175,13 +173,13 @@ def _read_archive(blocks: Iterator[bytes], reading: Reading) -> Rows:
                 archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every one
                 path = PurePosixPath(member.name)
                 if member.isfile() and folders.is_archived_input(path):
-                    inner = reading._replace(
-                        file=f"{reading.file}/{folders.printable(str(path))}",
+                    inner = file._replace(
+                        name=f"{file.name}/{folders.printable(str(path))}",
                         label=folders.folder_label(path.parent),
                     )
                     content = streams.read_blocks(archive.extractfile(member))
                     yield from _read_blocks(content, inner, in_folder=True)
     except tarfile.TarError as error:
-        raise BadFile(f"{reading.file}: damaged archive: {error}") from None
+        raise BadFile(f"{file.name}: damaged archive: {error}") from None
     for _ in blocks:  # to the end, where a compressed file has its checksum
         pass

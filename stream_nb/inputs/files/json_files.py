@@ -8,13 +8,13 @@ from itertools import chain
 
 from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.files.columns import Columns, find_columns
-from stream_nb.inputs.files.rows import BadRow, Reading, Row, Rows
+from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
 from stream_nb.inputs.records.feedback import feedback_in, labelled_fields, require_subject
 from stream_nb.inputs.records.fields import as_label, ts_ms_if_valid
-from stream_nb.inputs.records.json_records import (
-    Record,
+from stream_nb.inputs.records.json_objects import (
+    JsonObject,
     at_path,
     list_keys,
     parse_exactly,
@@ -25,7 +25,7 @@ from stream_nb.inputs.records.messages import id_and_content, no_text
 from stream_nb.inputs.settings import FileOptions
 
 NumberedJson = Iterator[tuple[int, bytes]]
-Place = tuple[Reading, int, bytes | None]  # the file, the line and the record's bytes
+Place = tuple[InputFile, int, bytes | None]  # the file, the line and the record's bytes
 
 _VALUE_START = re.compile(r"[^\s,\[\]]")
 _MISSING_FIELD = ("no_text", "no_label", "no_id")
@@ -71,9 +71,9 @@ def _take(texts: Iterator[str], size: int) -> str:
     return "".join(taken)
 
 
-def read_json_rows(values: NumberedJson, reading: Reading) -> Rows:
+def read_json_rows(values: NumberedJson, file: InputFile) -> Rows:
     """If no record has the fields needed, that is the file's fault and not each row's."""
-    rows = _rows(values, reading)
+    rows = _rows(values, file)
     held: list[BadRow] = []
     for row in rows:
         if isinstance(row, Row) or row.error.reason not in _MISSING_FIELD:
@@ -82,27 +82,25 @@ def read_json_rows(values: NumberedJson, reading: Reading) -> Rows:
         if len(held) == _ROWS_TO_GIVE_UP_AFTER:
             break
     if held:
-        raise BadFile(
-            f"{reading.file}: {held[0].error}. Choose with --text-column and --label-column"
-        )
+        raise BadFile(f"{file.name}: {held[0].error}. Choose with --text-column and --label-column")
     return rows
 
 
-def _rows(values: NumberedJson, reading: Reading) -> Rows:
-    options = reading.options
+def _rows(values: NumberedJson, file: InputFile) -> Rows:
+    options = file.options
     has_flags = options.text_column or options.label_column or options.id_column
     read = _renamed_row if has_flags else _row_by_any_names
     for line, raw in values:
         try:
-            yield read_json(raw, read, (reading, line, raw))
+            yield read_json(raw, read, (file, line, raw))
         except BadRecord as error:
             if error.reason in _MISSING_FIELD and (records := _records_within(raw)):
-                yield from _unpacked_rows(records, reading, line, read)
+                yield from _unpacked_rows(records, file, line, read)
             elif raw.strip():
-                yield BadRow(reading.file, line, error, raw)
+                yield BadRow(file.name, line, error, raw)
 
 
-def _records_within(raw: bytes) -> list[Record]:
+def _records_within(raw: bytes) -> list[JsonObject]:
     """The records of a wrapper such as `{"data": [...], "includes": ...}`, a page of an API."""
     wrapper = parse_exactly(raw)
     lists = [
@@ -118,16 +116,16 @@ def _records_within(raw: bytes) -> list[Record]:
 
 
 def _unpacked_rows(
-    records: list[Record], reading: Reading, line: int, read: Callable[[Record, Place], Row]
+    records: list[JsonObject], file: InputFile, line: int, read: Callable[[JsonObject, Place], Row]
 ) -> Rows:
     for record in records:
         try:
-            yield read(record, (reading, line, None))
+            yield read(record, (file, line, None))
         except BadRecord as error:
-            yield BadRow(reading.file, line, error, None)
+            yield BadRow(file.name, line, error, None)
 
 
-def _row_by_any_names(record: Record, place: Place) -> Row:
+def _row_by_any_names(record: JsonObject, place: Place) -> Row:
     try:
         row = _row(record, place)
         if (row.id and row.content is not None) or not _has_other_names(tuple(record)):
@@ -138,7 +136,7 @@ def _row_by_any_names(record: Record, place: Place) -> Row:
     return _renamed_row(record, place)
 
 
-def _row(record: Record, place: Place) -> Row:
+def _row(record: JsonObject, place: Place) -> Row:
     (file, options, kind, _), line, raw = place
     if kind == "feedback":
         record_id, label, content, ts_ms, source = feedback_in(record, options.input)[:5]
@@ -156,10 +154,10 @@ def _row(record: Record, place: Place) -> Row:
     return tuple.__new__(Row, (record_id, content, label, ts_ms, None, file, line, raw))
 
 
-def _renamed_row(record: Record, place: Place) -> Row:
+def _renamed_row(record: JsonObject, place: Place) -> Row:
     """Read a record whose fields go by other names: usual ones, or those the user chose."""
-    reading, line, _ = place
-    options = reading.options
+    file, line, _ = place
+    options = file.options
     record = without_envelope(record)
     keys = tuple(record)
     columns = _columns(keys, options)
@@ -170,7 +168,7 @@ def _renamed_row(record: Record, place: Place) -> Row:
     }
     chosen = {"text": options.text_column, "label": options.label_column, "id": options.id_column}
     for field, path in chosen.items():
-        if not path or field in renamed or (field == "label" and reading.kind == "messages"):
+        if not path or field in renamed or (field == "label" and file.kind == "messages"):
             continue
         if (value := at_path(record, path)) is None:
             raise BadRecord(f"no_{field}", f"found no {path!r}; the keys are {list_keys(record)}")
@@ -179,7 +177,7 @@ def _renamed_row(record: Record, place: Place) -> Row:
         renamed["id_str"] = renamed["id"]  # which comes before `id`
     # Nothing else in the record, such as a tweet's longer text, may stand in for a chosen text.
     fields = renamed if options.text_column else record | renamed
-    return _row(fields, (reading, line, None))
+    return _row(fields, (file, line, None))
 
 
 @lru_cache(maxsize=64)

@@ -34,10 +34,10 @@ class BadRow(NamedTuple):
 Rows = Iterator[Row | BadRow]
 
 
-class Reading(NamedTuple):
+class InputFile(NamedTuple):
     """One file being read. `label` is the one that its folder or name gives, if any."""
 
-    file: str
+    name: str
     options: FileOptions
     kind: Kind
     label: str | None = None

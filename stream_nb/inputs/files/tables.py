@@ -1,15 +1,16 @@
 """Rows of cells, from CSV or a spreadsheet, to rows: find the header, then pick the columns."""
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stream_nb.content import Content, Document
 from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.files.columns import Columns, column_advice, find_columns, is_usual_name
-from stream_nb.inputs.files.rows import BadRow, Kind, Reading, Row, Rows
+from stream_nb.inputs.files.rows import BadRow, InputFile, Kind, Row, Rows
 from stream_nb.inputs.records.feedback import require_subject
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, ts_ms_if_valid
 
@@ -39,12 +40,12 @@ def usual_width(sample: list[Cells]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def find_layout(sample: list[Cells], reading: Reading) -> Layout | None:
+def find_layout(sample: list[Cells], file: InputFile) -> Layout | None:
     """The first row that has the columns needed is the header, unless it is data."""
-    options = reading.options
+    options = file.options
     for at, cells in enumerate(sample):
         columns = find_columns(cells, options)
-        if columns.missing(options, reading.kind) or _is_title(cells, sample[at + 1 :]):
+        if columns.missing(options, file.kind) or _is_title(cells, sample[at + 1 :]):
             continue
         chosen = (options.text_column, options.label_column, options.id_column)
         by_position = any(chosen) and all(name.isdecimal() for name in chosen if name)
@@ -57,15 +58,15 @@ def find_layout(sample: list[Cells], reading: Reading) -> Layout | None:
     return None
 
 
-def read_table(table: NumberedCells, reading: Reading, delimiter: str = "") -> Rows:
+def read_table(table: NumberedCells, file: InputFile, delimiter: str = "") -> Rows:
     """With a delimiter, a text in the last column takes the cells that spilled out of it."""
     sample, table = take_sample(table)
-    layout = find_layout(sample, reading)
+    layout = find_layout(sample, file)
     if layout is None:
-        raise _no_layout(sample, reading)
+        raise _no_layout(sample, file)
     columns, header_at, width = layout
     header = None if header_at is None else sample[header_at]
-    file, kind = reading.file, reading.kind
+    name, kind = file.name, file.kind
     for line, cells in islice(table, 0 if header_at is None else header_at + 1, None):
         try:
             if isinstance(cells, BadRecord):
@@ -74,9 +75,9 @@ def read_table(table: NumberedCells, reading: Reading, delimiter: str = "") -> R
                 continue
             if len(cells) != width:
                 cells = _fit(cells, layout, delimiter)
-            yield _row(cells, columns, kind, file, line)
+            yield _row(cells, columns, kind, name, line)
         except BadRecord as error:
-            yield BadRow(file, line, error, None)
+            yield BadRow(name, line, error, None)
 
 
 def _row(cells: Cells, columns: Columns, kind: Kind, file: str, line: int) -> Row:
@@ -149,7 +150,41 @@ def _is_header(cells: Cells, columns: Columns, below: list[Cells]) -> bool:
     return one_word and 1 < len(set(labels)) <= len(labels) / 2
 
 
-def _no_layout(sample: list[Cells], reading: Reading) -> BadFile:
+def _no_layout(sample: list[Cells], file: InputFile) -> BadFile:
     names = max(sample[:10], key=lambda cells: min(_filled(cells), 2))
-    missing = find_columns(names, reading.options).missing(reading.options, reading.kind)
-    return BadFile(f"{reading.file}: {column_advice(missing or 'header', names)}")
+    missing = find_columns(names, file.options).missing(file.options, file.kind)
+    return BadFile(f"{file.name}: {column_advice(missing or 'header', names)}")
+
+
+def read_workbook(data: bytes, file: InputFile) -> Rows:
+    """Read the first visible sheet that has the columns needed."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = [
+            workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
+            for sheet in workbook.sheets_metadata
+            if sheet.visible == SheetVisibleEnum.Visible
+        ]
+    except CalamineError as error:
+        raise BadFile(
+            f"{file.name}: not a readable workbook ({error}); if it is a zip archive, unpack it"
+        ) from None
+    filled = [sheet for sheet in sheets if sheet.height]
+    usable = [sheet for sheet in filled if find_layout(take_sample(_cells(sheet))[0], file)]
+    for sheet in (usable or filled)[:1]:
+        yield from read_table(_cells(sheet), file)
+
+
+def _cells(sheet: Any) -> NumberedCells:
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        yield number, [_cell_text(value) for value in row]
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # a workbook stores every number as a float
+    return str(value)

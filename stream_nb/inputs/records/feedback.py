@@ -6,7 +6,7 @@ from stream_nb.content import Content
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, key_as_id
-from stream_nb.inputs.records.json_records import Record, list_keys, read_json, without_envelope
+from stream_nb.inputs.records.json_objects import JsonObject, list_keys, read_json, without_envelope
 from stream_nb.inputs.records.messages import id_and_content, require_value
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
@@ -45,7 +45,7 @@ def read_feedback(
     return feedback
 
 
-def feedback_in(record: Record, settings: InputSettings) -> Feedback:
+def feedback_in(record: JsonObject, settings: InputSettings) -> Feedback:
     fields = labelled_fields(record)
     label = fields["label"]
     record_id, content = id_and_content(record, settings)
@@ -59,7 +59,7 @@ def feedback_in(record: Record, settings: InputSettings) -> Feedback:
     )
 
 
-def marks_in(fields: Record) -> dict[str, Any]:
+def marks_in(fields: JsonObject) -> dict[str, Any]:
     """The marks that are set. Values of other kinds, such as a `seed` of 42, are not ours."""
     marks: dict[str, Any] = {}
     for mark in ("by", "predicted"):
@@ -71,7 +71,7 @@ def marks_in(fields: Record) -> dict[str, Any]:
     return marks
 
 
-def labelled_fields(record: Record) -> Record:
+def labelled_fields(record: JsonObject) -> JsonObject:
     fields = record if "label" in record else without_envelope(record)
     if "label" not in fields:
         raise BadRecord("no_label", f"found no label; the keys are {list_keys(fields)}")

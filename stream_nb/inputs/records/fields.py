@@ -7,7 +7,7 @@ from typing import Any
 
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_LABEL_CHARS
-from stream_nb.inputs.records.json_records import RoundedNumber, describe
+from stream_nb.inputs.records.json_objects import RoundedNumber, describe
 
 _SMALLEST_EPOCH_MS = 10**11  # as milliseconds this is 1973; as seconds, the year 5138
 _YEAR_10000_MS = 253_402_300_800_000

@@ -9,8 +9,8 @@ from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
 from stream_nb.inputs.mail.message import looks_like_mail, read_mail
 from stream_nb.inputs.records.fields import as_id, key_as_id
-from stream_nb.inputs.records.json_records import (
-    Record,
+from stream_nb.inputs.records.json_objects import (
+    JsonObject,
     at_path,
     list_keys,
     read_json,
@@ -57,14 +57,16 @@ def require_value(value: bytes | None) -> bytes:
     return value
 
 
-def message_in(record: Record, settings: InputSettings) -> Message:
+def message_in(record: JsonObject, settings: InputSettings) -> Message:
     found = id_and_content(record, settings)
     if found[1] is None:
         raise no_text(record, settings)
     return tuple.__new__(Message, found)  # half the cost of Message(*found)
 
 
-def id_and_content(record: Record, settings: InputSettings) -> tuple[str | None, Content | None]:
+def id_and_content(
+    record: JsonObject, settings: InputSettings
+) -> tuple[str | None, Content | None]:
     """Look at the configured paths first, then in the places that known formats use."""
     text = record.get("text")
     has_paths = settings.text_path or settings.id_path
@@ -84,7 +86,7 @@ def id_and_content(record: Record, settings: InputSettings) -> tuple[str | None,
     return as_id(record_id), Document(text, headers) if type(headers) is str else text
 
 
-def no_text(record: Record, settings: InputSettings) -> BadRecord:
+def no_text(record: JsonObject, settings: InputSettings) -> BadRecord:
     record = without_envelope(record)
     if notice := describe_notice(record):
         return BadRecord("notice", f"{notice}, not a message")
@@ -92,7 +94,7 @@ def no_text(record: Record, settings: InputSettings) -> BadRecord:
     return BadRecord("no_text", f"found no text{where}; the keys are {list_keys(record)}")
 
 
-def _at_configured(path: str | None, record: Record, inner: Record, default: Any) -> Any:
+def _at_configured(path: str | None, record: JsonObject, inner: JsonObject, default: Any) -> Any:
     for candidate in (record, inner):
         if path and (value := at_path(candidate, path)) is not None:
             return value

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stream_nb.inputs.html_text import html_to_text
-from stream_nb.inputs.records.json_records import Record, at_path, parse_exactly, text_at
+from stream_nb.inputs.records.json_objects import JsonObject, at_path, parse_exactly, text_at
 
 Post = tuple[Any, str | None]  # the id, still a JSON value, and the text
 
@@ -24,7 +24,7 @@ _TWITTER_NOTICES = {
 }
 
 
-def read_post(record: Record) -> Post:
+def read_post(record: JsonObject) -> Post:
     if "did" in record and "commit" in record:
         return _bluesky(record)
     if record.get("event") in ("update", "status.update") and "payload" in record:
@@ -35,7 +35,7 @@ def read_post(record: Record) -> Post:
     return _tweet(record)
 
 
-def describe_notice(record: Record) -> str | None:
+def describe_notice(record: JsonObject) -> str | None:
     """What a record without text is, if it is one of the notices that streams mix with posts."""
     for key, notice in _TWITTER_NOTICES.items():
         if isinstance(record.get(key), dict | list):
@@ -47,7 +47,7 @@ def describe_notice(record: Record) -> str | None:
     return None
 
 
-def _tweet(record: Record) -> Post:
+def _tweet(record: JsonObject) -> Post:
     tweet = record
     if "text" not in record and isinstance(record.get("data"), dict):
         tweet = record["data"]
@@ -61,7 +61,7 @@ def _whole_text(tweet: Any) -> str | None:
     return text_at(tweet, "note_tweet.text", "extended_tweet.full_text", "full_text", "text")
 
 
-def _included_original(tweet: Record, response: Record) -> Record | None:
+def _included_original(tweet: JsonObject, response: JsonObject) -> JsonObject | None:
     for reference in _objects(tweet.get("referenced_tweets")):
         if reference.get("type") == "retweeted":
             included = _objects(at_path(response, "includes.tweets"))
@@ -70,11 +70,11 @@ def _included_original(tweet: Record, response: Record) -> Record | None:
     return None
 
 
-def _objects(value: Any) -> list[Record]:
+def _objects(value: Any) -> list[JsonObject]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _bluesky(event: Record) -> Post:
+def _bluesky(event: JsonObject) -> Post:
     parts = [text_at(event, path) or "" for path in ("did", "commit.collection", "commit.rkey")]
     return "at://" + "/".join(parts), text_at(event, "commit.record.text")
 

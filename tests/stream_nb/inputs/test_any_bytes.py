@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stream_nb.errors import BadFile, BadRecord
-from stream_nb.inputs.files.formats import Row, read_files
+from stream_nb.inputs.files.formats import read_files
+from stream_nb.inputs.files.rows import Row
 from stream_nb.inputs.records.feedback import read_feedback
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.settings import FileOptions, InputSettings

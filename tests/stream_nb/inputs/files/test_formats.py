@@ -13,7 +13,8 @@ import pytest
 from stream_nb.content import text_of
 from stream_nb.errors import BadFile
 from stream_nb.inputs.files import streams, text_files
-from stream_nb.inputs.files.formats import BadRow, read_files, total_bytes
+from stream_nb.inputs.files.formats import read_files, total_bytes
+from stream_nb.inputs.files.rows import BadRow
 from stream_nb.inputs.settings import FileOptions, InputSettings
 
 EXAMPLES = [("Win €500, don’t wait", "spam"), ("See you at the café", "ham")]

@@ -15,7 +15,7 @@ import orjson
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES, too_large
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 Context = TypeVar("Context")
 Result = TypeVar("Result")
 
@@ -34,7 +34,9 @@ class RoundedNumber(Exception):
     """A reader met a float where every digit matters, and needs the exact parse."""
 
 
-def read_json(value: bytes, read: Callable[[Record, Context], Result], context: Context) -> Result:
+def read_json(
+    value: bytes, read: Callable[[JsonObject, Context], Result], context: Context
+) -> Result:
     """Return `read(record, context)` for the JSON object in `value`."""
     if len(value) > MAX_RECORD_BYTES:
         raise too_large()
@@ -56,7 +58,7 @@ def _check_depth(text: str) -> None:
             raise too_deep() from None
 
 
-def parse_exactly(value: bytes) -> Record:
+def parse_exactly(value: bytes) -> JsonObject:
     text = _without_framing(value).decode(errors="replace")
     text = _LONE_SURROGATE.sub(lambda match: match[1] or "\ufffd", text)
     if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
@@ -88,7 +90,7 @@ def _without_framing(value: bytes) -> bytes:
     )
 
 
-def without_envelope(record: Record) -> Record:
+def without_envelope(record: JsonObject) -> JsonObject:
     """The record inside a Kafka Connect envelope, or `record` if it is not one."""
     if "payload" not in record or "schema" not in record:
         return record
@@ -128,6 +130,6 @@ def describe(value: Any) -> str:
     return "null" if value is None else names.get(type(value), "a number")
 
 
-def list_keys(record: Record) -> str:
+def list_keys(record: JsonObject) -> str:
     shown = ", ".join(repr(key[:40]) for key in list(record)[:_KEYS_SHOWN])
     return (shown or "none") + (", …" if len(record) > _KEYS_SHOWN else "")
