@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import orjson
 
-from consumers.brokers.base import Record
+from consumers.brokers.base import RECORD_BYTES, Record
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.settings import InputSettings
+
+MAX_VALUE_BYTES = 100_000  # of a record, in its dead letter
 
 
 class Messages(NamedTuple):
@@ -38,15 +40,20 @@ def read_messages(records: Sequence[Record], settings: InputSettings) -> Message
     return found
 
 
-MAX_VALUE_BYTES = 100_000  # escaped and in base64 besides, this still fits in a Kafka record
+def dead_letter(record: Record, error: BadRecord, max_bytes: int = RECORD_BYTES) -> bytes:
+    """It holds the start of the record, and less of it if its topic takes only `max_bytes`."""
+    kept = MAX_VALUE_BYTES
+    while len(letter := _letter(record, error, kept)) > max_bytes and kept:
+        kept //= 2
+    return letter
 
 
-def dead_letter(record: Record, error: BadRecord) -> bytes:
-    value = (record.value or b"")[:MAX_VALUE_BYTES]
+def _letter(record: Record, error: BadRecord, kept: int) -> bytes:
+    value = (record.value or b"")[:kept]
     text = value.decode(errors="replace")
     letter = {
         "reason": error.reason,
-        "detail": error.detail[:1000].encode(errors="replace").decode(),
+        "detail": error.detail[: min(kept, 1000)].encode(errors="replace").decode(),
         "topic": record.topic,
         "partition": record.partition,
         "offset": record.offset,

@@ -1,20 +1,23 @@
-"""The scorer: messages in; labels, dead letters and its offsets out, in one transaction."""
+"""The scorer: messages in; labels, copies, dead letters and its offsets out, in one transaction."""
 
 import logging
 import time
 import uuid
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from threading import Event
 
-from consumers.brokers.base import Broker, Member, Outgoing, Positions, Record
+from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positions, Record
 from consumers.brokers.ranges import group_positions, reached
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.monitor import Gauges
 from consumers.records import dead_letter, read_messages
+from consumers.routes import Router
 from consumers.settings import Settings
 from consumers.times import moment
+from stream_nb.core import Model
 from stream_nb.errors import SettingsError
 from stream_nb.label_records import labelled
 
@@ -36,58 +39,51 @@ class Scorer:
         self._settings, self.gauges, self._until_idle = settings, gauges, until_idle
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
         self._await_learner, self._has_joined = await_learner, False
+        self._batch_size = BatchSize(settings)
         self._state: JournalState | None = None  # all committed, so it outlives a connection
 
     def run(self, broker: Broker, stop: Event) -> None:
         topics, scorer = self._settings.topics, self._settings.scorer
         broker.ensure_topics(topics.specs())
-        start = self._start_of_new_group(broker)
-        with ExitStack() as stack:
-            follower = stack.enter_context(closing(Follower(broker, topics, self._state)))
+        start, output = self._start_of_new_group(broker), Output(broker, self._settings)
+        with closing(Follower(broker, topics, self._state)) as follower:
             self._state = None
             follower.catch_up()
             awaits = start is not None and self._await_learner
             if awaits and not self._await_feedback(broker, follower, stop):
                 return
             follower.state.model.score([""])  # load the compiled code before holding partitions
+            output.router.warn_of_unused(follower.state.model.classes)
             transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
             member = broker.member(scorer.group, topics.messages, transactional_id, start or {})
-            stack.callback(member.close)
-            self._has_joined = True
-            log.info("scoring %s with model version %d", topics.messages, follower.state.version)
-            self._work(broker, member, follower, stop)
+            with closing(member):
+                self._has_joined = True
+                log.info(
+                    "scoring %s with model version %d", topics.messages, follower.state.version
+                )
+                self._work(broker, member, follower, output, stop)
 
-    def _work(self, broker: Broker, member: Member, follower: Follower, stop: Event) -> None:
-        topics, scorer = self._settings.topics, self._settings.scorer
-        backlog = broker.ends(topics.messages)
-        lag_due = 0.0
+    def _work(
+        self, broker: Broker, member: Member, follower: Follower, output: "Output", stop: Event
+    ) -> None:
+        topic, group = self._settings.topics.messages, self._settings.scorer.group
+        backlog, lag_due = broker.ends(topic), 0.0
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
-            records = member.poll(_POLL_S, scorer.batch_size)
+            records = member.poll(_POLL_S, self._batch_size.next(follower.state.model))
             self._state = None  # half applied, should following fail
             follower.poll()
             self._state = follower.state
             if records:
-                self._label(member, records, follower.state)
+                with self._batch_size.timing(len(records)):
+                    outgoing, reasons = output.of(records, follower.state)
+                    member.commit(outgoing)
+                self.gauges.handled(records)
+                self.gauges.refused(reasons)
             self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
-                done = group_positions(broker, scorer.group, topics.messages)
-                self.gauges.lag(done, broker.ends(topics.messages, stable=True))
+                done = group_positions(broker, group, topic)
+                self.gauges.lag(done, broker.ends(topic, stable=True))
                 lag_due = time.monotonic() + _LAG_EVERY_S
-
-    def _label(self, member: Member, records: list[Record], state: JournalState) -> None:
-        topics = self._settings.topics
-        ids, contents, sources, refused = read_messages(records, self._settings.input)
-        labels = labelled(
-            state.model.score(contents), ids, sources, state.version, self._settings.output.top
-        )
-        member.commit(
-            [
-                Outgoing(topics.labels, labels, list(map(str.encode, ids))),
-                Outgoing(topics.dead_letters, [dead_letter(*pair) for pair in refused]),
-            ]
-        )
-        self.gauges.handled(records)
-        self.gauges.refused(Counter(error.reason for _, error in refused))
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
         """None if the group has offsets. A member commits some before it writes any label."""
@@ -122,3 +118,66 @@ class Scorer:
             follower.poll()
             self.gauges.working(follower.state)
         return True
+
+
+class Output:
+    """What a batch of messages becomes."""
+
+    def __init__(self, broker: Broker, settings: Settings) -> None:
+        self._settings, self.router = settings, Router(broker, settings)
+        self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
+
+    def of(self, records: list[Record], state: JournalState) -> tuple[list[Outgoing], Counter[str]]:
+        """The records to write, and the dead letters among them by reason."""
+        settings, topics = self._settings, self._settings.topics
+        messages = ids, contents, sources, unread = read_messages(records, settings.input)
+        results = state.model.score(contents)
+        labels = labelled(results, ids, sources, state.version, settings.output.top)
+        copies, uncopied = self.router.copies(records, messages, results, state.version)
+        refused = unread + uncopied
+        letters = [dead_letter(*pair, self._letter_bytes) for pair in refused]
+        outgoing = [
+            Outgoing(topics.labels, labels, list(map(str.encode, ids))),
+            Outgoing(topics.dead_letters, letters),
+            *copies,
+        ]
+        return outgoing, Counter(error.reason for _, error in refused)
+
+
+class BatchSize:
+    """How many messages to take, so that their labels fit in memory and their commit in its time.
+
+    A label record grows with the classes. A quota, a slow link or an encoder makes a batch slow.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings, self._timeout_s = settings, settings.kafka.transaction_timeout_s
+        self._in_time = settings.scorer.batch_size
+
+    def next(self, model: Model) -> int:
+        scorer, top = self._settings.scorer, self._settings.output.top
+        entries = sorted((len(str(label).encode()) + 26 for label in model.classes), reverse=True)
+        label_bytes = 150 + len(self._settings.topics.messages) + sum(entries[:top])
+        fitting = int(scorer.batch_mb * 1e6) // label_bytes
+        limit = getattr(model, "batch_limit", None)
+        return max(1, min(self._in_time, fitting, limit or fitting))
+
+    @contextmanager
+    def timing(self, messages: int) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except Interrupted:
+            if time.monotonic() - began > self._timeout_s / 2 and messages > 1:
+                self._in_time = max(1, messages // 8)
+                log.warning(
+                    "a batch of %d messages was not committed in time, as when a quota throttles "
+                    "this client; trying %d",
+                    messages,
+                    self._in_time,
+                )
+            raise
+        if (overrun := (time.monotonic() - began) / (self._timeout_s / 4)) > 1:
+            self._in_time = max(1, int(messages / overrun))
+        elif messages > self._in_time // 2:  # slowly, since a quota allows a burst at first
+            self._in_time = min(self._in_time * 5 // 4 + 1, self._settings.scorer.batch_size)

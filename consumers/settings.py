@@ -19,7 +19,7 @@ from consumers.learner.settings import LearnerSettings
 from consumers.server.settings import ServerSettings
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.settings import InputSettings
-from stream_nb.settings import ModelSettings, describe
+from stream_nb.settings import ModelSettings, describe, fold_label
 
 ENV_PREFIX = "STREAM_NB_"
 
@@ -65,9 +65,11 @@ class ScorerSettings(Table):
     group: str
     transactional_id_prefix: str
     batch_size: PositiveInt = 20_000
+    batch_mb: Annotated[float, Field(gt=0, lt=1e6)] = 16  # of label records
 
 
 class OutputSettings(Table):
+    routes: dict[str, Name] = Field(default_factory=dict)  # a topic for each label, and for "*"
     top: PositiveInt | None = None
 
 
@@ -95,6 +97,15 @@ class Settings(Table):
     input: InputSettings = InputSettings()
     # Only what the user gave: the rest comes from the journal or the model file.
     model: dict[str, Any] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _routes_lead_elsewhere(self) -> Self:
+        routes = self.output.routes
+        if ours := set(routes.values()) & set(self.topics.by_role.values()):
+            raise ValueError(f"output.routes: {min(ours)} is one of the pipeline's own topics")
+        if len(set(map(fold_label, routes))) < len(routes):
+            raise ValueError("output.routes names one label twice")
+        return self
 
     @classmethod
     def of(cls, **given: Any) -> Self:

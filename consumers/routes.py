@@ -1,0 +1,79 @@
+"""`output.routes`: copying each message to the topic for its label."""
+
+import logging
+from collections import defaultdict
+
+from consumers.brokers.base import Broker, Headers, Outgoing, Record, TopicSpec
+from consumers.records import Messages
+from consumers.settings import Settings
+from stream_nb.core import Results
+from stream_nb.errors import BadRecord
+from stream_nb.labels import Label
+from stream_nb.settings import fold_label
+
+log = logging.getLogger(__name__)
+
+REST = "*"
+_HEADERS = "stream-nb.id", "stream-nb.label", "stream-nb.confidence", "stream-nb.model-version"
+
+
+class Router:
+    def __init__(self, broker: Broker, settings: Settings) -> None:
+        self._routes = {fold_label(label): to for label, to in settings.output.routes.items()}
+        topics = sorted(set(self._routes.values()))
+        broker.ensure_topics(
+            [TopicSpec(name, settings.topics.partitions, False) for name in topics]
+        )
+        self._max_bytes = {name: broker.max_record_bytes(name) for name in topics}
+
+    def warn_of_unused(self, classes: list[Label]) -> None:
+        """No error, since the class may be still to come."""
+        for label in self._routes.keys() - {REST, *map(fold_label, classes)} if classes else ():
+            log.warning("the route for %r matches none of the classes %s", label, classes)
+
+    def copies(
+        self, records: list[Record], messages: Messages, results: Results, version: int
+    ) -> tuple[list[Outgoing], list[tuple[Record, BadRecord]]]:
+        """The copies of a batch's scored messages, and the messages too large for their topic."""
+        if not self._routes:
+            return [], []
+        if unread := {record[:3] for record, _ in messages.refused}:
+            records = [record for record in records if record[:3] not in unread]
+        rest, model_version = self._routes.get(REST), b"%d" % version
+        topics = [*(self._routes.get(fold_label(label), rest) for label in results.labels), rest]
+        routed: dict[str, list[tuple[Record, Headers]]] = defaultdict(list)
+        too_large = []
+        for record, id, (choice, label, confidence) in zip(
+            records, messages.ids, _answers(results), strict=True
+        ):
+            if (topic := topics[choice]) is None:
+                continue
+            added = zip(_HEADERS, (id.encode(), label, confidence, model_version), strict=True)
+            headers = [*(record.headers or ()), *added]
+            size = len(record.key or b"") + len(record.value or b"")
+            size += sum([len(name) + len(value or b"") for name, value in headers])
+            if size <= self._max_bytes[topic]:
+                routed[topic].append((record, headers))
+            else:
+                detail = f"it was labelled, but {topic} takes {self._max_bytes[topic]:,} bytes"
+                too_large.append((record, BadRecord("too_large", f"{detail} at most")))
+        return [_outgoing(topic, copies) for topic, copies in routed.items()], too_large
+
+
+def _answers(results: Results) -> list[tuple[int, bytes, bytes]]:
+    """Each message's choice, label and confidence as in its label record, with null as empty."""
+    if len(results.labels) < 2:
+        return [(-1, b"", b"")] * len(results.choices)
+    names = [*(str(label).encode() for label in results.labels), b""]
+    return [
+        (choice, names[choice], b"%a" % (row[choice] if choice >= 0 else max(row)))
+        for choice, row in zip(
+            results.choices.tolist(), results.probabilities.tolist(), strict=True
+        )
+    ]
+
+
+def _outgoing(topic: str, copies: list[tuple[Record, Headers]]) -> Outgoing:
+    records, headers = zip(*copies, strict=True)
+    values, keys = [record.value for record in records], [record.key for record in records]
+    return Outgoing(topic, values, keys, record_headers=headers)
