@@ -16,11 +16,18 @@ if TYPE_CHECKING:
 @command()
 def examples(settings: "Settings") -> None:
     """Print the labelled examples in force, as `send feedback` takes them."""
-    from consumers.learner.examples import examples
+    from consumers import journal
+    from consumers.cli.sending import as_json
+    from consumers.learner.cache import Cache
+    from consumers.learner.resume import fill_ledger
+    from consumers.times import iso
 
-    with settings.open_broker() as broker:
-        for lines in examples(broker, settings.topics.journal):
-            terminal.print_json_lines(lines)
+    with settings.open_broker() as broker, closing(Cache()) as cache:
+        if journal.identity(broker, settings.topics.journal):
+            fill_ledger(broker, settings.topics.journal, cache)
+        for id, source, e in cache.ledger.learned():
+            said = {"text": e.text, "headers": e.headers, "ts": iso(e.ts), "source": source or None}
+            terminal.print_json_lines([as_json(id=id, label=e.label, **said, seed=e.seed or None)])
 
 
 @command()

@@ -27,6 +27,9 @@ class JournalError(StreamNBError):
     """The journal cannot be followed. Going on would give a model that is not the true one."""
 
 
+Parts = tuple[str, str | None]  # a text and its headers
+
+
 class Example(NamedTuple):
     """What is known about one id. It is learned when it has both a label and a text."""
 
@@ -48,6 +51,14 @@ class Example(NamedTuple):
         return not self.seed, self.ts, self.record_ts, self.partition, self.offset
 
     @property
+    def parts(self) -> Parts | None:
+        return None if self.text is None else (self.text, self.headers)
+
+    @property
+    def label_given(self) -> str | None:
+        return self.label
+
+    @property
     def learned(self) -> tuple[Content, str] | None:
         if self.label is None or self.text is None:
             return None
@@ -59,6 +70,14 @@ class Change(NamedTuple):
     source: str  # tells apart different messages with one id; mostly empty
     before: Example | None
     after: Example | None
+
+
+class Kept(NamedTuple):
+    """An example, with the key under which the ledger keeps it."""
+
+    id: str
+    source: str
+    example: Example
 
 
 class Configured(BaseModel):
@@ -111,7 +130,7 @@ def encode(entry: Entry) -> bytes:
         return orjson.dumps(head | body.model_dump(mode="json"))
     id, source, before, after = body
     old, new = before and before._asdict(), after and after._asdict()
-    if before and old and after and before[1:3] == after[1:3]:
+    if before and old and after and before.parts == after.parts:
         del old["text"], old["headers"]
     change = {"type": "change", "id": id, "source": source, "before": old, "after": new}
     return orjson.dumps({"format": FORMAT, "seq": seq, **change})
@@ -161,6 +180,12 @@ def read(
         entries = decode(records, version)
         version += len(entries)
         yield entries, records[-1].offset + 1
+
+
+def scan(broker: Broker, topic: str) -> Iterator[tuple[Record, Entry]]:
+    """Every entry that the journal holds, with its record."""
+    for records in read_between(broker, broker.starts(topic), broker.ends(topic, stable=True)):
+        yield from ((record, _decode(record)) for record in records if record.value != TAKEOVER)
 
 
 def identity(broker: Broker, topic: str) -> str | None:

@@ -11,6 +11,7 @@ from consumers.journal import JournalError, snapshots
 from consumers.journal.state import JournalState, Recount
 from consumers.settings import Topics
 from stream_nb.errors import ModelFileError
+from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -84,6 +85,20 @@ class Follower:
             f"the journal has a gap: {self._topics.journal} no longer holds what follows version "
             f"{self.state.version}. See 'Recovery' in docs/operating.md"
         )
+
+
+def state_at(
+    broker: Broker, topic: str, end: int, settings: ModelSettings | None = None
+) -> JournalState:
+    """The model as of an offset, or with the examples of then counted under other settings."""
+    state = JournalState.counting_again(settings, 2**63) if settings else JournalState()
+    while True:
+        try:
+            for entries, _ in journal.read(broker, topic, end=end):
+                state.apply(entries)
+            return state
+        except Recount as change:
+            state = JournalState.counting_again(change.settings, change.version)
 
 
 def current_state(broker: Broker, topics: Topics) -> JournalState:

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from consumers.journal import Change, Configured, Entry, Progress
-from stream_nb.content import Content
-from stream_nb.core.model import Model
-from stream_nb.core.steps import LEARN, SCORE, UNLEARN
+from stream_nb.core import Model, Steps
+from stream_nb.encoder import new_model
 from stream_nb.fitted import Weights
 from stream_nb.model_file import check_fingerprint
 from stream_nb.settings import ModelSettings
@@ -20,36 +19,39 @@ class Recount(Exception):
         self.settings = settings
 
 
-class Steps:
-    """What changes ask of a model, in the columns that `Model.run` takes."""
+def steps_for(changes: Iterable[Change], judge: bool = False) -> Steps:
+    """With `judge`, an example's first real label is scored before it is learned."""
+    steps = Steps()
+    for _, _, before, after in changes:
+        old, new = before and before.learned, after and after.learned
+        if old and old != new:
+            steps.unlearn(*old)
+        if after and new and old != new:
+            steps.learn(*new, scored=judge and not old and not after.seed)
+    return steps
 
-    def __init__(self) -> None:
-        self.contents: list[Content] = []
-        self.actions: list[int] = []
-        self.labels: list[str | None] = []
 
-    def add(self, action: int, content: Content, label: str | None = None) -> None:
-        self.actions.append(action)
-        self.contents.append(content)
-        self.labels.append(label)
+def refit(model: Model) -> Weights | None:
+    """Fit the weights again, if the model has any."""
+    if not (model.settings.weighted and model.classes):
+        return None
+    weights = model.fit()
+    model.set_weights(weights)
+    return weights
 
-    def add_change(self, change: Change, judge: bool = False) -> None:
-        """With `judge`, an example's first real label is scored before it is learned."""
-        before = change.before.learned if change.before else None
-        after = change.after.learned if change.after else None
-        if before == after:
-            return
-        if before:
-            self.add(UNLEARN, *before)
-        if after:
-            first = judge and not before and change.after is not None and not change.after.seed
-            self.add(LEARN | SCORE if first else LEARN, *after)
+
+def reconfigured(model: Model, settings: ModelSettings) -> Model:
+    """The same model if its counts still hold. Otherwise an empty one, to be taught again."""
+    if not model.settings.counts_alike(settings):
+        return new_model(settings, fits_itself=False)
+    model.set_decisions(settings)
+    return model
 
 
 class JournalState:
     def __init__(self, model: Model | None = None, settled_until: int = 0) -> None:
         """Entries before `settled_until` give examples only, and no settings or weights."""
-        self.model = model or Model(ModelSettings.of(), fits_itself=False)
+        self.model = model or new_model(ModelSettings.of(), fits_itself=False)
         self.version = 0
         self.offset = 0  # no later than the next entry's, and past the last one's
         self.journal_id = ""
@@ -58,7 +60,7 @@ class JournalState:
 
     @classmethod
     def counting_again(cls, settings: ModelSettings, version: int) -> "JournalState":
-        return cls(Model(settings, fits_itself=False), settled_until=version)
+        return cls(new_model(settings, fits_itself=False), settled_until=version)
 
     def apply(self, entries: Iterable[Entry]) -> None:
         for is_change, run in groupby(entries, lambda entry: isinstance(entry.body, Change)):
@@ -70,16 +72,11 @@ class JournalState:
 
     def apply_changes(self, changes: Sequence[Change], judge: bool = False) -> list[bool]:
         """With `judge`, returns whether the model was right about each newly labelled example."""
-        steps = Steps()
-        for change in changes:
-            steps.add_change(change, judge)
-        results = self.model.run(steps.contents, steps.actions, steps.labels)
+        steps = steps_for(changes, judge)
+        results = self.model.run(steps)
         self.version += len(changes)
-        answers = [*results.labels, None]
-        judged = zip(results.choices.tolist(), steps.labels, results.trained.tolist(), strict=True)
-        return [
-            answers[choice] == label for choice, label, trained in judged if trained and choice >= 0
-        ]
+        answers = zip(results.answers, steps.labels, results.trained.tolist(), strict=True)
+        return [answer == label for answer, label, had in answers if had and answer is not None]
 
     def _apply_other(self, entry: Entry) -> None:
         seq, body = entry
@@ -94,10 +91,8 @@ class JournalState:
         self.version = seq
 
     def _configure(self, seq: int, body: Configured) -> None:
-        if seq == 1:
-            self.model = Model(body.settings, fits_itself=False)
-        elif self.model.settings.counts_alike(body.settings):
-            self.model.set_decisions(body.settings)
-        else:
+        model = reconfigured(self.model, body.settings)
+        if seq > 1 and model is not self.model:
             raise Recount(seq, body.settings)
+        self.model = model
         check_fingerprint(self.model, body.fingerprint, "the journal")

@@ -10,12 +10,21 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from consumers import journal
-from consumers.brokers.base import Broker, BrokerError, Fenced, Interrupted, Outgoing, Writer
+from consumers.brokers.base import (
+    Broker,
+    BrokerError,
+    Fenced,
+    Interrupted,
+    Outgoing,
+    Positions,
+    Writer,
+)
 from consumers.journal import Entry, Progress, snapshots
 from consumers.journal.follower import Follower
-from consumers.learner.decisions import Decisions
-from consumers.learner.fencing import Tenure
-from consumers.learner.store import Cache
+from consumers.journal.state import refit
+from consumers.learner.cache import Cache
+from consumers.learner.decisions import Decided
+from consumers.learner.fencing import Fence
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
 from consumers.settings import Settings
@@ -32,55 +41,50 @@ class Committer:
         settings: Settings,
         broker: Broker,
         writer: Writer,
-        tenure: Tenure,
+        fence: Fence,
         follower: Follower,
         cache: Cache,
         gauges: Gauges,
     ) -> None:
-        self._settings, self._broker, self._writer, self._tenure = settings, broker, writer, tenure
-        self._state, self._cache, self.gauges, self._watch = follower.state, cache, gauges, Watch()
+        self._settings, self._broker, self._writer, self._fence = settings, broker, writer, fence
+        self._state, self._cache, self._gauges = follower.state, cache, gauges
+        self._accuracy = AccuracyTracker()
         self._snapshot_version, self._snapshot_time = 0, time.monotonic()
         if follower.snapshot:
             self._snapshot_version = follower.snapshot.version
             gauges.snapshot_written(follower.snapshot.created_ms)
 
-    def commit(self, decisions: Decisions, message_offsets: dict[int, int] | None = None) -> None:
-        """The cache is committed only with `message_offsets`, which say what its index holds."""
-        state, topics = self._state, self._settings.topics
-        changes, refused = decisions.take()
-        reasons = Counter(error.reason for _, error in refused)
-        entries = [Entry(seq, change) for seq, change in enumerate(changes, state.version + 1)]
-        verdicts = state.apply_changes(changes, judge=True) if changes else []
-
-        weighted = state.model.settings.weighted and bool(state.model.classes)
-        if weighted and (state.model.fit_due or decisions.rolled_back):
-            entries.append(self._applied(state.model.fit()))
-        decisions.rolled_back = False
-        if entries or refused or decisions.feedback_offsets != self._offsets():
+    def commit(self, decided: Decided, positions: Positions) -> None:
+        state, topics, mark = self._state, self._settings.topics, self._cache.bookmark
+        reasons = Counter(error.reason for _, error in decided.refused)
+        entries = [Entry(*numbered) for numbered in enumerate(decided.changes, state.version + 1)]
+        verdicts = state.apply_changes(decided.changes, judge=True) if entries else []
+        if (state.model.fit_due or decided.refit) and (weights := refit(state.model)):
+            entries.append(self._applied(weights))
+        feedback = {p: offset for p, offset in positions.items() if p[0] == topics.feedback}
+        if entries or reasons or feedback != state.progress.positions:
             progress = state.progress.model_copy(
                 update={
                     "topic": topics.feedback,
-                    "offsets": dict(decisions.feedback_offsets),
-                    "clock_ms": decisions.latest_ms,
-                    "waiting": decisions.waiting,
+                    "offsets": {number: offset for (_, number), offset in feedback.items()},
+                    "clock_ms": decided.clock_ms,
+                    "waiting": decided.waiting,
                     "dropped": dict(reasons + Counter(state.progress.dropped)),
                 }
             )
-            self._watch.update(progress, verdicts)
+            self._accuracy.update(progress, verdicts)
             entries.append(self._applied(progress))
-            self._write(entries, [dead_letter(*pair) for pair in refused])
-            self.gauges.refused(reasons)
-
-        if message_offsets is not None:
-            mark = self._cache.bookmark
-            mark.version, mark.journal_offset = state.version, state.offset
-            mark.clock_ms, mark.message_offsets = decisions.clock_ms, message_offsets
-            self._cache.commit()
-        self.gauges.working(state)
+            self._write(entries, [dead_letter(*pair) for pair in decided.refused])
+            self._gauges.refused(reasons)
+        mark.version, mark.journal_offset = state.version, state.offset
+        mark.clock_ms, mark.progress = decided.clock_ms, state.progress
+        mark.message_offsets = {p[1]: at for p, at in positions.items() if p[0] == topics.messages}
+        self._cache.commit()
+        self._gauges.working(state)
 
     def check_alone(self) -> None:
-        self._tenure.check(self._broker)
-        self.gauges.working(self._state)
+        self._fence.check(self._broker)
+        self._gauges.working(self._state)
 
     def snapshot_if_due(self, closing: bool = False) -> None:
         learner, topic = self._settings.learner, self._settings.topics.snapshots
@@ -90,7 +94,7 @@ class Committer:
             return
         self._writer.commit([snapshots.outgoing(self._state, topic)])
         self._snapshot_version, self._snapshot_time = self._state.version, time.monotonic()
-        self.gauges.snapshot_written(now_ms())
+        self._gauges.snapshot_written(now_ms())
         log.info("wrote a snapshot of version %d", self._state.version)
         warn_of_unused_names(self._state.model.settings, self._state.model.classes)
         try:
@@ -99,10 +103,6 @@ class Committer:
             raise
         except BrokerError as error:
             log.warning("old snapshots are piling up: %s", error)
-
-    def _offsets(self) -> dict[int, int]:
-        progress = self._state.progress
-        return progress.offsets if progress.topic == self._settings.topics.feedback else {}
 
     def _applied(self, body: journal.Body) -> Entry:
         entry = Entry(self._state.version + 1, body)
@@ -117,14 +117,16 @@ class Committer:
                 Outgoing(topics.dead_letters, dead_letters),
             ]
         )
-        self._state.offset = self._tenure.wrote(self._broker, len(entries))
+        self._state.offset = self._fence.wrote(self._broker, len(entries))
 
 
 _RECENT = 500  # labels, roughly
 _QUIET = 1000  # labels after an alarm, in which the same fall raises no other
 
 
-class Watch:
+class AccuracyTracker:
+    """Accuracy on labels that were scored before they were learned, and alarms when it falls."""
+
     def __init__(self) -> None:
         self._detector = FallDetector()
         self._quiet_until = 0

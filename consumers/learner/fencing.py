@@ -17,7 +17,7 @@ from consumers.settings import Settings
 SUPERSEDED = "fenced by a newer learner on the same journal, so this one stops"
 
 
-class Tenure:
+class Fence:
     """It outlives connections."""
 
     def __init__(self, settings: Settings) -> None:

@@ -3,8 +3,8 @@
 import hashlib
 from typing import NamedTuple
 
-from consumers.journal import Example
-from consumers.learner.store import Found, Parts
+from consumers.journal import Example, Parts
+from consumers.learner.cache import Found
 from stream_nb.errors import BadRecord
 
 
@@ -40,7 +40,7 @@ def match_with_text(
 
 def match_by_id(source: str | None, examples: dict[str, Example], found: Found) -> Match:
     """A correction keeps the text that the ledger has."""
-    messages = {*found.held.values(), *(_parts(e) for e in examples.values() if e.joined)}
+    messages = {*found.held.values(), *(e.parts for e in examples.values() if e.joined)}
     shared = len(messages) > 1 or len(examples) > 1
     if source is None:
         if shared:
@@ -64,20 +64,16 @@ def _is_another_message(example: Example, parts: Parts, found: Found) -> bool:
     if example.text in (None, text):
         return False
     held = found.held.values()
-    both_came = parts in held and (example.joined or _parts(example) in held)
+    both_came = parts in held and (example.joined or example.parts in held)
     return both_came or None not in (headers, example.headers)
 
 
 def _holding(parts: Parts, examples: dict[str, Example]) -> list[str]:
-    return [source for source, example in examples.items() if _parts(example) == parts]
+    return [source for source, example in examples.items() if example.parts == parts]
 
 
 def _kept_or(source: str, examples: dict[str, Example], parts: Parts | None) -> Match:
     example = examples.get(source)
     if example and example.text is not None:
-        return Match(source, _parts(example), example.joined)
+        return Match(source, example.parts, example.joined)
     return Match(source, parts, parts is not None)
-
-
-def _parts(example: Example) -> Parts | None:
-    return None if example.text is None else (example.text, example.headers)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from itertools import accumulate, chain, repeat
 from operator import itemgetter
+from typing import NamedTuple
 
 from consumers.brokers.base import Partition, Positions, Reader, Record
 from consumers.brokers.ranges import reached
@@ -12,6 +13,11 @@ _MAX_HELD_RECORDS = 50_000
 _MAX_HELD_BYTES = 64 << 20
 
 
+class Merged(NamedTuple):
+    records: list[Record]
+    times: list[int]  # the learner's clock at each record
+
+
 class Merger:
     """Holds records back until no partition with a backlog could still bring an earlier one.
 
@@ -19,12 +25,12 @@ class Merger:
     equal times messages come before feedback.
     """
 
-    def __init__(self, reader: Reader, messages_topic: str) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, messages_topic: str, clock_ms: int = 0) -> None:
+        self._reader, self._clock_ms = reader, clock_ms
         partitions = sorted(reader.positions(), key=lambda p: (p[0] != messages_topic, p[1]))
         self._ranks = {partition: rank for rank, partition in enumerate(partitions)}
         self._held: dict[Partition, list[tuple[int, int, Record]]] = {p: [] for p in partitions}
-        self._times = dict.fromkeys(partitions, 0)
+        self._times = dict.fromkeys(partitions, clock_ms)
         self._paused: list[Partition] = []
 
     def fetch(self, timeout_s: float, max_records: int) -> bool:
@@ -40,7 +46,7 @@ class Merger:
             self._held[partition] += zip(times, repeat(self._ranks[partition]), records)
         return any(self._held.values())
 
-    def take(self, ends: Positions) -> list[Record]:
+    def take(self, ends: Positions) -> Merged:
         """The held records whose turn has come, given that partitions reach at least to `ends`."""
         read = self._reader.positions()
         behind = [(self._times[p], self._ranks[p]) for p in ends if read[p] < ends[p]]
@@ -51,7 +57,10 @@ class Merger:
             ready.append(held[:count])
             del held[:count]
         self._pause_those_ahead()
-        return list(map(itemgetter(2), sorted(chain.from_iterable(ready), key=itemgetter(0))))
+        merged = sorted(chain.from_iterable(ready), key=itemgetter(0))
+        times = list(accumulate(map(itemgetter(0), merged), max, initial=self._clock_ms))
+        self._clock_ms = times[-1]
+        return Merged(list(map(itemgetter(2), merged)), times[1:])
 
     def positions(self) -> Positions:
         """Past every record taken."""

@@ -23,9 +23,8 @@ from consumers.learner.service import Learner
 from consumers.monitor import Monitor
 from consumers.scorer import Scorer
 from consumers.settings import Settings
-from stream_nb.core.model import Model
-from stream_nb.core.steps import LEARN
-from stream_nb.label_records import label_records
+from stream_nb.encoder import new_model
+from stream_nb.label_records import labelled
 from tests.consumers.brokers.support import until
 
 ROOT = Path(__file__).parents[2]
@@ -40,8 +39,8 @@ def counts(model):
 
 def trained(settings, examples):
     """A model that has seen only these pairs of content and label."""
-    model, examples = Model(settings, fits_itself=False), list(examples)
-    model.run([content for content, _ in examples], LEARN, [label for _, label in examples])
+    model, examples = new_model(settings, fits_itself=False), list(examples)
+    model.learn([content for content, _ in examples], [label for _, label in examples])
     return model
 
 
@@ -53,7 +52,7 @@ def not_their_versions_answers(labels, entries, text_of):
     for version, given in sorted(by_version.items()):
         state.apply(entries[state.version : version])
         ids, sources = [label["id"] for label in given], [label["source"] for label in given]
-        again = label_records(state.model, version, ids, list(map(text_of, given)), sources)
+        again = labelled(state.model.score(list(map(text_of, given))), ids, sources, version)
         wrong += [
             label for label, its in zip(given, again, strict=True) if json.loads(its) != label
         ]

@@ -14,7 +14,7 @@ from consumers.brokers.base import Fenced
 from consumers.brokers.embedded.broker import EmbeddedWriter
 from consumers.journal import snapshots
 from consumers.journal.follower import Follower
-from consumers.learner.store import Cache
+from consumers.learner.cache import Cache
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
 

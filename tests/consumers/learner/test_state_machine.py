@@ -12,7 +12,6 @@ from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.learner import decisions
 from consumers.learner.controls import ROLLBACK, SEED
-from stream_nb.core.steps import SCORE
 from tests.consumers.learner.reference import Reference, Said
 from tests.consumers.pipeline import counts, json_lines, not_their_versions_answers, trained
 
@@ -143,7 +142,7 @@ class Machine:
             assert counts(model) == counts(exact)
         else:
             assert model.class_counts == exact.class_counts
-            assert model.arrays.counts.size <= self.cap
+            assert model.n_features <= self.cap
             assert model.arrays.counts.occupied()[:, 2:].max(initial=0) <= len(examples)
         self.checkpoints[learners.version] = dict(reference.said)
 
@@ -186,7 +185,7 @@ _SIZES = ["batch_size", "snapshot_every_entries"]
 
 
 def _observed(state):
-    probabilities = state.model.run([*WORDS, " ".join(WORDS)], SCORE).probabilities
+    probabilities = state.model.score([*WORDS, " ".join(WORDS)]).probabilities
     return state.version, counts(state.model), probabilities.tolist()
 
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from consumers.journal import Change, Example
+from consumers.journal import Change, Example, Kept, Parts, Progress
 from consumers.learner.settings import LearnerSettings
 
 log = logging.getLogger(__name__)
 
-_LAYOUT = 1  # a cache with another layout is rebuilt
+_LAYOUT = 2  # a cache with another layout is rebuilt
 _LOCK_WAIT_S = 6
 
 
@@ -28,6 +28,7 @@ class Bookmark(BaseModel):
     journal_offset: int = 0
     message_offsets: dict[int, int] = {}
     clock_ms: int = 0
+    progress: Progress = Progress()
 
 
 class Cache:
@@ -45,6 +46,7 @@ class Cache:
             )
             row = self.db.execute("SELECT json FROM bookmark").fetchone()
             self.bookmark = Bookmark.model_validate_json(row[0]) if row else Bookmark()
+            self.ledger, self.index = Ledger(self.db), Index(self.db)
         except BaseException:
             self.db.close()
             raise
@@ -103,13 +105,9 @@ def _private(path: Path) -> Cache:
 _MAX_PARAMETERS = 500
 
 
-class Row(NamedTuple):
-    id: str
-    source: str
-    example: Example
-
-
 class Ledger:
+    """What the journal says of each id now."""
+
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         db.executescript(
@@ -144,23 +142,26 @@ class Ledger:
             waiting.update(id for id, since in self._db.execute(query, some) if since is not None)
         return waiting
 
-    def waiting_labels(self) -> dict[str, int]:
-        query = """SELECT label, count(*) FROM ledger INDEXED BY waiting
-            WHERE waiting_since IS NOT NULL GROUP BY label"""
+    def label_counts(self) -> dict[str, int]:
+        query = "SELECT label, count(*) FROM ledger WHERE label IS NOT NULL GROUP BY label"
         return dict(self._db.execute(query))
 
-    def longest_waiting(self) -> Row | None:
+    def waiting_count(self) -> int:
+        query = "SELECT count(*) FROM ledger WHERE waiting_since IS NOT NULL"
+        return int(self._db.execute(query).fetchone()[0])
+
+    def longest_waiting(self) -> Kept | None:
         return next(
             self._rows("waiting_since IS NOT NULL ORDER BY waiting_since, id, source LIMIT 1"), None
         )
 
-    def forgettable(self, before_ms: int, limit: int) -> list[Row]:
+    def forgettable(self, before_ms: int, limit: int) -> list[Kept]:
         return list(self._rows(f"{_LEARNED} AND NOT seed AND ts < ? LIMIT ?", before_ms, limit))
 
-    def learned(self) -> Iterator[Row]:
+    def learned(self) -> Iterator[Kept]:
         return self._rows(f"{_LEARNED} ORDER BY id, source")
 
-    def _rows(self, condition: str, *values: int) -> Iterator[Row]:
+    def _rows(self, condition: str, *values: int) -> Iterator[Kept]:
         return map(_row, self._db.execute(f"SELECT * FROM ledger WHERE {condition}", values))
 
 
@@ -168,14 +169,12 @@ _REPLACE = f"REPLACE INTO ledger VALUES ({', '.join('?' * (2 + len(Example._fiel
 _LEARNED = "label IS NOT NULL AND text IS NOT NULL"
 
 
-def _row(values: tuple[Any, ...]) -> Row:
+def _row(values: tuple[Any, ...]) -> Kept:
     id, source, label, text, headers, joined, seed, *rest = values
-    return Row(id, source, Example(label, text, headers, bool(joined), bool(seed), *rest))
+    return Kept(id, source, Example(label, text, headers, bool(joined), bool(seed), *rest))
 
 
 _ROW_BYTES = 128  # roughly, besides the id and the text
-
-Parts = tuple[str, str | None]  # text and headers
 
 
 class Found(NamedTuple):
@@ -184,10 +183,10 @@ class Found(NamedTuple):
 
 
 class Index:
-    def __init__(self, db: sqlite3.Connection, settings: LearnerSettings) -> None:
+    """Recent messages by id. A row's key, `at`, is the count of bytes indexed up to its end."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._keep_ms = int(settings.keep_messages * 1000)
-        self._cap = int(settings.max_index_mb * 2**20)
         db.executescript(
             """CREATE TABLE IF NOT EXISTS messages (
                 at INTEGER PRIMARY KEY, clock INTEGER, source TEXT, text TEXT, headers TEXT);
@@ -195,7 +194,7 @@ class Index:
                 id TEXT, at INTEGER, PRIMARY KEY (id, at)) WITHOUT ROWID;"""
         )
         self._end: int = db.execute("SELECT coalesce(max(at), 0) FROM messages").fetchone()[0]
-        self._ids_swept = self._end // self._cap
+        self._swept_at = self._end
 
     def add(
         self,
@@ -215,23 +214,25 @@ class Index:
         self._db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
         self._db.executemany("INSERT INTO ids VALUES (?, ?)", zip(ids, places, strict=True))
 
-    def find(self, id: str, clock_ms: int) -> Found:
+    def find(self, id: str, clock_ms: int, limits: LearnerSettings) -> Found:
         """The limits are applied here too, so that when `trim` last ran makes no difference."""
         query = """SELECT source, text, headers FROM ids LEFT JOIN messages
             ON messages.at = ids.at AND ids.at > ? AND clock >= ? WHERE id = ?"""
-        rows = self._db.execute(
-            query, (self._end - self._cap, clock_ms - self._keep_ms, id)
-        ).fetchall()
+        rows = self._db.execute(query, (*self._oldest(clock_ms, limits), id)).fetchall()
         held = {source: (text, headers) for source, text, headers in rows if source}
         return Found(held, any(source is None for source, _, _ in rows))
 
-    def trim(self, clock_ms: int) -> None:
+    def trim(self, clock_ms: int, limits: LearnerSettings) -> None:
         query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"
-        row = self._db.execute(query, (self._end - self._cap, clock_ms - self._keep_ms)).fetchone()
+        row = self._db.execute(query, self._oldest(clock_ms, limits)).fetchone()
         first = row[0] if row else self._end
         self._db.execute("DELETE FROM messages WHERE at < ?", (first,))
         if row is None:  # the last row stays, emptied, to remember the count of bytes
             self._db.execute("UPDATE messages SET source = NULL, text = NULL, headers = NULL")
-        if self._end // self._cap > self._ids_swept:  # this reads every id, so it is done seldom
-            self._db.execute("DELETE FROM ids WHERE at < ?", (self._end - 2 * self._cap,))
-            self._ids_swept = self._end // self._cap
+        cap = int(limits.max_index_mb * 2**20)
+        if self._end // cap > self._swept_at // cap:  # this reads every id, so it is done seldom
+            self._db.execute("DELETE FROM ids WHERE at < ?", (self._end - 2 * cap,))
+            self._swept_at = self._end
+
+    def _oldest(self, clock_ms: int, limits: LearnerSettings) -> tuple[float, float]:
+        return self._end - limits.max_index_mb * 2**20, clock_ms - limits.keep_messages * 1000
