@@ -66,7 +66,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Measure accuracy on the topics' history, changing nothing."""
-    from consumers.replay.of_topics import evaluation_of_topics
+    from consumers.replay.topics import evaluation_of_topics
     from consumers.times import moment
     from stream_nb.evaluation.output import Outputs, present
 

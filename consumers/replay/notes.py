@@ -4,26 +4,26 @@ from collections.abc import Iterator
 
 from consumers.brokers.base import Broker, Positions
 from consumers.replay.origin import Origin
-from consumers.replay.recording import Span
-from consumers.replay.truths import Census
+from consumers.replay.simulation import Period
+from consumers.replay.truths import LabelCounts
 from consumers.settings import Topics
 from consumers.times import iso
 from stream_nb.evaluation.run import changes_note
 
 
 def on_retention(
-    origin: Origin, topics: Topics, span: Span, starts: Positions, with_labels: bool
+    origin: Origin, topics: Topics, period: Period, starts: Positions, with_labels: bool
 ) -> Iterator[str]:
     broker = origin.broker
     if origin.late:
         yield (
             f"Retention has removed part of the range from {topics.feedback}, so the replay "
-            f"starts at {iso(span.since_ms)}, from the model that the journal had by then."
+            f"starts at {iso(period.since_ms)}, from the model that the journal had by then."
         )
     if any(starts[p] > origin.progress.positions.get(p, 0) for p in broker.starts(topics.feedback)):
         yield f"Retention has removed feedback from {topics.feedback} that was never learned."
     for topic in [topics.messages] + [topics.labels] * with_labels:
-        if _cut_at(broker, topic, broker.offsets_at(topic, span.since_ms)):
+        if _cut_at(broker, topic, broker.offsets_at(topic, period.since_ms)):
             yield (
                 f"Retention has removed records of {topic} up to a point inside the range; only "
                 "what is left is replayed."
@@ -35,47 +35,47 @@ def on_retention(
             )
 
 
-def on_settings(origin: Origin, span: Span) -> Iterator[str]:
+def on_settings(origin: Origin, period: Period) -> Iterator[str]:
     earlier = origin.settings
-    for settings, time_ms, _ in origin.switches:
-        if time_ms < span.until_ms:
-            changes = changes_note("the journal", earlier.differences(settings))
-            yield f"At {iso(time_ms)} {changes}"
+    for settings, time_ms, _ in origin.changes:
+        if time_ms < period.until_ms:
+            change = changes_note("the journal", earlier.differences(settings))
+            yield f"At {iso(time_ms)} {change}"
         earlier = settings
 
 
-def on_feedback(census: Census, messages: int, comparing: bool) -> Iterator[str]:
-    if not census.labelled:
+def on_feedback(counts: LabelCounts, messages: int, comparing: bool) -> Iterator[str]:
+    if not counts.labelled:
         yield "No message in the range has feedback." if messages else "The range has no messages."
-    if census.foreseen:
+    if counts.foreseen:
         yield (
-            f"{census.foreseen:,} messages are not judged, because their labels had been learned "
+            f"{counts.foreseen:,} messages are not judged, because their labels had been learned "
             "before they came."
         )
-    if census.repeats:
-        yield f"{census.repeats:,} repeats of a labelled message are not judged again."
-    if is_biased(census):
+    if counts.repeats:
+        yield f"{counts.repeats:,} repeats of a labelled message are not judged again."
+    if is_biased(counts):
         remedy = "--disagreements FILE.csv" if comparing else "--against and --disagreements"
         yield (
-            f"Feedback contradicts {census.contradicted / census.published:.0%} of the published "
+            f"Feedback contradicts {counts.contradicted / counts.published:.0%} of the published "
             "labels that it is about, so it looks like reports of mistakes. Such a sample "
             "understates accuracy and favours any change. For a fair comparison, label the "
             f"messages on which two configurations differ: get them with {remedy}."
         )
 
 
-def on_published(census: Census, missing: int) -> Iterator[str]:
+def on_published(counts: LabelCounts, missing: int) -> Iterator[str]:
     if missing:
         yield f"{missing:,} judged messages have no label record, which counts as no answer."
-    if census.published_late:
+    if counts.published_late:
         yield (
-            f"{census.published_late:,} labels were published after their feedback was sent, as "
+            f"{counts.published_late:,} labels were published after their feedback was sent, as "
             "with a backlog, so the scorer may already have known the answer."
         )
 
 
-def is_biased(census: Census) -> bool:
-    return census.contradicted > census.published / 2
+def is_biased(counts: LabelCounts) -> bool:
+    return counts.contradicted > counts.published / 2
 
 
 def _cut_at(broker: Broker, topic: str, positions: Positions) -> bool:

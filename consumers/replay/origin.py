@@ -8,23 +8,21 @@ from consumers import journal
 from consumers.brokers.base import Broker, Positions, Record
 from consumers.brokers.ranges import reached, read_between
 from consumers.journal import Change, Configured, Entry, Progress
-from consumers.journal.state import JournalState
+from consumers.journal.follower import state_at
 from consumers.settings import Topics
-from stream_nb.core.model import Model
+from stream_nb.core import Model
 from stream_nb.settings import ModelSettings
 
 
-class Switch(NamedTuple):
-    """A change of the model's settings."""
-
+class SettingsChange(NamedTuple):
     settings: ModelSettings
     time_ms: int
     feedback: Positions  # how far the learner had read under the earlier ones
 
-    def is_due(self, record: Record) -> bool:
+    def is_due(self, record: Record, time_ms: int) -> bool:
         """Feedback that was sent while the learner restarted came under the new settings."""
         read_to = self.feedback.get(record[:2])
-        return record.timestamp_ms >= self.time_ms if read_to is None else record.offset >= read_to
+        return time_ms >= self.time_ms if read_to is None else record.offset >= read_to
 
 
 @dataclass
@@ -32,28 +30,20 @@ class Origin:
     """The end of one of the learner's commits, so that model, ledger and positions agree."""
 
     broker: Broker
-    topic: str
+    topics: Topics
     offset: int = 0
     progress: Progress = field(default_factory=Progress)
     settings: ModelSettings = field(default_factory=ModelSettings.of)
-    counted_since: int = 0  # the version whose settings first made these features
-    switches: list[Switch] = field(default_factory=list)  # those still to come
+    changes: list[SettingsChange] = field(default_factory=list)  # those still to come
     late: bool = False  # it is after the time asked for, since feedback from then is gone
 
     @property
     def latest_settings(self) -> ModelSettings:
-        return self.switches[-1].settings if self.switches else self.settings
-
-    def entries(self) -> Iterator[list[Entry]]:
-        return (entries for entries, _ in journal.read(self.broker, self.topic, end=self.offset))
+        return self.changes[-1].settings if self.changes else self.settings
 
     def model(self, other: ModelSettings | None = None) -> Model:
         """As the journal had it, or with its examples counted under `other` settings."""
-        state = JournalState.counting_again(
-            other or self.settings, 2**63 if other else self.counted_since
-        )
-        for entries in self.entries():
-            state.apply(entries)
+        state = state_at(self.broker, self.topics.journal, self.offset, other)
         # From here on no learner fits its weights for it.
         state.model.let_fit_itself(True)
         return state.model
@@ -61,7 +51,7 @@ class Origin:
 
 def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
     """The last commit before `since_ms`, or else the first after which all feedback is held."""
-    origin, held = Origin(broker, topics.journal), broker.starts(topics.feedback)
+    origin, held = Origin(broker, topics), broker.starts(topics.feedback)
     read, passed = dict.fromkeys(held, 0), False
     for record, (seq, body) in _landmarks(broker, topics.journal):
         early = record.timestamp_ms < since_ms
@@ -73,10 +63,8 @@ def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
                 origin.late = not early and body.clock_ms > 0
         elif isinstance(body, Configured):
             if passed and seq > 1:
-                origin.switches.append(Switch(body.settings, record.timestamp_ms, read))
+                origin.changes.append(SettingsChange(body.settings, record.timestamp_ms, read))
                 continue
-            if seq == 1 or not origin.settings.counts_alike(body.settings):
-                origin.counted_since = seq
             origin.offset, origin.settings = record.offset + 1, body.settings
     return origin
 

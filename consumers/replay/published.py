@@ -1,4 +1,4 @@
-"""The labels that scorers really published, as a side."""
+"""The labels that scorers really published, as a candidate."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator

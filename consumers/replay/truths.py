@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from consumers.journal import Example
-from consumers.learner.store import Parts
+from consumers.journal import Example, Parts
 from consumers.replay.published import Published
-from consumers.replay.tape import Message, Tape
-from stream_nb.settings import fold_label
+from consumers.replay.timeline import Message, Timeline
+from stream_nb.labels import fold_label
 
 
 @dataclass
-class Census:
+class LabelCounts:
     """Counts of messages."""
 
     labelled: int = 0
@@ -24,39 +23,41 @@ class Census:
 
 def own_example(examples: dict[str, Example], source: str, parts: Parts) -> Example | None:
     """Of an id's examples, the one that is certainly about this message."""
-    alike = (example for example in examples.values() if (example.text, example.headers) == parts)
+    alike = (example for example in examples.values() if example.parts == parts)
     return examples.get(source) or next(alike, None)
 
 
 def settle(
-    tape: Tape, final_examples: Callable[[str], dict[str, Example]], published: Published
-) -> Census:
-    """Put each message's final label on the tape."""
-    census = Census()
+    timeline: Timeline, examples_of: Callable[[str], dict[str, Example]], published: Published
+) -> LabelCounts:
+    """Put each message's final label on the timeline."""
+    counts = LabelCounts()
 
     def truths() -> Iterator[tuple[int, str]]:
-        for message in tape.messages():
-            example = _example(message, final_examples(message.id))
-            if example is None or example.label is None:
+        for message in timeline.messages():
+            example = _example(message, examples_of(message.id))
+            if example is None or (label := example.label_given) is None:
                 continue
-            census.labelled += 1
+            counts.labelled += 1
             if message.repeat:
-                census.repeats += 1
+                counts.repeats += 1
             elif message.foreseen:
-                census.foreseen += 1
+                counts.foreseen += 1
             else:
-                said, said_ms = published.label_and_time(message.source)
-                if said is not None:
-                    census.published += 1
-                    census.contradicted += fold_label(said) != fold_label(example.label)
-                    census.published_late += said_ms > example.record_ts
-                yield message.number, example.label
+                answer, answered_ms = published.label_and_time(message.source)
+                if answer is not None:
+                    counts.published += 1
+                    counts.contradicted += fold_label(answer) != fold_label(label)
+                    counts.published_late += answered_ms > example.record_ts
+                yield message.number, label
 
-    tape.add_truths(truths())
-    return census
+    timeline.add_truths(truths())
+    return counts
 
 
 def _example(message: Message, examples: dict[str, Example]) -> Example | None:
+    # Forgetting does not make a label untrue.
+    examples = {key: e for key, e in examples.items() if e.parts and e.label_given is not None}
     if own := own_example(examples, message.source, message.parts):
         return own
     # Feedback may bring its own wording of the text. Then only the id and the order tie the two.

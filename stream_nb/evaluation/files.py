@@ -15,6 +15,7 @@ import orjson
 
 from stream_nb.content import Document
 from stream_nb.core import Model
+from stream_nb.encoder import new_model
 from stream_nb.errors import SettingsError
 from stream_nb.evaluation.baseline import RiverModel
 from stream_nb.evaluation.run import (
@@ -29,6 +30,7 @@ from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Folds
 from stream_nb.inputs.files.batches import examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import Label, warn_of_unused_names
+from stream_nb.models import load_model
 from stream_nb.settings import ModelSettings
 
 Overrides = Mapping[str, Any]  # model settings
@@ -55,11 +57,9 @@ class Method:
             return f"{self.folds}-fold cross-validation"
         return "test-then-train" + (f", labels {self.delay} late" if self.delay else "")
 
-    def new_model(self, overrides: Overrides) -> Model:
+    def make_model(self, overrides: Overrides) -> Model:
         if self.model is None:
-            return Model(ModelSettings.of(**overrides))
-        from consumers.cli.training import load_model
-
+            return new_model(ModelSettings.of(**overrides))
         return load_model(self.model, overrides)
 
 
@@ -74,18 +74,18 @@ def evaluation_of_files(
 ) -> Iterator[Evaluation]:
     """`against` has a name, and settings or None for river. With `twice` it can be run again."""
     makers: list[tuple[str, Callable[[], Classifier]]] = [
-        ("ours", partial(method.new_model, overrides))
+        ("ours", partial(method.make_model, overrides))
     ]
-    model = method.new_model(overrides)
+    model = method.make_model(overrides)
     notes: list[str] = []
     compared = [model.settings]
     if against:
         name, other = against
         if other is None and method.model:
             raise SettingsError("river cannot use a model file; compare without --model")
-        makers.append((name, RiverModel if other is None else partial(method.new_model, other)))
+        makers.append((name, RiverModel if other is None else partial(method.make_model, other)))
         if other is not None:
-            theirs = method.new_model(other).settings
+            theirs = method.make_model(other).settings
             compared.append(theirs)
             notes += _notes_on_changes(name, model.settings.differences(theirs))
 
@@ -103,12 +103,12 @@ def evaluation_of_files(
                 return read
             return with_progress(folds.held_out() if folds else spool, spool.size)
 
-        def schedule(new_model: Callable[[], Classifier]) -> Schedule:
+        def schedule(make: Callable[[], Classifier]) -> Schedule:
             if folds:
-                return CrossValidated(new_model, folds)
+                return CrossValidated(make, folds)
             if method.delay:
-                return Delayed(new_model(), method.delay)
-            return Schedule(new_model()) if method.model else Immediate(new_model())
+                return Delayed(make(), method.delay)
+            return Schedule(make()) if method.model else Immediate(make())
 
         more = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         yield Evaluation(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.settings import fold_label
+from stream_nb.labels import fold_label
 
 Array = NDArray[Any]
 

@@ -7,8 +7,8 @@ from pytest import approx
 from consumers.brokers import is_kafka
 from consumers.cli.demo.sample import sample
 from consumers.learner.controls import SEED, rollback_request
-from consumers.replay import tape
-from consumers.replay.of_topics import evaluation_of_topics
+from consumers.replay import timeline
+from consumers.replay.topics import evaluation_of_topics
 from consumers.settings import Settings
 from consumers.times import iso, now_ms
 from stream_nb.evaluation.run import evaluate
@@ -78,7 +78,7 @@ def test_a_replay_repeats_itself_changes_nothing_and_ends_as_the_learner_did(any
 
 
 def test_it_agrees_with_a_delayed_evaluation_of_the_same_history(pipeline, monkeypatch):
-    monkeypatch.setattr(tape, "BATCH_ROWS", 64)
+    monkeypatch.setattr(timeline, "BATCH_ROWS", 64)
     send_history(pipeline, PAIRS, late_ms=9500)
     expected = evaluated(written(pipeline.folder, PAIRS), SMALL_MODEL, delay=Delay(10)).metrics
     found = replayed(pipeline).metrics

@@ -1,0 +1,194 @@
+"""The first pass: the topics, in time order, through the learner's decisions onto the timeline."""
+
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import groupby, islice
+from typing import NamedTuple
+
+from consumers.brokers.base import Positions, Record
+from consumers.brokers.ranges import BATCH
+from consumers.journal import Example
+from consumers.journal.state import steps_for
+from consumers.learner.cache import Cache
+from consumers.learner.decisions import Decisions
+from consumers.learner.lookups import Lookups
+from consumers.learner.merge import Merged, Merger
+from consumers.learner.resume import resume
+from consumers.records import Messages, read_messages
+from consumers.replay.origin import Origin, SettingsChange
+from consumers.replay.timeline import Event, Timeline, Upkeep
+from consumers.replay.truths import own_example
+from consumers.settings import Settings
+from stream_nb import terminal
+from stream_nb.content import parts_of
+from stream_nb.core import Step
+from stream_nb.settings import ModelSettings
+
+_RUN = 1000
+_QUIET_POLLS = 100
+
+
+class Period(NamedTuple):
+    since_ms: int
+    until_ms: int
+
+
+class SimulatedLearner:
+    """A learner that writes to the timeline instead of the journal."""
+
+    def __init__(
+        self,
+        candidate: int,
+        settings: Settings,
+        model: ModelSettings | None,
+        origin: Origin,
+        timeline: Timeline,
+    ) -> None:
+        """With no `model` settings it follows the journal's, as they changed."""
+        self._candidate, self.settings, self._timeline = candidate, settings, timeline
+        self._follows, self.model = model is None, model or origin.settings
+        self._cache, self._recording = Cache(), True
+        self.positions, _ = resume(origin.broker, settings, self._cache, origin.offset)
+        lookups = Lookups(origin.broker, settings.topics)
+        self._decisions = Decisions(settings, self._cache, self.model, lookups)
+
+    def decide(self, run: Merged, read: Messages | None = None) -> None:
+        for decided in self._decisions.decide(run, read):
+            self._record([*steps_for(decided.changes), *[Upkeep.REFIT] * decided.refit])
+
+    def configure(self, model: ModelSettings) -> None:
+        if self._follows:
+            recount, self.model = not self.model.counts_alike(model), model
+            self._decisions.configure(model)
+            self._record([Upkeep.NEXT_SETTINGS])
+            if recount:
+                self.teach_everything()
+
+    def teach_everything(self) -> None:
+        """Record the examples in force, for a model that starts with none."""
+        learned = (kept.example.learned for kept in self._cache.ledger.learned())
+        self._record(Step(*example, change=1) for example in learned if example)
+
+    def examples(self, id: str) -> dict[str, Example]:
+        """An id's examples so far, by source."""
+        return self._cache.ledger.of(id)
+
+    def stop_recording(self) -> None:
+        self._recording = False
+
+    def close(self) -> None:
+        self._cache.close()
+
+    def _record(self, events: Iterable[Event]) -> None:
+        if self._recording and events:
+            self._timeline.add_events(self._candidate, events)
+
+
+def start_positions(
+    origin: Origin, learners: Sequence[SimulatedLearner], period: Period
+) -> Positions:
+    """Early enough for every learner, and for the period's first message."""
+    starts = origin.broker.offsets_at(origin.topics.messages, period.since_ms)
+    for learner in learners:
+        starts |= {p: min(at, starts.get(p, at)) for p, at in learner.positions.items()}
+    return starts
+
+
+def simulate(
+    origin: Origin,
+    learners: Sequence[SimulatedLearner],
+    timeline: Timeline,
+    period: Period,
+    starts: Positions,
+) -> None:
+    """After the period nothing is learned, but feedback is still read, for the final labels."""
+    ours, changes = learners[0], deque(origin.changes)
+
+    def apply_next_settings() -> None:
+        settings = changes.popleft().settings
+        for learner in learners:
+            learner.configure(settings)
+
+    def end_period() -> None:
+        while changes and changes[0].time_ms < period.until_ms:
+            apply_next_settings()
+        for learner in learners:
+            learner.stop_recording()
+
+    with closing(_merged(origin, starts)) as merged:
+        for moment, run in _runs(merged, origin.changes, period):
+            if moment.over:
+                end_period()
+            while len(origin.changes) - len(changes) < moment.changes:
+                apply_next_settings()
+            read = None
+            if moment.topic == origin.topics.messages:
+                read = read_messages(run.records, ours.settings.input)
+                if moment.begun and not moment.over:
+                    _add_messages(timeline, run.records, read, ours)
+            for learner in [ours] if moment.over else learners:
+                learner.decide(run, read)
+    end_period()
+
+
+def _add_messages(
+    timeline: Timeline, records: list[Record], read: Messages, learner: SimulatedLearner
+) -> None:
+    times = {record.source: record.timestamp_ms for record in records}
+    for id, content, source in zip(read.ids, read.contents, read.sources, strict=True):
+        parts = parts_of(content)
+        known = own_example(learner.examples(id), source, parts)
+        timeline.add_message(id, source, times[source], parts, bool(known and known.learned))
+
+
+class _Moment(NamedTuple):
+    """Records that are alike in all of these are decided together.
+
+    Runs depend on the records alone, never on how they were fetched, so every replay forgets
+    and joins at the same points.
+    """
+
+    topic: str
+    second: int
+    begun: bool
+    over: bool
+    changes: int  # of settings, so far
+
+
+def _runs(
+    merged: Iterator[tuple[Record, int]], changes: list[SettingsChange], period: Period
+) -> Iterator[tuple[_Moment, Merged]]:
+    changed = 0
+
+    def moment_of(timed: tuple[Record, int]) -> _Moment:
+        nonlocal changed
+        record, time_ms = timed
+        while changed < len(changes) and changes[changed].is_due(record, time_ms):
+            changed += 1
+        begun, over = time_ms >= period.since_ms, time_ms >= period.until_ms
+        return _Moment(record.topic, time_ms // 1000, begun, over, changed)
+
+    for moment, alike in groupby(merged, moment_of):
+        while run := list(islice(alike, _RUN)):
+            yield moment, Merged([record for record, _ in run], [time_ms for _, time_ms in run])
+
+
+def _merged(origin: Origin, starts: Positions) -> Generator[tuple[Record, int], None, None]:
+    """Both topics up to their present ends, each record with the learner's clock."""
+    broker, topics = origin.broker, origin.topics
+    ends = broker.ends(topics.messages, stable=True) | broker.ends(topics.feedback, stable=True)
+    ends = {partition: ends[partition] for partition in starts}
+    total, quiet = sum(ends.values()) - sum(starts.values()), 0
+    with closing(broker.reader(starts)) as reader, terminal.progress("Reading", total) as advance:
+        merger = Merger(reader, topics.messages, origin.progress.clock_ms)
+        while not merger.reached(ends):
+            merger.fetch(0.05, BATCH)
+            records, times = merger.take(ends)
+            for record, time_ms in zip(records, times, strict=True):
+                if record.offset < ends[record[:2]]:
+                    yield record, time_ms
+            advance(len(records))
+            quiet = 0 if records else quiet + 1
+            if quiet % _QUIET_POLLS == _QUIET_POLLS - 1:
+                broker.ends(topics.messages)  # a reader waits quietly; this fails if nobody answers
