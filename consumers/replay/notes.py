@@ -8,7 +8,10 @@ from consumers.replay.simulation import Period
 from consumers.replay.truths import LabelCounts
 from consumers.settings import Topics
 from consumers.times import iso
+from stream_nb.evaluation.metrics import Metrics
 from stream_nb.evaluation.run import changes_note
+
+_MANY_UNTRAINED = 0.05
 
 
 def on_retention(
@@ -71,6 +74,16 @@ def on_published(counts: LabelCounts, missing: int) -> Iterator[str]:
         yield (
             f"{counts.published_late:,} labels were published after their feedback was sent, as "
             "with a backlog, so the scorer may already have known the answer."
+        )
+
+
+def on_untrained(metrics: Metrics) -> Iterator[str]:
+    if metrics.untrained > _MANY_UNTRAINED * metrics.judged:
+        yield (
+            f"{metrics.untrained:,} of the {metrics.judged:,} judged messages came before the "
+            "model had learned two classes, so they got no answer, which counts as wrong. `status` "
+            "scores each label when it arrives instead. To see what the labels are worth: "
+            "stream-nb examples | stream-nb evaluate --folds 10 -"
         )
 
 

@@ -121,6 +121,7 @@ def _recorded(
         candidates=candidates,
         explainer=partial(playback, 0),
         notes=noted,
+        notes_on=notes.on_untrained,
         facts={
             "since": since,
             "until": until,

@@ -71,6 +71,7 @@ class Evaluation:
     explainer: Callable[[], Schedule]  # ours, or a stand-in if that has no model
     in_order: bool = True  # batches follow the messages' own order
     notes: list[str] = field(default_factory=list)
+    notes_on: Callable[[Metrics], Iterable[str]] = lambda _: ()  # more, once the figures are in
     facts: dict[str, Any] = field(default_factory=dict)  # for the JSON result
 
 
@@ -139,6 +140,5 @@ def evaluate(evaluation: Evaluation, observers: Sequence[Observer] = ()) -> Resu
         against = Comparison(
             names[1], theirs, differences, pairs.changed, pairs.fixed, pairs.broken
         )
-    return Result(
-        evaluation.title, names[0], messages, ours, against, evaluation.notes, evaluation.facts
-    )
+    notes = [*evaluation.notes, *evaluation.notes_on(ours)]
+    return Result(evaluation.title, names[0], messages, ours, against, notes, evaluation.facts)

@@ -148,7 +148,15 @@ def test_which_label_a_message_is_judged_against(pipeline):
     result = replayed(pipeline)
     assert supports(result) == {"by source": 1, "once": 1, "own text": 1}
     assert result.facts["feedback_share"] == 5 / 7
-    assert len(result.notes) == 2
+    assert ["not judged" in note for note in result.notes] == [True, True, False]
+
+
+def test_it_says_when_a_backlog_came_before_any_training(pipeline):
+    send_history(pipeline, PAIRS[:50], late_ms=600_000)
+    pipeline.learn()
+    result = replayed(pipeline)
+    assert result.metrics.accuracy == 0
+    assert "50 of the 50 judged messages came before the model had learned" in result.notes[0]
 
 
 def test_rollbacks_and_changes_of_settings_are_replayed(pipeline):
