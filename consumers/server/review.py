@@ -1,0 +1,154 @@
+"""Which messages are worth labelling, and which labels are likely to be wrong. It does no I/O."""
+
+import re
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Container, Iterable, Sequence
+from hashlib import blake2b
+from itertools import islice
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from stream_nb.content import Content, text_of
+from stream_nb.core import Model
+
+POOL_SIZE = 20_000
+_POOL_CHARS = 50_000_000
+_CANDIDATES = 500  # scored for one choice; scoring the whole pool chooses no better
+_CANDIDATES_EACH = 20  # for each message of a long list
+_RANDOM_EVERY = 5
+_HOLD_S = 600
+
+_VARYING = re.compile(r"https?://\S+|www\.\S+|@\w+|^rt\b|\d+")
+_SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~。，！？、…’]+")
+
+
+class Message(NamedTuple):
+    id: str
+    source: str
+    content: Content
+    fingerprint: int
+
+
+class Pick(NamedTuple):
+    message: Message
+    why: Literal["unsure", "random"]
+
+
+def fingerprint(text: str) -> int:
+    """The same for texts that differ only in case, punctuation, numbers, handles and links.
+
+    >>> fingerprint("Where is order 17? http://a.example") == fingerprint("where is order 4021")
+    True
+    """
+    words = _SEPARATORS.sub(" ", _VARYING.sub(" ", text.casefold())).strip() or text
+    return int.from_bytes(blake2b(words.encode(errors="replace"), digest_size=7).digest())
+
+
+class ReviewQueue:
+    """The newest messages, with one of each near-identical set, and a choice among them.
+
+    Four picks in five are messages that the model is unsure of, which teach it most. The fifth
+    is drawn at random, because only those show how accurate it is.
+
+    A pick is held for ten minutes, so that two people are not given the same message.
+    """
+
+    def __init__(self, seed: int | None = None) -> None:
+        self._chance = np.random.default_rng(seed)
+        self._pool: OrderedDict[int, Message] = OrderedDict()  # by fingerprint, oldest first
+        self._held: dict[int, float] = {}  # until when
+        self._chars = self._picked = 0
+
+    def __len__(self) -> int:
+        return len(self._pool)
+
+    def add(self, messages: Iterable[tuple[str, str, Content]]) -> None:
+        """Take each message's id, source and content, oldest first."""
+        for id, source, content in messages:
+            message = Message(id, source, content, fingerprint(text_of(content)))
+            self._remove(message.fingerprint)
+            self._pool[message.fingerprint] = message
+            self._chars += len(text_of(content))
+            while len(self._pool) > POOL_SIZE or self._chars > _POOL_CHARS:
+                self._remove(next(iter(self._pool)))
+
+    def discard(self, is_unwanted: Callable[[str], bool]) -> None:
+        """Drop the messages whose ids are unwanted."""
+        for message in [message for message in self._pool.values() if is_unwanted(message.id)]:
+            self._remove(message.fingerprint)
+
+    def take(
+        self, model: Model, limit: int, is_labelled: Callable[[Message], bool], again: bool = False
+    ) -> list[Pick]:
+        """Up to `limit` unlabelled messages. With `again`, held ones make up any shortfall."""
+        now = time.monotonic()
+        self._held = {key: until for key, until in self._held.items() if until > now}
+        picks = self._choose(model, limit, is_labelled, self._held)
+        if again and len(picks) < limit:
+            chosen = {pick.message.fingerprint for pick in picks}
+            picks += self._choose(model, limit - len(picks), is_labelled, chosen)
+        self._held |= {pick.message.fingerprint: now + _HOLD_S for pick in picks}
+        return picks
+
+    def has_held(self, is_labelled: Callable[[Message], bool]) -> bool:
+        """Whether some message that was picked is still unlabelled."""
+        return not all(is_labelled(self._pool[key]) for key in self._held if key in self._pool)
+
+    def _choose(
+        self,
+        model: Model,
+        limit: int,
+        is_labelled: Callable[[Message], bool],
+        taken: Container[int],
+    ) -> list[Pick]:
+        pool = list(self._pool.values())
+        shuffled = map(pool.__getitem__, self._chance.permutation(len(pool)))
+        free = (m for m in shuffled if m.fingerprint not in taken and not is_labelled(m))
+        drawn = list(islice(free, max(_CANDIDATES, _CANDIDATES_EACH * limit)))
+        turns = range(self._picked + 1, self._picked + 1 + min(limit, len(drawn)))
+        self._picked += len(turns)
+        randoms = sum(turn % _RANDOM_EVERY == 0 for turn in turns)
+        unsure, at_random = iter(_least_sure_first(model, drawn[randoms:])), iter(drawn)
+        return [
+            Pick(message, "unsure")
+            if turn % _RANDOM_EVERY and (message := next(unsure, None))
+            else Pick(next(at_random), "random")
+            for turn in turns
+        ]
+
+    def _remove(self, key: int) -> None:
+        if message := self._pool.pop(key, None):
+            self._chars -= len(text_of(message.content))
+
+
+def _least_sure_first(model: Model, messages: Sequence[Message]) -> list[Message]:
+    """By the gap between the two likeliest classes. Empty until the model has two classes."""
+    results = model.score([message.content for message in messages])
+    if len(results.labels) < 2:
+        return []
+    second, first = np.sort(results.probabilities)[:, -2:].T
+    return [messages[at] for at in np.argsort(first - second, kind="stable")]
+
+
+class Suspect(NamedTuple):
+    """An example whose label the other examples contradict."""
+
+    position: int
+    likelier: str
+    probability: float  # of the likelier class
+    doubt: float  # that, less the probability of its own label
+
+
+def suspects(model: Model, contents: Sequence[Content], labels: Sequence[str]) -> list[Suspect]:
+    """Score each learned example as if it had never been learned. The most doubtful come first."""
+    results = model.leave_one_out(contents, labels)
+    columns = {str(label): column for column, label in enumerate(results.labels)}
+    found = []
+    for position, (label, row) in enumerate(zip(labels, results.probabilities, strict=True)):
+        if label in columns and results.trained[position] and not results.no_evidence[position]:
+            best = row.argmax()
+            if (doubt := float(row[best] - row[columns[label]])) > 0:
+                found.append(Suspect(position, str(results.labels[best]), float(row[best]), doubt))
+    return sorted(found, key=lambda suspect: -suspect.doubt)

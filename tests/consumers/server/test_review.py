@@ -1,0 +1,134 @@
+import random
+from collections import Counter
+
+import pytest
+
+from consumers.cli.demo.sample import sample
+from consumers.server import review
+from consumers.server.review import ReviewQueue, fingerprint, suspects
+from stream_nb.core import Model
+from stream_nb.settings import ModelSettings
+
+PAIRS = list({fingerprint(text): (text, label) for text, label in sample(3000)}.values())
+TEXTS, LABELS = map(list, zip(*PAIRS, strict=True))
+
+
+def model_of(texts=(), labels=()):
+    model = Model(ModelSettings.of())
+    model.learn(texts, labels)
+    return model
+
+
+def queue_of(texts):
+    queue = ReviewQueue(seed=0)
+    queue.add((str(n), f"messages:0:{n}", text) for n, text in enumerate(texts))
+    return queue
+
+
+def take(queue, limit, model=None, labelled=(), again=False):
+    return queue.take(model or model_of(), limit, lambda message: message.id in labelled, again)
+
+
+def ids(picks):
+    return sorted(int(pick.message.id) for pick in picks)
+
+
+def gap(model, pick):
+    *_, second, first = sorted(model.probabilities_one(pick.message.content).values())
+    return first - second
+
+
+def test_four_in_five_are_the_least_sure_and_the_fifth_is_random_even_one_at_a_time():
+    model, queue = model_of(TEXTS[:200], LABELS[:200]), queue_of(TEXTS[200:])
+    picks = [pick for _ in range(50) for pick in take(queue, 1, model)]
+    assert [pick.why for pick in picks] == (["unsure"] * 4 + ["random"]) * 10
+    assert max(gap(model, pick) for pick in picks if pick.why == "unsure") < 0.2
+    assert sum(gap(model, pick) for pick in picks if pick.why == "random") / 10 > 0.4
+
+
+def test_the_random_picks_measure_accuracy_fairly_and_the_unsure_ones_would_not():
+    model, right = model_of(TEXTS[:200], LABELS[:200]), {"random": [], "unsure": []}
+    is_right = [a == b for a, b in zip(model.predict(TEXTS[200:]), LABELS[200:], strict=True)]
+    queue = queue_of(TEXTS[200:])
+    for _ in range(40):
+        queue._held.clear()
+        for message, why in take(queue, 50, model):
+            right[why].append(is_right[int(message.id)])
+    accuracy = sum(is_right) / len(is_right)
+    assert sum(right["random"]) / 400 == pytest.approx(accuracy, abs=0.06)
+    assert sum(right["unsure"]) / 1600 < accuracy - 0.2
+
+
+@pytest.mark.parametrize("examples", [0, 1])
+def test_until_there_are_two_classes_every_pick_is_random(examples):
+    picks = take(queue_of(TEXTS), 12, model_of(TEXTS[:examples], LABELS[:examples]))
+    assert Counter(pick.why for pick in picks) == {"random": 12}
+    assert len(set(ids(picks))) == 12
+
+
+def test_only_the_newest_of_near_identical_messages_is_offered():
+    texts = [
+        "Where is order 17?",
+        "RT @shop: where is ORDER 4021 https://a.example/x",
+        "where is my order",
+        "😀",
+        "😡",
+        "12",
+        "13",
+        "送餐太慢了，等了2小时",
+        "送餐太慢了！等了3小时。",
+    ]
+    assert ids(take(queue_of(texts), 20)) == [1, 2, 3, 4, 5, 6, 8]
+
+
+def test_labelled_messages_are_passed_over_however_many_they_are():
+    labelled = set(map(str, range(3, len(TEXTS))))
+    assert ids(take(queue_of(TEXTS), 10, labelled=labelled)) == [0, 1, 2]
+
+
+def test_a_pick_is_held_from_others_for_a_time(monkeypatch):
+    queue = queue_of(TEXTS[:10])
+    first, second = ids(take(queue, 6)), ids(take(queue, 6))
+    assert sorted(first + second) == list(range(10))
+    assert take(queue, 6) == [] and queue.has_held(lambda _: False)
+    assert not queue.has_held(lambda _: True)
+    later = review.time.monotonic() + 601
+    monkeypatch.setattr(review.time, "monotonic", lambda: later)
+    assert len(take(queue, 20)) == 10
+
+
+def test_held_messages_come_again_only_after_the_others():
+    queue = queue_of(TEXTS[:10])
+    first, second = take(queue, 8), take(queue, 5, again=True)
+    assert sorted(ids(first) + ids(second[:2])) == list(range(10))
+    assert len(set(ids(second))) == 5
+
+
+def test_the_pool_keeps_the_newest_by_number_and_by_size(monkeypatch):
+    monkeypatch.setattr(review, "POOL_SIZE", 5)
+    assert ids(take(queue_of(TEXTS[:20]), 20)) == [15, 16, 17, 18, 19]
+    monkeypatch.setattr(review, "_POOL_CHARS", 250)
+    assert ids(take(queue_of([letter * 100 for letter in "abbbcd"]), 20)) == [4, 5]
+
+
+def test_discarded_messages_are_gone():
+    queue = queue_of(TEXTS[:4])
+    queue.discard({"1", "2"}.__contains__)
+    assert ids(take(queue, 10, again=True)) == [0, 3]
+
+
+def test_flipped_labels_head_the_suspects_with_their_true_class():
+    chance, given = random.Random(0), LABELS[:800]
+    flipped = chance.sample(range(800), 40)
+    for at in flipped:
+        given[at] = chance.choice(sorted(set(LABELS) - {LABELS[at]}))
+    found = suspects(model_of(TEXTS[:800], given), TEXTS[:800], given)
+    assert [s.doubt for s in found] == sorted((s.doubt for s in found), reverse=True)
+    assert sum(s.position in flipped and s.likelier == LABELS[s.position] for s in found[:30]) > 24
+
+
+def test_an_example_with_no_word_in_common_or_an_unknown_class_is_no_suspect():
+    texts, labels = [*TEXTS[:200], "ᚠᚢᚦ"], [*LABELS[:200], min(LABELS, key=LABELS[:200].count)]
+    model = model_of(texts, labels)
+    assert suspects(model, ["ᚠᚢᚦ", TEXTS[0]], [labels[-1], "unheard of"]) == []
+    assert suspects(model_of(), [], []) == suspects(model_of(["a"], ["b"]), ["a"], ["b"]) == []
