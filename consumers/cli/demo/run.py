@@ -1,4 +1,7 @@
-"""The demo: send messages, show their labels, then send the true labels as feedback by id."""
+"""The demo: send messages, show their labels, then send the true labels as feedback by id.
+
+With `--serve` it does that for the first few, and leaves the rest to be labelled in the console.
+"""
 
 import heapq
 import logging
@@ -9,6 +12,7 @@ import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import cycle, islice
 from pathlib import Path
 from threading import Event
 from typing import Any, NamedTuple
@@ -33,7 +37,7 @@ from consumers.scorer import Scorer
 from consumers.settings import Settings
 from stream_nb import terminal
 from stream_nb.content import Content, parts_of, text_of
-from stream_nb.core import Model
+from stream_nb.encoder import new_model
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.files.batches import examples
 from stream_nb.inputs.settings import FileOptions
@@ -41,7 +45,10 @@ from stream_nb.settings import ModelSettings
 
 _ROUNDS = 25
 _ROUND_S = 0.35  # on a terminal, so that there is time to read
+_SAMPLE = 800
 _MAX_EXAMPLES = 15_000
+_TAUGHT = 150  # before the console opens; or ten for each class, if that is more
+_BACKLOG = 300  # unlabelled messages that await the first reviewer
 _READING_S = 10
 _MAX_S = 25
 _NO_LABEL = "(no label)"
@@ -51,6 +58,7 @@ _BARS = " ▁▂▃▄▅▆▇█"
 _NEXT = """
 Next, with your own labelled file (CSV, JSON lines, xlsx, mail folders, ...):
   stream-nb demo FILE                    watch it learn
+  stream-nb demo --serve FILE            label it yourself, in a browser
   stream-nb evaluate FILE                measure it
 As a pipeline, here or on Kafka with STREAM_NB_BROKER=host:port:
   stream-nb send feedback --seed FILE
@@ -114,36 +122,75 @@ class Display(Live):
         return Group(table, summary)
 
 
-def demo(settings: Settings, kafka: str | None, file: str | None, options: FileOptions) -> None:
+def demo(
+    settings: Settings, kafka: str | None, file: str | None, options: FileOptions, serve: bool
+) -> None:
     if kafka and not is_kafka(kafka):
         raise SettingsError(f"the demo's --broker must be Kafka's host:port; got {kafka!r}")
     logging.getLogger("consumers").setLevel(logging.ERROR)
-    pairs: Examples = _sample_of_file(file, options, settings) if file else sample()
+    size = _MAX_EXAMPLES if serve else _SAMPLE
+    pairs: Examples = _sample_of_file(file, options, settings) if file else sample(size)
     origin = file or "a built-in sample (synthetic and model-labelled)"
-    print(terminal.plain(f"Streaming {len(pairs):,} messages from {origin}."))
-    print(f"A scorer labels each on {'Kafka' if kafka else 'the embedded broker'}; only then does")
-    print("the learner get its true label, as feedback.\n", flush=True)
+    print(terminal.plain(f"Streaming {len(pairs):,} messages from {origin}."), flush=True)
 
-    stop = supervisor.stop_on_signals()
+    stop, monitor = supervisor.stop_on_signals(), Monitor()
     with _temporary_pipeline(settings, kafka) as (own, broker):
-        monitor = Monitor()
-        consumers = Learner(own, monitor.gauges("learner")), Scorer(own, monitor.gauges("scorer"))
-        with supervisor.in_background(consumers, own, stop), Display() as display:
-            _send_rounds(broker, own, pairs, display, stop)
-        saved = next(snapshots.newest_first(broker, own.topics.snapshots), None)
+        services = Learner(own, monitor.gauges("learner")), Scorer(own, monitor.gauges("scorer"))
+        if serve:
+            from consumers.server.service import serving
+
+            with serving(own, monitor, stop, services) as url:
+                _serve(broker, own, pairs, url, stop)
+        else:
+            print(
+                f"A scorer labels each on {'Kafka' if kafka else 'the embedded broker'};", end=" "
+            )
+            print("only then does\nthe learner get its true label, as feedback.\n", flush=True)
+            with supervisor.in_background(services, own, stop):
+                _watch(broker, own, pairs, stop)
+            if saved := next(snapshots.newest_first(broker, own.topics.snapshots), None):
+                print(f"The learner checkpointed version {saved.manifest.version:,}.", end=" ")
+    print(f"The demo's topics are removed.\n{_NEXT}")
+
+
+def _watch(broker: Broker, settings: Settings, pairs: Examples, stop: Event) -> None:
+    with Display() as display:
+        due = time.monotonic()
+        for outcomes, version in _rounds(broker, settings, pairs, stop):
+            stop.wait(due - time.monotonic())
+            display.show(outcomes, version)
+            due = time.monotonic() + _ROUND_S * display.console.is_terminal
     if display.right:
         tenth = max(1, len(display.right) // 10)
         first, last = sum(display.right[:tenth]) / tenth, sum(display.right[-tenth:]) / tenth
         print(f"\nAccuracy went from {first:.0%} on the first {tenth:,} messages", end=" ")
         print(f"to {last:.0%} on the last {tenth:,}.")
-    if saved:
-        print(f"The learner checkpointed version {saved.manifest.version:,}.", end=" ")
-    print(f"The demo's topics are removed.\n{_NEXT}")
+
+
+def _serve(broker: Broker, settings: Settings, pairs: Examples, url: str, stop: Event) -> None:
+    """Label a few messages, so that there is something to see, then send the rest for ever."""
+    taught = min(max(_TAUGHT, 10 * len({label for _, label in pairs})), len(pairs) // 2)
+    taught = sum(len(outcomes) for outcomes, _ in _rounds(broker, settings, pairs[:taught], stop))
+    rest = enumerate(cycle(pairs[taught:]), taught)
+    with closing(broker.writer()) as writer:
+
+        def send(count: int) -> None:
+            messages = [_message(n, content) for n, (content, _) in islice(rest, count)]
+            writer.commit([Outgoing(settings.topics.messages, messages)])
+
+        send(_BACKLOG)
+        print(f"The model has learned the labels of the first {taught:,}. The rest are yours.")
+        print(f"\n  The console is at {url}\n")
+        if settings.server.spamd:
+            print(terminal.plain(f"spamd's protocol is at {settings.server.spamd}."))
+        print("Ctrl-C ends the demo, and nothing is kept.", flush=True)
+        while not stop.wait(0.5):
+            send(random.randint(1, 3))
 
 
 def _sample_of_file(file: str, options: FileOptions, settings: Settings) -> Examples:
     """A sample in random order: a file sorted by label would seem to be learned at once."""
-    model, deadline = Model(ModelSettings.of(**settings.model)), time.monotonic() + _READING_S
+    model, deadline = new_model(ModelSettings.of(**settings.model)), time.monotonic() + _READING_S
 
     def pairs() -> Iterator[tuple[Content, str]]:
         for batch in examples([file], options, model, "Reading"):
@@ -168,20 +215,20 @@ def _temporary_pipeline(settings: Settings, kafka: str | None) -> Iterator[tuple
             client=settings.client,
             kafka=settings.kafka,
             model=settings.model,
+            server=settings.server,
         )
         broker = stack.enter_context(own.open_broker())
-        if kafka:
-            from consumers.brokers.kafka.removing import remove
-
-            stack.callback(remove, kafka, own.kafka, own.names)
+        for topic in own.topics.by_role.values():
+            stack.callback(broker.delete_topic, topic)
         broker.ensure_topics(own.topics.specs())
         yield own, broker
 
 
-def _send_rounds(
-    broker: Broker, settings: Settings, pairs: Examples, display: Display, stop: Event
-) -> None:
-    topics, size = settings.topics, -(-len(pairs) // _ROUNDS)
+def _rounds(
+    broker: Broker, settings: Settings, pairs: Examples, stop: Event
+) -> Iterator[tuple[list[Outcome], int]]:
+    """Each round's outcomes, and the model's version. Its feedback is learned before the next."""
+    topics, size = settings.topics, -(-len(pairs) // _ROUNDS) or 1
     with (
         closing(broker.writer()) as writer,
         closing(broker.reader(broker.starts(topics.labels))) as labels,
@@ -189,36 +236,39 @@ def _send_rounds(
     ):
         deadline = time.monotonic() + _MAX_S
         for first in range(0, len(pairs), size):
-            began = time.monotonic()
-            batch = {str(n): pair for n, pair in enumerate(pairs[first : first + size], first)}
-            parts = {id: parts_of(content) for id, (content, _) in batch.items()}
-            messages = [
-                as_json(id=id, text=text, headers=head) for id, (text, head) in parts.items()
-            ]
+            batch = dict(enumerate(pairs[first : first + size], first))
+            messages = [_message(n, content) for n, (content, _) in batch.items()]
             writer.commit([Outgoing(topics.messages, messages)])
             answers = _await_labels(labels, len(batch), stop)
             if stop.is_set():
                 return
             outcomes = [
-                Outcome(text_of(content), answers[id]["label"], answers[id]["confidence"], truth)
-                for id, (content, truth) in batch.items()
+                Outcome(text_of(content), answers[n]["label"], answers[n]["confidence"], truth)
+                for n, (content, truth) in batch.items()
             ]
-            display.show(outcomes, max(answer["model_version"] for answer in answers.values()))
+            yield outcomes, max(answer["model_version"] for answer in answers.values())
 
-            feedback = [as_json(id=id, label=truth) for id, (_, truth) in batch.items()]
+            feedback = [
+                as_json(id=n, label=outcome.truth, by="demo", random=True, predicted=outcome.label)
+                for n, outcome in zip(batch, outcomes, strict=True)
+            ]
             writer.commit([Outgoing(topics.feedback, feedback)])
             sent = broker.ends(topics.feedback)
             while not reached(follower.state.progress.positions, sent) and not stop.wait(0.02):
                 follower.poll()
             if time.monotonic() > deadline:
                 return
-            stop.wait(began + _ROUND_S * display.console.is_terminal - time.monotonic())
 
 
-def _await_labels(reader: Reader, count: int, stop: Event) -> dict[str, Any]:
-    answers: dict[str, Any] = {}
+def _message(number: int, content: Content) -> bytes:
+    text, headers = parts_of(content)
+    return as_json(id=number, text=text, headers=headers)
+
+
+def _await_labels(reader: Reader, count: int, stop: Event) -> dict[int, Any]:
+    answers: dict[int, Any] = {}
     while len(answers) < count and not stop.is_set():
         for record in reader.poll(0.2, BATCH):
             answer = orjson.loads(record.value or b"")
-            answers[answer["id"]] = answer
+            answers[int(answer["id"])] = answer
     return answers
