@@ -7,7 +7,10 @@ from pathlib import Path
 
 from consumers.cli import tune_process
 
-SECTIONS = ["accuracy", "mail", "library", "size", "commands", "pipeline", "latency"]
+SECTIONS = [
+    *("accuracy", "mail", "review"),
+    *("library", "size", "commands", "pipeline", "latency"),
+]
 
 
 def main():
