@@ -4,12 +4,14 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import orjson
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.progress import Progress
     from rich.table import Table
 
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -57,19 +59,37 @@ def print_json_lines(lines: Iterable[bytes]) -> None:
 
 
 def print_json(value: Any) -> None:
+    print_json_lines([to_json(value)])
+
+
+def to_json(value: Any) -> bytes:
     """Named tuples become objects, and labels that are numbers become keys."""
     options = orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-    print_json_lines([orjson.dumps(value, lambda item: item._asdict(), options)])
+    return orjson.dumps(value, lambda item: item._asdict(), options)
 
 
 @contextmanager
 def progress(title: str, total: int | None, wanted: bool = True) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Yields the function that advances it."""
+    """A bar on standard error, if that is a terminal. Yields the function that advances it.
+
+    One that is opened inside another is shown below it.
+    """
     if not (wanted and sys.stderr.isatty()):
         yield lambda _: None
         return
+    bars = _bars()
+    task = bars.add_task(title, total=total)
+    bars.start()
+    try:
+        yield lambda amount: bars.advance(task, amount)
+    finally:
+        bars.remove_task(task)
+        if not bars.tasks:
+            bars.stop()
+
+
+@cache
+def _bars() -> "Progress":
     from rich.progress import Progress
 
-    with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda amount: bar.advance(task, amount)
+    return Progress(console=console(stderr=True), transient=True, redirect_stdout=False)

@@ -85,14 +85,21 @@ def _settings(
 
 def _file_options(
     settings: "Settings",
-    text_column: _Column = None,
+    text_column: Annotated[
+        list[str] | None, Option(help="Its name, or its position from 1. Repeat it for several.")
+    ] = None,
+    fact_column: Annotated[
+        list[str] | None, Option(help="A fact about each message, such as a tier. May be repeated.")
+    ] = None,
     label_column: _Column = None,
     id_column: _Column = None,
+    label: Annotated[str | None, Option(help="The label of every message in the files.")] = None,
     encoding: Annotated[str | None, Option(help="Of text files, if not detected.")] = None,
 ) -> "FileOptions":
     from stream_nb.inputs.settings import FileOptions
 
-    return FileOptions(text_column, label_column, id_column, encoding, settings.input)
+    texts, facts = tuple(text_column or ()), tuple(fact_column or ())
+    return FileOptions(texts, label_column, id_column, encoding, settings.input, facts, label)
 
 
 def command(

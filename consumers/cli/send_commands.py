@@ -29,9 +29,10 @@ def send_feedback(
         bool,
         Option("--seed", help="Starting examples: feedback overrides them, forget_after does not."),
     ] = False,
+    by: Annotated[str | None, Option(metavar="NAME", help="Who gave these labels.")] = None,
 ) -> None:
     """Publish labels, with their text or with a message's id."""
-    _publish(settings, "feedback", files, options, seed)
+    _publish(settings, "feedback", files, options, seed=seed, by=by)
 
 
 def _publish(
@@ -39,7 +40,7 @@ def _publish(
     role: Literal["messages", "feedback"],
     files: list[str],
     options: "FileOptions",
-    seed: bool = False,
+    **marks: object,
 ) -> None:
     from consumers.cli.sending import send
     from stream_nb.terminal import note
@@ -47,7 +48,7 @@ def _publish(
     sent = 0
     try:
         with settings.open_broker() as broker:
-            for count in send(broker, settings, role, files, options, seed):
+            for count in send(broker, settings, role, files, options, marks):
                 sent += count
     finally:  # after a fault or Ctrl-C too, so that nobody sends the same records again unawares
         if sent or sys.exception() is None:

@@ -1,26 +1,26 @@
 """`send`: publishing files to the messages and feedback topics."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import lru_cache
 from typing import Literal
-
-import orjson
 
 from consumers.brokers.base import Broker, Outgoing
 from consumers.learner.controls import SEED
 from consumers.settings import Settings
-from consumers.times import iso
 from stream_nb import terminal
-from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.files.batches import batches
+from stream_nb.inputs.files.batches import ReadSummary, batches
 from stream_nb.inputs.files.rows import BadRow, Row
-from stream_nb.inputs.records.feedback import read_feedback
+from stream_nb.inputs.records.feedback import Feedback, marks_in, read_feedback
 from stream_nb.inputs.records.messages import read_message
-from stream_nb.inputs.settings import FileOptions, InputSettings
+from stream_nb.inputs.records.writing import MAX_RAW_BYTES, feedback_record, message_record
+from stream_nb.inputs.records.writing import as_json as as_json
+from stream_nb.inputs.settings import FileOptions
+from stream_nb.labels import fold_label
 
-_MAX_RAW_BYTES = 900_000  # a larger mail goes as its extracted text, which a topic always takes
 _MAX_IDS_REMEMBERED = 500_000
+_folded = lru_cache(maxsize=2048)(fold_label)
 
 Role = Literal["messages", "feedback"]
 
@@ -31,12 +31,26 @@ def send(
     role: Role,
     paths: Sequence[str],
     options: FileOptions,
-    seed: bool = False,
+    marks: Mapping[str, object],
 ) -> Iterator[int]:
-    """Yields how many records each commit held. Keying them by id keeps each id's order."""
+    """Yields how many records each commit held. Keying them by id keeps each id's order.
+
+    `marks`, such as `by`, go on all the feedback, in place of those that a row has.
+    """
     broker.ensure_topics(settings.topics.specs(role))
-    topic, headers = settings.topics.by_role[role], [(SEED, b"")] if seed else []
-    rows = batches(paths, options, role, "Sending")
+    marks = marks_in(dict(marks))
+    topic, headers = settings.topics.by_role[role], [(SEED, b"")] if "seed" in marks else []
+    summary = ReadSummary()
+    rows = batches(paths, options, role, "Sending", summary=summary)
+
+    def record(row: Row) -> bytes:
+        if role == "messages":
+            return message_record(row.id, row.content or "", row.raw, settings.input)
+        if row.label is not None:
+            summary.classes[_folded(row.label)] += 1
+        fields = row.id, row.label, row.content, row.ts_ms, row.source
+        return feedback_record(Feedback(*fields, **{**(row.marks or {}), **marks}))
+
     with closing(broker.writer()) as writer:
         for batch in _noting_reused_ids(rows) if role == "feedback" else rows:
             keys: list[bytes | None] = []
@@ -44,9 +58,8 @@ def send(
             for row in batch:
                 if isinstance(row, Row):
                     keys.append(row.id.encode() if row.id else None)
-                    is_message = role == "messages"
-                    values.append(_message(row, settings.input) if is_message else _feedback(row))
-                elif _will_be_dead_letter(row, role, settings.input):
+                    values.append(record(row))
+                elif _will_be_dead_letter(row, role, options):
                     keys.append(None)
                     values.append(row.raw or b"")
             writer.commit([Outgoing(topic, values, keys, headers)])
@@ -73,32 +86,12 @@ def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row 
         )
 
 
-def as_json(**fields: object) -> bytes:
-    """The fields that have a value, and the label even if it has none."""
-    return orjson.dumps({k: v for k, v in fields.items() if v is not None or k == "label"})
-
-
-def _feedback(row: Row) -> bytes:
-    text, headers = (None, None) if row.content is None else parts_of(row.content)
-    ts = None if row.ts_ms is None else iso(row.ts_ms)
-    return as_json(id=row.id, label=row.label, text=text, headers=headers, ts=ts, source=row.source)
-
-
-def _message(row: Row, settings: InputSettings) -> bytes:
-    if settings.format == "text":
-        return parts_of(row.content or "")[0].encode()
-    if row.raw is not None and len(row.raw) <= _MAX_RAW_BYTES:
-        return row.raw
-    text, headers = parts_of(row.content or "")
-    return as_json(id=row.id, text=text, headers=headers)
-
-
-def _will_be_dead_letter(row: BadRow, role: Role, settings: InputSettings) -> bool:
+def _will_be_dead_letter(row: BadRow, role: Role, options: FileOptions) -> bool:
     """A bad row is always reported. It is also sent if the consumers would refuse it likewise."""
-    if row.raw is None or len(row.raw) > _MAX_RAW_BYTES:
+    if row.raw is None or len(row.raw) > MAX_RAW_BYTES:
         return False
     try:
-        (read_message if role == "messages" else read_feedback)(row.raw, settings)
+        (read_message if role == "messages" else read_feedback)(row.raw, options.input)
     except BadRecord:
         return True
     return False

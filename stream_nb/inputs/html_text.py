@@ -11,12 +11,16 @@ import re
 from stream_nb.content import MAX_TEXT_BYTES
 
 _TAG_REST = r"""[^>=]*+(?:=\s*+(?:"[^"]*+"|'[^']*+')?[^>=]*+)*+>?"""
-_BREAKING_TAGS = "t[dhr]|br|p|div|table|li|h[1-6r]|d[dt]|blockquote|pre|title|option|center|section"
+_BREAKING_TAGS = "t[dhr]|br|p|div|table|li|h[1-6r]|d[dt]|blockquote|pre|option|center|section"
+_NAME_END = r"(?![^\s/>])"  # so `<script-x>` is not a script
 _MARKUP = re.compile(
     r"<(?:!--(?:-?>|.*?(?:--!?>|\Z))"
-    r"|style\b.*?(?:</style[^>]*+>?|\Z)"
-    r"|script\b.*?(?:</script[^>]*+>?|\Z)"
-    rf"|(?:/?(?:{_BREAKING_TAGS})\b()|[a-z/!?]){_TAG_REST})",
+    rf"|style{_NAME_END}.*?(?:</style{_NAME_END}[^>]*+>?|\Z)"
+    rf"|script{_NAME_END}.*?(?:</script{_NAME_END}[^>]*+>?|\Z)"
+    # What looks like markup inside these is text, and hides nothing that follows.
+    rf"|(textarea|xmp|plaintext|title|iframe|noembed|noframes){_NAME_END}{_TAG_REST}"
+    rf"(.*?)(?:</\1{_NAME_END}[^>]*+>?|\Z)"
+    rf"|(?:/?(?:{_BREAKING_TAGS}){_NAME_END}()|[a-z/!?]){_TAG_REST})",
     re.IGNORECASE | re.DOTALL | re.ASCII,
 )
 _LONG_NUMERIC_REFERENCE = re.compile(r"&#0*+(\d{0,8})\d*+(?<=\d{9})")
@@ -28,12 +32,13 @@ def html_to_text(markup: str) -> str:
 
     The tokenizer unescapes references, so text that looks like one is returned escaped.
     """
-    # Between two texts comes "" for a tag that breaks the line and None for any other markup.
-    pieces = _MARKUP.split(markup)
-    pieces[1::2] = ["" if mark is None else " " for mark in pieces[1::2]]
-    text = " ".join("".join(pieces).split())[:MAX_TEXT_BYTES]
+    text = " ".join(_MARKUP.sub(_shown, markup).split())[:MAX_TEXT_BYTES]
     if "&" not in text:
         return text
     # html.unescape raises on a number of thousands of digits.
     text = _LONG_NUMERIC_REFERENCE.sub(lambda match: f"&#{match[1] or 0}", text)
     return _REFERENCE_START.sub("&amp;", html.unescape(text))
+
+
+def _shown(markup: re.Match[str]) -> str:
+    return f" {markup[2] or ''} " if markup.lastindex else ""

@@ -1,9 +1,43 @@
 """What a user can say about the shape of their input."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
+
+from stream_nb.errors import SettingsError
+from stream_nb.inputs.columns import Fields, Wanted, plain
+
+if TYPE_CHECKING:
+    from stream_nb.settings import ModelSettings
+
+
+def _as_list(value: Any) -> Any:
+    if not value:
+        return ()
+    return [value] if isinstance(value, str) else value
+
+
+_Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+
+
+class RegistrySettings(BaseModel):
+    """A Schema Registry. `options` are passed to Confluent's client as they are."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    url: Annotated[str, Field(pattern=r"^https?://[^@]+$")]  # credentials would reach the logs
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: Path | None = None
+    certificate_file: Path | None = None
+    key_file: Path | None = None
+    options: dict[str, SecretStr | int] = {}
+
+    def __hash__(self) -> int:
+        return hash(self.url)
 
 
 class InputSettings(BaseModel):
@@ -12,9 +46,36 @@ class InputSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal["auto", "json", "text", "mail"] = "auto"
-    text_path: str | None = None
+    text_path: _Paths = ()
+    facts: _Paths = ()
     id_path: str | None = None
     id_from_key: bool = False
+    schema_registry: RegistrySettings | None = None
+
+    @field_validator("schema_registry", mode="before")
+    @classmethod
+    def _url_alone(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+    @cached_property
+    def fields(self) -> Fields:
+        return Fields(
+            text=Wanted(self.text_path, "our name") if self.text_path else Wanted(),
+            id=Wanted((self.id_path,), "our name") if self.id_path else Wanted(),
+            facts=Wanted(self.facts, "our name") if self.facts else Wanted(),
+        )
+
+    def for_model(self, model: "ModelSettings") -> "InputSettings":
+        """These settings, with the fields that the model remembers wherever they name none."""
+        if not (model.text_fields or model.facts):
+            return self
+        copy = self.model_copy()
+        vars(copy)["fields"] = _with_remembered(self.fields, model)
+        return copy
+
+    def model_fields_said(self) -> dict[str, tuple[str, ...]]:
+        """The model settings by which a new model remembers these fields."""
+        return _to_remember(self.fields)
 
 
 DEFAULT_SETTINGS = InputSettings()
@@ -22,10 +83,61 @@ DEFAULT_SETTINGS = InputSettings()
 
 @dataclass(frozen=True)
 class FileOptions:
-    """How to read a file. A column is given by its name or its position, counted from 1."""
+    """How to read a file. A column is given by its name or its position, counted from 1.
 
-    text_column: str | None = None
+    `label` is the label of every message, in place of any that the files give.
+    """
+
+    text_column: str | tuple[str, ...] | None = None
     label_column: str | None = None
     id_column: str | None = None
     encoding: str | None = None
     input: InputSettings = DEFAULT_SETTINGS
+    fact_columns: tuple[str, ...] = ()
+    label: str | None = None
+    model: "ModelSettings | None" = None
+
+    def __post_init__(self) -> None:
+        if self.label is not None and (self.label_column or not self.label.strip()):
+            raise SettingsError("--label takes a label, and does not go with --label-column")
+
+    @cached_property
+    def fields(self) -> Fields:
+        """A flag comes before a setting, and nothing stands in for the column that it names."""
+        flags = self.text_column, self.label_column, self.id_column, self.fact_columns
+        fields = Fields._make(
+            Wanted(tuple(_as_list(flag)), "nothing") if flag else setting
+            for flag, setting in zip(flags, self.input.fields, strict=True)
+        )
+        return _with_remembered(fields, self.model) if self.model else fields
+
+    @cached_property
+    def reads_as_topic(self) -> bool:
+        """Whether a consumer would find the same message in a record of JSON."""
+        return not (self.text_column or self.id_column or self.fact_columns)
+
+    def for_model(self, model: "ModelSettings") -> Self:
+        """These options, with the fields that the model remembers wherever they name none."""
+        return replace(self, model=model)
+
+    def model_fields_said(self) -> dict[str, tuple[str, ...]]:
+        """The model settings by which a new model remembers these fields."""
+        return _to_remember(self.fields)
+
+
+def _with_remembered(fields: Fields, model: "ModelSettings") -> Fields:
+    """Input that has none of the model's fields is read as usual: the user named nothing wrong."""
+    if not fields.text.names:
+        fields = fields._replace(text=Wanted(model.text_fields))
+    # A fact's name is part of its token, so it is spelled as the model learned it.
+    spellings = {plain(name): name for name in model.facts}
+    names = tuple(spellings.get(plain(name), name) for name in fields.facts.names)
+    return fields._replace(facts=fields.facts._replace(names=names or model.facts))
+
+
+def _to_remember(fields: Fields) -> dict[str, tuple[str, ...]]:
+    """A position means nothing in another file."""
+    said = {"text_fields": fields.text.names, "facts": fields.facts.names}
+    return {
+        key: names for key, names in said.items() if names and not any(map(str.isdecimal, names))
+    }

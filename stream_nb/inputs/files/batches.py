@@ -1,21 +1,26 @@
-"""Files in batches, with a progress bar, and every bad row reported."""
+"""Files in batches, with a progress bar, and an account of what was taken and what was not."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stream_nb import terminal
-from stream_nb.content import Content, text_of
+from stream_nb.content import FIELD_BREAK, Content, text_of
 from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.files.formats import read_files, total_bytes
-from stream_nb.inputs.files.rows import BadRow, Kind, Row
+from stream_nb.inputs.files.rows import BadRow, InputFile, Kind, Row
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import Label, check_class_limit, class_for
 
 if TYPE_CHECKING:  # `send` reads files too, and need not wait for numba
-    from stream_nb.core.model import Model
+    from stream_nb.core import Model
 
 _BATCH_ROWS = 4096
 _BATCH_CHARS = 4 << 20
+_MAX_LAYOUTS_SHOWN = 10
+_MAX_CLASSES_SHOWN = 20
+_LABEL_SEPARATOR = re.compile(r"\s*[#|;,]\s*")
 
 
 class Examples(NamedTuple):
@@ -24,63 +29,159 @@ class Examples(NamedTuple):
     labels: list[Label]
 
 
+class ReadSummary:
+    """What a command took from its files. It is told on standard error as it becomes known."""
+
+    def __init__(self) -> None:
+        self.rows = 0
+        self.classes: Counter[Label] = Counter()
+        self.skipped: Counter[str] = Counter()
+        self._firsts: list[tuple[InputFile, Row]] = []  # one for each format and set of columns
+
+    def as_json(self) -> dict[str, Any]:
+        files = [
+            {
+                "file": file.name,
+                "format": file.format,
+                "encoding": file.encoding,
+                "columns": {role: names for role, names in file.columns.items() if names},
+                "unused_text_columns": file.unused_texts,
+                "absent_columns": file.absent,
+                "sample": {"id": row.id, "text": _opening(row), "label": row.label},
+            }
+            for file, row in self._firsts
+        ]
+        classes = {str(label): count for label, count in self.classes.most_common()}
+        return {"files": files, "rows": self.rows, "classes": classes, "skipped": self.skipped}
+
+    def first_row(self, file: InputFile, row: Row) -> None:
+        alike = (
+            (each.format, each.columns) == (file.format, file.columns) for each, _ in self._firsts
+        )
+        if any(alike) or len(self._firsts) == _MAX_LAYOUTS_SHOWN:
+            return
+        self._firsts.append((file, row))
+        if file.kind == "messages" and not file.unused_texts and not file.absent:
+            return
+        terminal.note(f"{file.name}: {', '.join(filter(None, [file.format, file.encoding]))}")
+        taken = [f"{role}: {', '.join(names)}" for role, names in file.columns.items() if names]
+        if taken:
+            terminal.note(f"  {'; '.join(taken)}")
+        sample = {"id": row.id, "label": row.label, "text": _opening(row)}
+        terminal.note("  first row: " + ", ".join(f"{k} {v!r}" for k, v in sample.items() if v))
+        if file.absent:
+            terminal.note(f"  not found: {', '.join(file.absent)}")
+        if file.unused_texts:
+            terminal.note(
+                f"  not used, though it looks like text: {', '.join(file.unused_texts[:10])} "
+                "(--text-column may be given more than once)"
+            )
+
+    def skip(self, file: str, line: int, error: BadRecord) -> None:
+        self.skipped[error.reason] += 1
+        terminal.note(f"{file}, line {line}: {error}")
+
+    def finish(self) -> None:
+        if self.classes:
+            shown = self.classes.most_common(_MAX_CLASSES_SHOWN)
+            more = len(self.classes) - len(shown)
+            counts = ", ".join(f"{label} ({count:,})" for label, count in shown)
+            terminal.note(f"classes: {counts}" + (f" and {more:,} more" if more else ""))
+        names = {str(label) for label in self.classes}
+        for name in sorted(names):
+            parts = _LABEL_SEPARATOR.split(name)
+            if len(parts) > 1 and not names.isdisjoint(parts):
+                terminal.note(f"warning: {name!r} looks like several labels, and is taken as one")
+        if self.skipped:
+            bad = self.skipped.total()
+            reasons = ", ".join(
+                f"{count:,} {reason}" for reason, count in self.skipped.most_common()
+            )
+            terminal.note(f"{bad:,} of {self.rows:,} rows could not be used: {reasons}")
+
+
 def batches(
-    paths: Sequence[str], options: FileOptions, kind: Kind, title: str, bar: bool = True
+    paths: Sequence[str],
+    options: FileOptions,
+    kind: Kind,
+    title: str,
+    bar: bool = True,
+    summary: ReadSummary | None = None,
 ) -> Iterator[list[Row | BadRow]]:
     """Raises `BadFile` at the end if there were rows and not one could be used."""
-    good = bad = size = 0
+    summary = summary or ReadSummary()
     batch: list[Row | BadRow] = []
+    size = 0
+    opened: InputFile | None = None  # until its first good row
 
     def hurry() -> None:
         nonlocal size
         size = _BATCH_CHARS  # a live pipe's rows must not wait for a full batch
 
+    def on_open(file: InputFile) -> None:
+        nonlocal opened
+        opened = file
+
     with terminal.progress(title, total_bytes(paths), bar) as advance:
         try:
-            for row in read_files(paths, options, kind, advance, hurry):
+            for row in read_files(paths, options, kind, advance, hurry, on_open):
                 batch.append(row)
                 if type(row) is Row:
-                    good += 1
                     size += len(row.raw or text_of(row.content or ""))
-                else:
-                    bad += 1
+                    if opened:
+                        summary.first_row(opened, row)
+                        opened = None
+                elif type(row) is BadRow:
                     size += len(row.raw or b"")
-                    report(row.file, row.line, row[2])
+                    summary.skip(row.file, row.line, row.error)
                 if len(batch) >= _BATCH_ROWS or size >= _BATCH_CHARS:
+                    summary.rows += len(batch)
                     yield batch
                     batch, size = [], 0
         except BadFile:
             yield batch  # what came before the fault is handled alike, however long it was
             raise
+        summary.rows += len(batch)
         if batch:
             yield batch
-    if bad and not good:
-        raise BadFile(f"none of the {bad:,} rows could be used")
-    if bad:
-        terminal.note(f"{bad:,} of {good + bad:,} rows could not be used")
+    if 0 < summary.rows == summary.skipped.total():
+        raise BadFile(f"none of the {summary.rows:,} rows could be used")
+    summary.finish()
 
 
 def examples(
-    paths: Sequence[str], options: FileOptions, model: "Model", title: str
+    paths: Sequence[str],
+    options: FileOptions,
+    model: "Model",
+    title: str,
+    summary: ReadSummary | None = None,
 ) -> Iterator[Examples]:
     """Labelled rows, each label as the class it means to `model`."""
+    summary = summary or ReadSummary()
     meant: dict[str | None, Label] = {}
-    for batch in batches(paths, options, "examples", title):
+    options = options.for_model(model.settings)
+    for batch in batches(paths, options, "examples", title, summary=summary):
         rows = [row for row in batch if type(row) is Row]
         if not meant.keys() >= {row.label for row in rows}:
-            rows = list(_with_known_labels(rows, model, meant))
-        contents = [row.content or "" for row in rows]
-        yield Examples(rows, contents, [meant[row.label] for row in rows])
+            rows = list(_with_known_labels(rows, model, meant, summary))
+        labels = [meant[row.label] for row in rows]
+        summary.classes.update(labels)
+        yield Examples(rows, [row.content or "" for row in rows], labels)
     if not meant:
         raise BadFile(f"found no labelled examples in {', '.join(paths)}")
+    if len(classes := {*meant.values(), *model.classes}) == 1:
+        terminal.note(
+            f"warning: there is only one class, {classes.pop()!r}, and a model needs two "
+            "before it can tell anything apart"
+        )
 
 
-def report(file: str, line: int, problem: object) -> None:
-    terminal.note(f"{file}, line {line}: {problem}")
+def _opening(row: Row) -> str:
+    return " ".join(text_of(row.content or "")[:200].replace(FIELD_BREAK, " | ").split())[:60]
 
 
 def _with_known_labels(
-    rows: Iterable[Row], model: "Model", meant: dict[str | None, Label]
+    rows: Iterable[Row], model: "Model", meant: dict[str | None, Label], summary: ReadSummary
 ) -> Iterator[Row]:
     for row in rows:
         try:
@@ -93,6 +194,6 @@ def _with_known_labels(
                 raise BadFile(
                     f"{row.file}, line {row.line}: {error}; is the label column the right one?"
                 ) from None
-            report(row.file, row.line, error)
+            summary.skip(row.file, row.line, error)
         else:
             yield row

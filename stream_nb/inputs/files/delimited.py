@@ -2,46 +2,63 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice, tee
+from typing import NamedTuple
 
 from stream_nb.errors import BadRecord
+from stream_nb.inputs.files.layout import Cells, find_header, is_usual, usual_width
 from stream_nb.inputs.files.rows import InputFile
-from stream_nb.inputs.files.tables import (
-    Cells,
-    NumberedCells,
-    find_layout,
-    take_sample,
-    usual_width,
-)
+from stream_nb.inputs.files.tables import NumberedCells, take_top
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
 
-_DELIMITERS = "\t,;|"
+DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
+
+# A quoted cell whose first inner quote is `\"`, as Spark writes it. That is not valid CSV.
+_BACKSLASHED_QUOTE = re.compile(r'(?:^|[,;|])"[^"\n]*?\\"[^",;|\r\n]', re.MULTILINE)
+_BACKSLASHED = re.compile(r'\\["\\]')
 
 
-def find_delimiter(head: str, file: InputFile) -> tuple[str, bool]:
-    """The likeliest delimiter, and whether the text is evidently a table rather than prose."""
-    scores = {delimiter: _score(head, delimiter, file) for delimiter in _DELIMITERS}
-    delimiter = max(scores, key=scores.__getitem__)
-    has_header, regularity = scores[delimiter]
-    if not has_header and regularity == 0:
-        return ",", False
-    return delimiter, has_header or (delimiter == "\t" and regularity > 0.9)
+class Dialect(NamedTuple):
+    """How well a delimiter splits the top of a file. The best is the greatest."""
+
+    has_header: bool = False
+    regularity: float = 0  # the share of rows that have the usual number of cells
+    is_table: bool = False  # evidently, and not prose
+    delimiter: str = ","
 
 
-def _score(head: str, delimiter: str, file: InputFile) -> tuple[bool, float]:
-    """Whether a header shows, and the share of rows that have the usual number of cells."""
-    sample, _ = take_sample(split_cells(io.StringIO(head, newline=""), delimiter))
-    width = usual_width(sample)
-    widths = [len(cells) for cells in sample if any(cells)]
-    layout = find_layout(sample, file)
-    if layout is None or layout.header_at is None:
-        return False, widths.count(width) / len(widths) if width > 1 else 0
-    header = sample[layout.header_at]
-    is_first = not any(map(any, sample[: layout.header_at]))
-    if len(header) == 1:
-        return is_first and delimiter == ",", 0
-    return is_first or len(header) == width, widths.count(len(header)) / len(widths)
+def find_dialect(head: str, file: InputFile) -> Dialect:
+    dialects = [_dialect(head, delimiter, file) for delimiter in DELIMITERS]
+    return max(dialects, key=lambda dialect: dialect[:2])
+
+
+def _dialect(head: str, delimiter: str, file: InputFile) -> Dialect:
+    top, _ = take_top(split_cells(io.StringIO(head, newline=""), delimiter))
+    rows = [cells for cells in top if any(cells)]
+    if not rows:
+        return Dialect()
+    header_at = find_header(top, file)
+    first = rows[0] if header_at is None else top[header_at]
+    width = usual_width(top) if header_at is None else len(first)
+    regularity = [len(cells) for cells in rows].count(width) / len(rows) if width > 1 else 0
+    if header_at is not None and (first is rows[0] or width == usual_width(top) > 1):
+        is_named = any(is_usual(name, "text") for name in first) or first[0].isidentifier()
+        if width > 1 or delimiter == ",":
+            return Dialect(True, regularity, is_named or regularity > 0.9, delimiter)
+    # In prose, a space follows a comma.
+    is_tight = delimiter == "\t" or all(re.match(r"[!-~]|$", cell) for cell in first)
+    is_table = is_tight and regularity > 0.9 and len(rows) > 2
+    return Dialect(False, regularity, is_table, delimiter) if regularity else Dialect()
+
+
+def standard_quotes(lines: Iterator[str], head: str, delimiter: str) -> Iterator[str]:
+    """The lines with their inner quotes doubled, if the file escapes them with a backslash."""
+    if delimiter == "\t" or '\\"' not in head or not _BACKSLASHED_QUOTE.search(head):
+        return lines
+    return map(partial(_BACKSLASHED.sub, lambda pair: '""' if '"' in pair[0] else "\\"), lines)
 
 
 def split_cells(lines: Iterator[str], delimiter: str) -> NumberedCells:

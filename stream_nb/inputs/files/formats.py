@@ -4,72 +4,91 @@ This module tells which format a file has, mostly from how it starts, and hands 
 format's reader.
 """
 
-import io
-import lzma
 import re
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
+from typing import IO, Literal
 
-from stream_nb.errors import BadFile
-from stream_nb.inputs.files import folders, streams
-from stream_nb.inputs.files.delimited import find_delimiter, split_cells
+from stream_nb.errors import BadFile, BadRecord
+from stream_nb.inputs.files import folders, streams, text_files
+from stream_nb.inputs.files.delimited import DELIMITERS, find_dialect, split_cells, standard_quotes
+from stream_nb.inputs.files.folders import Entry, Holds, Tree, printable
 from stream_nb.inputs.files.json_files import json_lines, json_values, read_json_rows
-from stream_nb.inputs.files.rows import InputFile, Kind, Rows
-from stream_nb.inputs.files.tables import read_table, read_workbook
-from stream_nb.inputs.files.text_files import (
-    FASTTEXT_LABEL,
-    MBOX_SEPARATOR,
-    read_document,
-    read_lines,
-    read_mbox,
-    read_one_mail,
-)
+from stream_nb.inputs.files.rows import LINES_ADVICE, BadRow, InputFile, Kind, Rows
+from stream_nb.inputs.files.tables import read_parquet, read_table, read_workbook
 from stream_nb.inputs.mail.message import looks_like_mail
 from stream_nb.inputs.settings import FileOptions
 
-OnProgress = Callable[[int], None] | None
+Container = Literal["empty", "tar", "zip", "workbook", "Parquet", "mbox", "mail", "foreign", "text"]
+TextFormat = Literal["JSON lines", "JSON", "fastText", "table", "structured", "lines"]
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _DATA_SUFFIXES = (*_TABLE_SUFFIXES, *_JSON_LINES_SUFFIXES, ".json")
-_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_JSON_LINES_START = re.compile(r'\s*+\{[^\S\r\n]*+["}].*\}[^\S\r\n]*+(?:[\r\n]|\Z)')
+_MBOX_SUFFIXES = (".mbox", ".mbx")
+_MAX_ARCHIVE_DEPTH = 2
+_JSON_LINES_START = re.compile(
+    r'\s*+(?:\{[^\S\r\n]*+["}].*\}|"\{\s*+\\".*\}")[^\S\r\n]*+(?:[\r\n]|\Z)'
+)
 _JSON_START = re.compile(r'\s*+(?:\[\s*+(?:\{|\]\s*+\Z)|\{\s*+")')
+# XML or HTML, Python's dicts, arrays of other things than objects, YAML, SQL and ARFF.
+_STRUCTURED_START = re.compile(
+    r"""\s*+(?:<[?!]\w|<(\w++)[^<>\n]*+>\s*+<\w|\{\s*+(?:'|\w++\s*+[:=])|\[\s*+(?:\[|["'].*["']\s*+[,\]])"""
+    r"|---\s++(?:- )?\w++:|- \w++: .*+\n +\w++:|INSERT INTO |CREATE TABLE |@(?i:relation) )"
+)
+_FOREIGN_FORMATS = {
+    b"ARROW1": "an Arrow or Feather file",
+    b"\xff\xff\xff\xff": "an Arrow stream",
+    b"Obj\x01": "an Avro container",
+    b"ORC\x00": "an ORC file",
+    b"SQLite format 3": "an SQLite database",
+    b"\x80\x04\x95": "a Python pickle",
+    b"\x80\x05\x95": "a Python pickle",
+    b"!BDN": "an Outlook PST file",
+    b"%PDF-": "a PDF file",
+    b"\x89PNG": "an image",
+    b"\xff\xd8\xff": "an image",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!\x1a": "a RAR archive",
+    b"\x04\x22\x4d\x18": "compressed with LZ4",
+}
+_CONVERT = "convert it to CSV, JSON lines, Parquet or mbox"
 
 
 def read_files(
     paths: Sequence[str | Path],
     options: FileOptions,
     kind: Kind,
-    on_progress: OnProgress = None,
+    on_progress: Callable[[int], None] | None = None,
     on_last_at_hand: Callable[[], None] = lambda: None,
+    on_open: Callable[[InputFile], None] = lambda _: None,
 ) -> Rows:
     """Stream the rows of every path; `-` is standard input.
 
     "messages" need text, "examples" text and a label, and "feedback" a label and an id or text.
     A row that lacks them is a `BadRow`, and a file that cannot be used raises `BadFile`.
     `on_progress` gets the number of bytes read since its last call. `on_last_at_hand` is called
-    before a row after which standard input may keep us waiting.
+    before a row after which standard input may keep us waiting, and `on_open` before each file.
     """
     for path in paths:  # first, so that a mistyped name does not leave a job half done
         if str(path) != "-" and not Path(path).exists():
-            raise BadFile(f"{folders.printable(str(path))}: No such file or directory")
-    for path in paths:
-        file = InputFile(folders.printable(str(path)), options, kind)
-        try:
+            raise BadFile(f"{printable(str(path))}: No such file or directory")
+    reader = _Reader(options, kind, on_open)
+    for path in map(Path, paths):
+        name = "<stdin>" if str(path) == "-" else printable(str(path))
+        with _naming(name):
             if str(path) == "-":
-                yield from _read_stdin(file._replace(name="<stdin>"), on_progress, on_last_at_hand)
-            elif Path(path).is_dir():
-                for inner, label in folders.list_folder(Path(path)):
-                    file = InputFile(folders.printable(str(inner)), options, kind, label)
-                    yield from _read_file(inner, file, on_progress, in_folder=True)
+                yield from _read_stdin(partial(reader.file, name), on_progress, on_last_at_hand)
+            elif path.is_dir():
+                yield from reader.tree(folders.folder_tree(path), on_progress)
             else:
-                yield from _read_file(Path(path), file, on_progress, in_folder=False)
-        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-            raise BadFile(f"{file.name}: {getattr(error, 'strerror', None) or error}") from None
+                with path.open("rb") as stream:
+                    yield from reader.file(name, streams.read_blocks(stream, on_progress))
 
 
 def total_bytes(paths: Sequence[str | Path]) -> int | None:
@@ -79,15 +98,25 @@ def total_bytes(paths: Sequence[str | Path]) -> int | None:
         for path in map(Path, paths):
             if str(path) == "-" or not (path.is_dir() or path.is_file()):
                 return None
-            files = [file for file, _ in folders.list_folder(path)] if path.is_dir() else [path]
-            total += sum(file.stat().st_size for file in files)
+            files = folders.input_paths(folders.folder_tree(path)) if path.is_dir() else [path]
+            total += sum(Path(file).stat().st_size for file in files)
     except OSError:
         return None
     return total
 
 
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadFile(f"{name}: {error.strerror or error}") from None
+
+
 def _read_stdin(
-    file: InputFile, on_progress: OnProgress, on_last_at_hand: Callable[[], None]
+    read: Callable[[Iterator[bytes]], Rows],
+    on_progress: Callable[[int], None] | None,
+    on_last_at_hand: Callable[[], None],
 ) -> Rows:
     last_line = 0  # the last whole one that has come, not counting blank ones
 
@@ -99,44 +128,168 @@ def _read_stdin(
             lines += block.count(b"\n")
             yield block
 
-    for row in _read_blocks(counted(), file, in_folder=False):
+    for row in read(counted()):
         if row.line == last_line:
             on_last_at_hand()
         yield row
 
 
-def _read_file(path: Path, file: InputFile, on_progress: OnProgress, in_folder: bool) -> Rows:
-    with path.open("rb") as stream:
-        yield from _read_blocks(streams.read_blocks(stream, on_progress), file, in_folder)
+@dataclass
+class _Reader:
+    options: FileOptions
+    kind: Kind
+    on_open: Callable[[InputFile], None]
+    archive_depth: int = 0
+
+    def file(self, name: str, blocks: Iterator[bytes], entry: Entry | None = None) -> Rows:
+        """`entry` is its place in a folder, if it is in one."""
+        head, blocks = streams.peek(streams.decompress(blocks))
+        file = InputFile(name, self.options, self.kind, entry.label if entry else None)
+        suffix = _suffix(name)
+        container = file.format = _container(head, suffix, self.options)
+        if entry and (refusal := _refusal(entry, container, file)):
+            return iter([BadRow(name, 1, refusal, None)])
+        self.on_open(file)
+        match container:
+            case "empty":
+                return iter(())
+            case "foreign":
+                what = next(
+                    what for start, what in _FOREIGN_FORMATS.items() if head.startswith(start)
+                )
+                raise BadFile(f"{name}: not text, but {what}; {_CONVERT}")
+            case "mail":
+                return text_files.read_one_mail(blocks, file)
+            case "mbox":
+                is_mailbox = not entry or entry.among == "mailbox" or suffix in _MBOX_SUFFIXES
+                if is_mailbox and name != "<stdin>":
+                    file.place_label = folders.mbox_label(PurePath(name))
+                return text_files.read_mbox(blocks, file)
+            case "text":
+                return _read_text(streams.decode(blocks, file), file, entry)
+        return self._read_spooled(blocks, file)
+
+    def tree(self, tree: Tree, on_progress: Callable[[int], None] | None = None) -> Rows:
+        def shown(path: PurePath) -> str:
+            return printable(str(tree.name / path.relative_to(tree.root)))
+
+        def holds(path: PurePath) -> Holds:
+            with _naming(shown(path)), tree.files[path]() as stream:
+                head, _ = streams.peek(streams.decompress(streams.read_blocks(stream)))
+            return _holds(head, InputFile(shown(path), self.options, self.kind))
+
+        labelled = self.kind != "messages" and self.options.label is None
+        for entry in folders.entries(tree, holds, labelled):
+            with _naming(inner := shown(entry.path)), tree.files[entry.path]() as stream:
+                yield from self.file(inner, streams.read_blocks(stream, on_progress), entry)
+
+    def _read_spooled(self, blocks: Iterator[bytes], file: InputFile) -> Rows:
+        with streams.spooled(blocks) as spool:
+            if file.format == "Parquet":
+                yield from read_parquet(spool, file)
+            elif file.format == "workbook" or (file.format == "zip" and _is_workbook(spool)):
+                yield from read_workbook(spool, file)
+            elif self.archive_depth == _MAX_ARCHIVE_DEPTH:
+                raise BadFile(f"{file.name}: too many archives within archives; unpack it")
+            else:
+                inner = _Reader(self.options, self.kind, self.on_open, self.archive_depth + 1)
+                with folders.archive_tree(spool, file.name, file.format == "zip") as tree:
+                    yield from inner.tree(tree)
 
 
-def _read_blocks(blocks: Iterator[bytes], file: InputFile, in_folder: bool) -> Rows:
-    head, blocks = streams.peek(streams.decompress(blocks))
-    suffix = PurePath(re.sub(r"\.(gz|xz|bz2)$", "", file.name.lower())).suffix
+def _suffix(name: str) -> str:
+    return PurePath(re.sub(r"\.(gz|xz|bz2|zstd?)$", "", name.lower())).suffix
+
+
+def _container(head: bytes, suffix: str, options: FileOptions) -> Container:
+    if not head:
+        return "empty"
     if head[257:263] in (b"ustar\0", b"ustar "):
-        return _read_archive(blocks, file)
-    if head.startswith(_WORKBOOK_STARTS):
-        return read_workbook(b"".join(blocks), file)
-    if suffix in _DATA_SUFFIXES:
-        return _read_text(blocks, file, suffix)
-
-    stated = file.options.input.format
+        return "tar"
+    if head.startswith(b"PK\x03\x04"):
+        return "zip"
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        return "workbook"
+    if head.startswith(b"PAR1\x15"):
+        return "Parquet"
+    if head.startswith(tuple(_FOREIGN_FORMATS)):
+        return "foreign"
     if suffix == ".eml":
-        return read_one_mail(blocks, file)
+        return "mail"
+    stated = "text" if suffix in _DATA_SUFFIXES else options.input.format
     if stated == "mail" or (stated == "auto" and looks_like_mail(head)):
-        if not MBOX_SEPARATOR.match(head):
-            return read_one_mail(blocks, file)
-        if not in_folder and file.name != "<stdin>":
-            file = file._replace(label=folders.mbox_label(PurePath(file.name).name))
-        return read_mbox(blocks, file)
-    if in_folder:
-        return read_document(streams.decode(blocks, file.options.encoding, file.name), file)
-    return _read_text(blocks, file, suffix)
+        return "mbox" if head.startswith(b"From ") else "mail"
+    return "text"
 
 
-def _read_text(blocks: Iterator[bytes], file: InputFile, suffix: str) -> Rows:
-    options = file.options
-    texts = streams.decode(blocks, options.encoding, file.name)
+def _is_workbook(spool: IO[bytes]) -> bool:
+    """Workbooks are zip archives too. A damaged one is left for their reader to refuse."""
+    import zipfile
+
+    try:
+        names = zipfile.ZipFile(spool).namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return True
+    finally:
+        spool.seek(0)
+    return "[Content_Types].xml" in names or "mimetype" in names
+
+
+def _holds(head: bytes, file: InputFile) -> Holds:
+    suffix = _suffix(file.name)
+    match _container(head, suffix, file.options):
+        case "empty" | "foreign":
+            return "nothing"
+        case "mail":
+            return "mail"
+        case "mbox":
+            # A single mail may start with a `From ` line too, but not with Thunderbird's.
+            is_many = head.startswith(b"From - ") or text_files.has_several_mails(head)
+            is_named = suffix in _MBOX_SUFFIXES or PurePath(file.name).name == "mbox"
+            return "mailbox" if is_many or is_named else "mail"
+        case "text" if suffix not in _DATA_SUFFIXES:
+            text = head.decode("utf-8-sig", errors="replace")
+            return "document" if _text_format(text, file)[0] in ("lines", "structured") else "data"
+    return "data"
+
+
+def _refusal(entry: Entry, container: Container, file: InputFile) -> BadRecord | None:
+    if container == "empty":
+        return BadRecord("empty", "the file is empty")
+    if entry.is_deleted and file.kind != "messages":
+        return text_files.deleted()
+    if entry.among in ("mail", "mailbox") and container not in ("mail", "mbox", "tar", "zip"):
+        return BadRecord("side_file", "it is among mail, and is not mail")
+    if container == "foreign":
+        return BadRecord("side_file", "it is not text")
+    return None
+
+
+def _text_format(head: str, file: InputFile) -> tuple[TextFormat, str]:
+    """The format, and the delimiter in case it is read as a table."""
+    suffix = _suffix(file.name)
+    stated = "auto" if suffix in _DATA_SUFFIXES else file.options.input.format
+    if stated != "text":
+        if _JSON_LINES_START.match(head):
+            return "JSON lines", ""
+        if _JSON_START.match(head) and not (suffix in _JSON_LINES_SUFFIXES and '\n{"' in head):
+            return "JSON", ""
+        if stated == "json" or suffix in (*_JSON_LINES_SUFFIXES, ".json"):
+            return "JSON lines", ""
+    label = text_files.FASTTEXT_LABEL.search(head.lstrip().partition("\n")[0])
+    if label and not file.options.text_column and not (suffix in _TABLE_SUFFIXES and label.start()):
+        return "fastText", ""
+    if stated != "text" and suffix not in _TABLE_SUFFIXES and _STRUCTURED_START.match(head):
+        return "structured", ""
+    dialect = find_dialect(head, file)
+    is_table = suffix in _TABLE_SUFFIXES or (dialect.is_table and stated != "text")
+    return "table" if is_table else "lines", dialect.delimiter
+
+
+def _read_text(texts: Iterator[str], file: InputFile, entry: Entry | None) -> Rows:
+    if entry and entry.among == "document" and _suffix(file.name) not in _DATA_SUFFIXES:
+        file.format = "a document to a file"
+        return text_files.read_document(texts, file)
     head = ""
     while not head.strip():
         if (text := next(texts, None)) is None:
@@ -144,42 +297,24 @@ def _read_text(blocks: Iterator[bytes], file: InputFile, suffix: str) -> Rows:
         head += text
     texts = chain([head], texts)
 
-    stated = "auto" if suffix in _DATA_SUFFIXES else options.input.format
-    if stated != "text":
-        if _JSON_LINES_START.match(head):
-            return read_json_rows(json_lines(texts), file)
-        if _JSON_START.match(head) and not (suffix in _JSON_LINES_SUFFIXES and '\n{"' in head):
-            return read_json_rows(json_values(texts, file.name), file)
-        if stated == "json" or suffix in (*_JSON_LINES_SUFFIXES, ".json"):
-            return read_json_rows(json_lines(texts), file)
-
+    form, delimiter = _text_format(head, file)
+    file.format = form
+    if form == "JSON lines":
+        return read_json_rows(json_lines(texts), file, at_hand=head.count("\n"))
+    if form == "JSON":
+        return read_json_rows(json_values(texts, file.name), file, at_hand=head.count("}"))
+    if entry and form in ("lines", "structured"):
+        error = BadRecord("side_file", "it lies beside the data, or beside the classes' folders")
+        return iter([BadRow(file.name, 1, error, None)])
+    if form == "structured":
+        raise BadFile(
+            f"{file.name}: this is structured text of a kind that is not read, such as XML or "
+            f"YAML; {_CONVERT}. {LINES_ADVICE}"
+        )
     lines = streams.split_lines(texts)
-    if suffix not in _TABLE_SUFFIXES and FASTTEXT_LABEL.search(head.lstrip().partition("\n")[0]):
-        return read_lines(lines, file, fasttext=True)
-    delimiter, is_table = find_delimiter(head, file)
-    must_be_table = suffix in _TABLE_SUFFIXES or options.text_column or file.kind != "messages"
-    if must_be_table or (is_table and stated != "text"):
-        return read_table(split_cells(lines, delimiter), file, delimiter)
-    return read_lines(lines, file, fasttext=False)
-
-
-def _read_archive(blocks: Iterator[bytes], file: InputFile) -> Rows:
-    import tarfile
-
-    stream = io.BufferedReader(streams.BlockStream(blocks))
-    try:
-        with tarfile.open(fileobj=stream, mode="r|") as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every one
-                path = PurePosixPath(member.name)
-                if member.isfile() and folders.is_archived_input(path):
-                    inner = file._replace(
-                        name=f"{file.name}/{folders.printable(str(path))}",
-                        label=folders.folder_label(path.parent),
-                    )
-                    content = streams.read_blocks(archive.extractfile(member))
-                    yield from _read_blocks(content, inner, in_folder=True)
-    except tarfile.TarError as error:
-        raise BadFile(f"{file.name}: damaged archive: {error}") from None
-    for _ in blocks:  # to the end, where a compressed file has its checksum
-        pass
+    needs_columns = file.has_own_labels or file.options.text_column
+    if form == "table" or (form == "lines" and needs_columns):
+        file.format = DELIMITERS[delimiter]
+        cells = split_cells(standard_quotes(lines, head, delimiter), delimiter)
+        return read_table(cells, file, delimiter)
+    return text_files.read_lines(lines, file, fasttext=form == "fastText")

@@ -1,18 +1,25 @@
 """What reading a file gives, and what every format's reader is told."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 from stream_nb.content import Content
-from stream_nb.errors import BadRecord
+from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.records.fields import as_label
 from stream_nb.inputs.settings import FileOptions
 
 Kind = Literal["messages", "examples", "feedback"]
 
+LINES_ADVICE = "To take each line of a text file as a message, give --set input.format=text"
+
 
 class Row(NamedTuple):
-    """`raw` is the record's own JSON or mail bytes, if a topic's reader can take them as is."""
+    """One message, example or feedback from a file.
+
+    `raw` is its own JSON or mail bytes, if a topic's reader can take them as they are.
+    `marks` holds those of feedback's `by`, `seed`, `random` and `predicted` that are set.
+    """
 
     id: str | None
     content: Content | None
@@ -22,6 +29,7 @@ class Row(NamedTuple):
     file: str
     line: int
     raw: bytes | None
+    marks: dict[str, Any] | None = None
 
 
 class BadRow(NamedTuple):
@@ -34,17 +42,44 @@ class BadRow(NamedTuple):
 Rows = Iterator[Row | BadRow]
 
 
-class InputFile(NamedTuple):
-    """One file being read. `label` is the one that its folder or name gives, if any."""
+@dataclass
+class InputFile:
+    """One file being read. The readers fill in what they find, for the user to be told."""
 
     name: str
     options: FileOptions
     kind: Kind
-    label: str | None = None
+    place_label: str | None = None  # the label that its folder or mailbox gives
+
+    format: str = ""
+    encoding: str | None = None
+    columns: dict[str, list[str]] = field(default_factory=dict)  # the names taken, by role
+    unused_texts: list[str] = field(default_factory=list)  # not taken, though they look like text
+    absent: list[str] = field(default_factory=list)  # named by the user, but not in the first rows
+
+    @property
+    def has_own_labels(self) -> bool:
+        """Whether each row must say what its label is."""
+        return self.kind != "messages" and self.options.label is None
+
+    @property
+    def given_label(self) -> str | None:
+        """The label of every row, when they need not have their own."""
+        label = self.options.label
+        return None if label is None or self.kind == "messages" else as_label(label)
 
     def label_from_place(self) -> str | None:
-        if self.kind == "messages":
-            return None
-        if self.label is None:
-            raise BadRecord("no_label", "it has no label: put it in a folder named after one")
-        return as_label(self.label)
+        if not self.has_own_labels:
+            return self.given_label
+        if self.place_label is None:
+            raise BadRecord(
+                "no_label", "it has no label: give --label, or put it in a folder named after one"
+            )
+        return as_label(self.place_label)
+
+    def needs_flags(self, problem: object) -> BadFile:
+        return BadFile(
+            f"{self.name}: {problem}. Choose with --text-column and --label-column, by name or "
+            "position; --text-column may be given more than once"
+            + ("" if self.has_own_labels or "SV" not in self.format else f". {LINES_ADVICE}")
+        )

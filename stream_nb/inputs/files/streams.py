@@ -3,18 +3,27 @@
 import codecs
 import io
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from contextlib import contextmanager
 from importlib import import_module
 from itertools import chain
-from typing import Any
+from typing import IO, Any
 
 from stream_nb.errors import BadFile
+from stream_nb.inputs.files.rows import InputFile
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
 
 BLOCK_BYTES = 256 * 1024
 
-_COMPRESSION = {"gzip": rb"\x1f\x8b", "lzma": rb"\xfd7zXZ\0", "bz2": rb"BZh\d1AY&SY"}
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_ZSTD_WINDOW_LOG = 31  # the largest; dumps such as Reddit's are made with `--long=31`
+_COMPRESSION = {
+    "gzip": rb"\x1f\x8b",
+    "lzma": rb"\xfd7zXZ\0",
+    "bz2": rb"BZh\d1AY&SY",
+    _ZSTD: rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+}
 _JSON_LINE = re.compile(rb"\{.*\}\r?\n")
 
 
@@ -60,19 +69,49 @@ def decompress(blocks: Iterator[bytes]) -> Iterator[bytes]:
     head, blocks = peek(blocks)
     for module, magic in _COMPRESSION.items():
         if re.match(magic, head):
-            stream = import_module(module).open(io.BufferedReader(BlockStream(blocks)))
-            return iter(partial(stream.read, BLOCK_BYTES), b"")
+            return _decompressed(import_module(module), blocks)
     return blocks
 
 
-def decode(blocks: Iterator[bytes], encoding: str | None, file: str) -> Iterator[str]:
+def _decompressed(library: Any, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Each library has an error of its own for damaged data. All become `OSError`."""
+    options = {}
+    if library.__name__ == _ZSTD:
+        options["options"] = {library.DecompressionParameter.window_log_max: _ZSTD_WINDOW_LOG}
+    stream = library.open(io.BufferedReader(BlockStream(blocks)), **options)
+    try:
+        while block := stream.read(BLOCK_BYTES):
+            yield block
+    except Exception as error:
+        raise OSError(str(error)) from None
+
+
+@contextmanager
+def spooled(blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
+    """The blocks in a temporary file, for formats that are not read from start to end."""
+    import shutil
+    import tempfile
+
+    room = shutil.disk_usage(tempfile.gettempdir()).free // 2
+    with tempfile.TemporaryFile() as spool:
+        for block in blocks:
+            spool.write(block)
+            if spool.tell() > room:
+                raise OSError("it needs over half of the temporary folder's free space; unpack it")
+        spool.seek(0)
+        yield spool
+
+
+def decode(blocks: Iterator[bytes], file: InputFile) -> Iterator[str]:
     """Decode strictly. ASCII says nothing of the encoding, so chardet sees what follows it."""
-    line = 1
+    line, encoding = 1, file.options.encoding
+    file.encoding = encoding or "ASCII"
     if encoding is None:
         for block in blocks:
             if not block.isascii() or b"\0" in block or b"\x1b$" in block:
                 sample = block if block.endswith(b"\n") else block + next(blocks, b"")
-                encoding, blocks = _detect(sample, file), chain([sample], blocks)
+                encoding, blocks = _detect(sample, file.name), chain([sample], blocks)
+                file.encoding = encoding
                 break
             line += block.count(b"\n")
             yield block.decode("ascii")
@@ -83,12 +122,12 @@ def decode(blocks: Iterator[bytes], encoding: str | None, file: str) -> Iterator
             yield text.removeprefix("\ufeff") if line == 1 else text
             line += text.count("\n")
     except LookupError:
-        raise BadFile(f"{file}: --encoding {encoding!r} is not a known encoding") from None
+        raise BadFile(f"{file.name}: --encoding {encoding!r} is not a known encoding") from None
     except UnicodeError as error:
         if isinstance(error, UnicodeDecodeError):
             line += error.object.count(b"\n", 0, error.start)
         raise BadFile(
-            f"{file}, line {line}: not valid {encoding}; name the encoding with --encoding"
+            f"{file.name}, line {line}: not valid {encoding}; name the encoding with --encoding"
         ) from None
 
 

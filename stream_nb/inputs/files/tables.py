@@ -1,190 +1,198 @@
-"""Rows of cells, from CSV or a spreadsheet, to rows: find the header, then pick the columns."""
+"""Rows of cells, from CSV, a workbook or Parquet, to messages, examples or feedback."""
 
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import IO, Any
 
-from stream_nb.content import Content, Document
+import orjson
+
+from stream_nb.content import Content, join_fields, text_of
 from stream_nb.errors import BadFile, BadRecord
-from stream_nb.inputs.files.columns import Columns, column_advice, find_columns, is_usual_name
-from stream_nb.inputs.files.rows import BadRow, InputFile, Kind, Row, Rows
-from stream_nb.inputs.records.feedback import require_subject
+from stream_nb.inputs.files.layout import Cells, Layout, find_header, find_layout
+from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
+from stream_nb.inputs.records.feedback import check_accepted, marks_in, require_subject
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, ts_ms_if_valid
+from stream_nb.inputs.records.messages import with_headers
 
-Cells = list[str]
 NumberedCells = Iterator[tuple[int, Cells | BadRecord]]
 
 SAMPLE_ROWS = 100
+_PARQUET_ROWS = 4096
 
 # An integer id as pandas writes it beside a blank, or as a spreadsheet writes a long one.
 _FLOAT = re.compile(r"(?P<whole>[0-9]+)\.0|[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}")
-
-
-class Layout(NamedTuple):
-    columns: Columns
-    header_at: int | None  # an index into the sample
-    width: int  # up to the last column that has a name
-
-
-def take_sample(table: NumberedCells) -> tuple[list[Cells], NumberedCells]:
-    """The first rows, a broken one standing as an empty one, and the whole table again."""
-    head = list(islice(table, SAMPLE_ROWS))
-    return [cells if isinstance(cells, list) else [] for _, cells in head], chain(head, table)
-
-
-def usual_width(sample: list[Cells]) -> int:
-    widths = Counter(len(cells) for cells in sample if any(cells))
-    return max(widths, key=lambda width: (widths[width], width), default=0)
-
-
-def find_layout(sample: list[Cells], file: InputFile) -> Layout | None:
-    """The first row that has the columns needed is the header, unless it is data."""
-    options = file.options
-    for at, cells in enumerate(sample):
-        columns = find_columns(cells, options)
-        if columns.missing(options, file.kind) or _is_title(cells, sample[at + 1 :]):
-            continue
-        chosen = (options.text_column, options.label_column, options.id_column)
-        by_position = any(chosen) and all(name.isdecimal() for name in chosen if name)
-        if not by_position and not _are_titles(sample[:at], cells):
-            continue  # a data row that holds a word such as `email`
-        if by_position and not _is_header(cells, columns, sample[at + 1 :]):
-            width = max(usual_width(sample), len(cells))
-            return Layout(find_columns([""] * width, options), None, width)
-        return Layout(columns, at, max((n for n, name in enumerate(cells, 1) if name), default=1))
-    return None
+_LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(\d+)""")
+_LIST = re.compile(rf"\[(?:(?:{_LIST_ITEM.pattern})[, ]*+)*+\]")
 
 
 def read_table(table: NumberedCells, file: InputFile, delimiter: str = "") -> Rows:
     """With a delimiter, a text in the last column takes the cells that spilled out of it."""
-    sample, table = take_sample(table)
-    layout = find_layout(sample, file)
-    if layout is None:
-        raise _no_layout(sample, file)
-    columns, header_at, width = layout
-    header = None if header_at is None else sample[header_at]
-    name, kind = file.name, file.kind
-    for line, cells in islice(table, 0 if header_at is None else header_at + 1, None):
+    top, table = take_top(table)
+    header_at, layout = find_layout(top, file)
+    header = None if header_at is None else top[header_at]
+    table = islice(table, 0 if header_at is None else header_at + 1, None)
+    if delimiter:
+        table = _unswallowed(table, layout, top, delimiter)
+    label = file.given_label
+    for line, cells in table:
         try:
             if isinstance(cells, BadRecord):
                 raise cells
             if cells == header or not (any(cells) and (cells[0].strip() or "".join(cells).strip())):
                 continue
-            if len(cells) != width:
+            if len(cells) != layout.width:
                 cells = _fit(cells, layout, delimiter)
-            yield _row(cells, columns, kind, name, line)
+            yield _row(cells, layout, label, file, line)
         except BadRecord as error:
-            yield BadRow(name, line, error, None)
+            yield BadRow(file.name, line, error, None)
 
 
-def _row(cells: Cells, columns: Columns, kind: Kind, file: str, line: int) -> Row:
-    text_at, label_at, id_at, ts_at, source_at, headers_at = columns
+def take_top(table: NumberedCells) -> tuple[list[Cells], NumberedCells]:
+    """The first rows, a broken one standing as an empty one, and the whole table again."""
+    head = list(islice(table, SAMPLE_ROWS))
+    return [cells if isinstance(cells, list) else [] for _, cells in head], chain(head, table)
+
+
+def _row(cells: Cells, layout: Layout, label: str | None, file: InputFile, line: int) -> Row:
+    texts, label_at, id_at, facts, others, _ = layout
+    content: Content | None
+    if len(texts) == 1 and not facts:
+        content = cells[texts[0]]  # type: ignore[index]
+    else:
+        content = join_fields(
+            ["" if at is None else cells[at] for at in texts],
+            {name: _items(cells[at]) for name, at in facts.items()},
+        )
+        if file.kind != "messages" and not text_of(content).strip():
+            content = ""
     row_id = None if id_at is None else as_id(cells[id_at])
-    text = "" if text_at is None else cells[text_at]
     if row_id and (number := _FLOAT.fullmatch(row_id)):
-        if not (text or number["whole"]):
+        if not (content or number["whole"]):
             raise BadRecord("bad_id", f"a spreadsheet has rounded the id to {row_id}")
         row_id = number["whole"]  # many rows share a rounded id, so it names none of them
-    content: Content | None = text
-    if headers_at is not None and cells[headers_at]:
-        content = Document(text, cells[headers_at])
-    label = ts_ms = source = None
-    if kind != "messages" and label_at is not None:
-        label = as_label(cells[label_at])
-        if ts_at is not None:
-            ts_ms = (as_ts_ms if kind == "feedback" else ts_ms_if_valid)(cells[ts_at])
+    beside = {name: cells[at] for name, at in others.items()} if others else {}
+    if headers := beside.get("headers"):
+        content = with_headers(content, headers)
+    kind, ts_ms, source, marks = file.kind, None, None, None
+    if kind != "messages":
+        if label is None and label_at is not None:
+            label = as_label(_items(cells[label_at]))
+        if beside:
+            check_accepted(beside.get("answer"))
+            ts_ms = (as_ts_ms if kind == "feedback" else ts_ms_if_valid)(beside.get("ts"))
     if kind == "feedback":
-        content = content or None
-        source = None if source_at is None else as_source(cells[source_at])
+        content, source, marks = content or None, as_source(beside.get("source")), marks_in(beside)
         require_subject(row_id, content)
     elif kind == "examples" and not content:
         raise BadRecord("no_text", "the text is empty")
-    return tuple.__new__(Row, (row_id, content, label, ts_ms, source, file, line, None))
+    return tuple.__new__(Row, (row_id, content, label, ts_ms, source, file.name, line, None, marks))
+
+
+def _items(cell: str) -> str | list[str]:
+    """A list as pandas or JSON writes it, such as `['spam']`; or any other cell as it is."""
+    if cell.startswith("[") and _LIST.fullmatch(cell):
+        return ["".join(item) for item in _LIST_ITEM.findall(cell)]
+    return cell
 
 
 def _fit(cells: Cells, layout: Layout, delimiter: str) -> Cells:
-    text_at, width = layout.columns.text, layout.width
+    width = layout.width
     while len(cells) > width and not cells[-1].strip():
         cells.pop()
-    if len(cells) > width and delimiter and text_at == width - 1:
+    if len(cells) > width and delimiter and width - 1 in layout.texts:
         return [*cells[: width - 1], delimiter.join(cells[width - 1 :])]
-    if (len(cells) > width and delimiter) or (text_at is not None and text_at >= len(cells)):
+    if (len(cells) > width and delimiter) or any(at and at >= len(cells) for at in layout.texts):
         raise BadRecord("bad_row", f"expected {width} cells, got {len(cells)}")
     return cells + [""] * (width - len(cells))
 
 
-def _filled(cells: Cells) -> int:
-    return sum(map(bool, cells))
+def _unswallowed(
+    table: NumberedCells, layout: Layout, top: list[Cells], delimiter: str
+) -> NumberedCells:
+    """Split a cell that two stray quotes have filled with whole rows.
+
+    Its lines are rows if each has a label that the file uses, or else a number for an id.
+    """
+    at = layout.id if layout.label is None else layout.label
+    if at is None or at in layout.texts:
+        yield from table
+        return
+    known = {cells[at] for cells in top if at < len(cells)}
+    # Two lines can have a number in the right place by chance, as in "1,000".
+    fits, fewest = (str.isdecimal, 3) if layout.label is None else (known.__contains__, 2)
+    if any(text is not None and text < at for text in layout.texts):
+        at -= layout.width  # counted from the end, since the text may hold delimiters
+    for line, cells in table:
+        if type(cells) is list and "\n" in (joined := delimiter.join(cells)):
+            rows = [text.removesuffix("\r").split(delimiter) for text in joined.split("\n")]
+            are_rows = [len(row) >= layout.width and fits(row[at]) for row in rows if any(row)]
+            if len(are_rows) >= fewest and all(are_rows):
+                yield from enumerate(rows, line)
+                continue
+        yield line, cells
 
 
-def _are_titles(above: list[Cells], header: Cells) -> bool:
-    """Titles fill fewer cells than the header, though a comma may split one in two."""
-    return all(_filled(cells) < max(_filled(header), 3) for cells in above)
-
-
-def _is_title(cells: Cells, below: list[Cells]) -> bool:
-    filled = _filled(cells)
-    return filled == 0 or (filled == 1 and usual_width(below) > 1 and _has_header(below))
-
-
-def _has_header(sample: list[Cells]) -> bool:
-    return any(is_usual_name(cell, "text") for cells in sample[:10] for cell in cells)
-
-
-def _is_header(cells: Cells, columns: Columns, below: list[Cells]) -> bool:
-    """For columns chosen by position: a usual name, or one word beside a label no row has."""
-    if columns.text is not None and is_usual_name(cells[columns.text], "text"):
-        return True
-    if columns.label is None:
-        return False
-    labels = [row[columns.label] for row in below if len(row) > columns.label]
-    name = cells[columns.label]
-    if name in labels:
-        return False
-    if is_usual_name(name, "label") and name.strip().casefold() != "spam":
-        return True
-    one_word = columns.text is not None and cells[columns.text].strip().isidentifier()
-    return one_word and 1 < len(set(labels)) <= len(labels) / 2
-
-
-def _no_layout(sample: list[Cells], file: InputFile) -> BadFile:
-    names = max(sample[:10], key=lambda cells: min(_filled(cells), 2))
-    missing = find_columns(names, file.options).missing(file.options, file.kind)
-    return BadFile(f"{file.name}: {column_advice(missing or 'header', names)}")
-
-
-def read_workbook(data: bytes, file: InputFile) -> Rows:
+def read_workbook(stream: IO[bytes], file: InputFile) -> Rows:
     """Read the first visible sheet that has the columns needed."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        workbook = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        workbook = CalamineWorkbook.from_filelike(stream)
         sheets = [
             workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
             for sheet in workbook.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         ]
     except CalamineError as error:
-        raise BadFile(
-            f"{file.name}: not a readable workbook ({error}); if it is a zip archive, unpack it"
-        ) from None
+        raise BadFile(f"{file.name}: not a readable workbook or zip archive ({error})") from None
     filled = [sheet for sheet in sheets if sheet.height]
-    usable = [sheet for sheet in filled if find_layout(take_sample(_cells(sheet))[0], file)]
+    tops = [take_top(_numbered(sheet.iter_rows()))[0] for sheet in filled]
+    usable = [
+        each for each, top in zip(filled, tops, strict=True) if find_header(top, file) is not None
+    ]
     for sheet in (usable or filled)[:1]:
-        yield from read_table(_cells(sheet), file)
+        file.format = f"workbook, sheet {sheet.name!r}"
+        yield from read_table(_numbered(sheet.iter_rows()), file)
 
 
-def _cells(sheet: Any) -> NumberedCells:
-    for number, row in enumerate(sheet.iter_rows(), 1):
-        yield number, [_cell_text(value) for value in row]
+def read_parquet(stream: IO[bytes], file: InputFile) -> Rows:
+    """The fields of a struct become columns with dotted names. Line 1 is the names, as in CSV."""
+    try:
+        import pyarrow
+        from pyarrow.parquet import ParquetFile
+    except ImportError:
+        raise BadFile(f"{file.name}: to read Parquet, install stream-nb[parquet]") from None
+
+    def rows() -> Iterator[Iterable[Any]]:
+        for number, batch in enumerate(ParquetFile(stream).iter_batches(_PARQUET_ROWS)):
+            table = pyarrow.Table.from_batches([batch])
+            while any(map(pyarrow.types.is_struct, table.schema.types)):
+                table = table.flatten()
+            if number == 0:
+                yield table.column_names
+            yield from zip(*(column.to_pylist() for column in table.columns), strict=True)
+
+    try:
+        table = _numbered(rows())
+        for first in islice(table, 1):
+            yield from read_table(chain([first], table), file)
+    except pyarrow.ArrowException as error:
+        raise BadFile(f"{file.name}: not a readable Parquet file ({error})") from None
 
 
-def _cell_text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
+def _numbered(rows: Iterable[Iterable[Any]]) -> NumberedCells:
+    return enumerate((list(map(cell_text, row)) for row in rows), 1)
+
+
+def cell_text(value: Any) -> str:
+    """A value as a CSV file would hold it."""
+    if type(value) is str:
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool | list):
+        return orjson.dumps(value, str).decode()
     if isinstance(value, float) and value.is_integer():
         return str(int(value))  # a workbook stores every number as a float
-    return str(value)
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -1,22 +1,28 @@
 """Files that have no columns: lines of text, fastText's lines, documents, mails and mboxes."""
 
-import io
 import re
 from collections.abc import Iterator
+from itertools import islice, pairwise
 
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
-from stream_nb.inputs.files.streams import BLOCK_BYTES, BlockStream
+from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.mail.message import looks_like_mail
 from stream_nb.inputs.records.fields import as_label
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.settings import InputSettings
 
-# Not every writer escapes a body line that starts with "From ", so the time is required.
-MBOX_SEPARATOR = re.compile(rb"From \S+ .{0,40}\d:\d\d")
-_ESCAPED_FROM = re.compile(rb">+From ")
+FASTTEXT_LABEL = re.compile(r"__label__([^\s,]+)\s*+(?:,\s*+)?")
+# Not every writer escapes a body line that starts with "From ", so it must look the part.
+MBOX_SEPARATOR = re.compile(r"\nFrom (?=\S+ .{0,40}\d:\d\d|\S*+[ \r]*+\n)")
+_ESCAPED_FROM = re.compile(r"\n>(?=>*+From )")
+# Until a mailbox is compacted, a deleted mail stays in it with a flag.
+_MARKED_DELETED = re.compile(
+    rb"\nX-(?:Mozilla-Status: [0-9a-f]{3}[89a-f]|Mozilla-Status2: ..[2367abef]|Status: [A-Z]*D)"
+)
+_HEADERS_END = re.compile(rb"\n\r?\n|\Z")
 _AS_MAIL = InputSettings(format="mail")
-FASTTEXT_LABEL = re.compile(r"__label__(\S+)\s*")
 
 
 def read_lines(lines: Iterator[str], file: InputFile, fasttext: bool) -> Rows:
@@ -31,7 +37,10 @@ def read_document(texts: Iterator[str], file: InputFile) -> Rows:
         document += text
         if len(document) > MAX_RECORD_BYTES:
             break
-    yield _row(document.strip(), file, 1, fasttext=False)
+    if document := document.strip():
+        yield _row(document, file, 1, fasttext=False)
+    else:
+        yield BadRow(file.name, 1, BadRecord("empty", "the file is blank"), None)
 
 
 def _row(text: str, file: InputFile, line: int, fasttext: bool) -> Row | BadRow:
@@ -41,7 +50,7 @@ def _row(text: str, file: InputFile, line: int, fasttext: bool) -> Row | BadRow:
         if fasttext:
             pieces = FASTTEXT_LABEL.split(text)
             text = "".join(pieces[::2]).strip()
-            label = None if file.kind == "messages" else _only_label(pieces[1::2])
+            label = _only_label(pieces[1::2]) if file.has_own_labels else file.given_label
         else:
             label = file.label_from_place()
     except BadRecord as error:
@@ -66,17 +75,51 @@ def read_one_mail(blocks: Iterator[bytes], file: InputFile) -> Rows:
 
 def read_mbox(blocks: Iterator[bytes], file: InputFile) -> Rows:
     """Split as a stream, which `mailbox.mbox` cannot do for a pipe or a compressed file."""
-    stream = io.BufferedReader(BlockStream(blocks))
-    raw = bytearray()
-    start = number = 1
-    while line := stream.readline(BLOCK_BYTES):
-        if raw and MBOX_SEPARATOR.match(line):
-            yield _mail_row(bytes(raw), file, start)
-            raw, start = bytearray(), number
-        if len(raw) <= MAX_RECORD_BYTES:
-            raw += line[1:] if _ESCAPED_FROM.match(line) else line
-        number += line.endswith(b"\n")
-    yield _mail_row(bytes(raw), file, start)
+    for line, raw in _mails(blocks):
+        headers_end = _HEADERS_END.search(raw)
+        if (
+            file.kind != "messages"
+            and headers_end
+            and _MARKED_DELETED.search(raw, 0, headers_end.end())
+        ):
+            yield BadRow(file.name, line, deleted(), None)
+        else:
+            yield _mail_row(raw, file, line)
+
+
+def deleted() -> BadRecord:
+    return BadRecord("deleted", "the mail is marked as deleted")
+
+
+def has_several_mails(head: bytes) -> bool:
+    return len(list(islice(_mails(iter([head])), 2))) == 2
+
+
+def _mails(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Each mail with its first line's number. A `From ` line starts one only before headers."""
+    mail, start = bytearray(), 1
+    for line, piece in _pieces(blocks):
+        if mail and looks_like_mail(piece):
+            yield start, bytes(mail)
+            mail, start = bytearray(), line
+        if len(mail) <= MAX_RECORD_BYTES:
+            mail += piece
+    yield start, bytes(mail)
+
+
+def _pieces(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+    """The file, cut before each line that may start a mail. Latin-1 keeps every byte."""
+    piece, start, line = bytearray(), 1, 1
+    for block in whole_lines(block.decode("latin-1") for block in blocks):
+        cuts = [match.start() for match in MBOX_SEPARATOR.finditer("\n" + block)]
+        for number, (begin, end) in enumerate(pairwise([0, *cuts, len(block)])):
+            if number and piece:
+                yield start, bytes(piece)
+                piece, start = bytearray(), line
+            if len(piece) <= MAX_RECORD_BYTES:
+                piece += _ESCAPED_FROM.sub("\n", "\n" + block[begin:end])[1:].encode("latin-1")
+            line += block.count("\n", begin, end)
+    yield start, bytes(piece)
 
 
 def _mail_row(raw: bytes, file: InputFile, line: int) -> Row | BadRow:

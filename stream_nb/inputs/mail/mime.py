@@ -105,7 +105,7 @@ def _disarm_long_line(match: re.Match[bytes]) -> bytes:
 
 def _parse_as_one_part(raw: bytes) -> PyLazyMimePart:
     """Take the whole body as text, when it cannot be split into the parts it claims."""
-    raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    raw = _safe_to_parse(raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
     try:
         return parse_email_tree(b"Content-Type: text/html\n" + raw, mode="lazy")
     except ParseError as error:

@@ -4,11 +4,20 @@ from typing import Any, NamedTuple
 
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
+from stream_nb.inputs.columns import Fields, Wanted
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
-from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, key_as_id
+from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, key_as_id
 from stream_nb.inputs.records.json_objects import JsonObject, list_keys, read_json, without_envelope
-from stream_nb.inputs.records.messages import id_and_content, require_value
+from stream_nb.inputs.records.messages import (
+    id_and_content,
+    named_value,
+    readable_value,
+    stand_in_key,
+)
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
+
+MARKS = ("by", "predicted", "seed", "random")
+_KEYS_WITHOUT_TEXT = frozenset({"id", "label", "ts", "source", *MARKS})
 
 
 class Feedback(NamedTuple):
@@ -37,7 +46,7 @@ def read_feedback(
     >>> feedback.id, feedback.label, feedback.by
     ('17', 'spam', 'team-a')
     """
-    feedback = read_json(require_value(value), feedback_in, settings)
+    feedback = read_json(readable_value(value, settings), _feedback_in, settings.fields)
     if feedback.id is None:
         if key and settings.id_from_key:
             feedback = feedback._replace(id=key_as_id(key))
@@ -45,23 +54,51 @@ def read_feedback(
     return feedback
 
 
-def feedback_in(record: JsonObject, settings: InputSettings) -> Feedback:
-    fields = labelled_fields(record)
-    label = fields["label"]
-    record_id, content = id_and_content(record, settings)
+def _feedback_in(record: JsonObject, fields: Fields) -> Feedback:
+    label, beside = label_in(record, fields.label)
+    if "id" in record and _KEYS_WITHOUT_TEXT.issuperset(record) and not fields.id.names:
+        record_id, content = as_id(record["id"]), None
+    else:
+        record_id, content = id_and_content(record, fields, remarks=True)
     return Feedback(
         record_id,
         None if label is None else as_label(label),
-        content,
-        as_ts_ms(fields["ts"]) if "ts" in fields else None,
-        as_source(fields["source"]) if "source" in fields else None,
-        **marks_in(fields),
+        content or None,
+        as_ts_ms(beside["ts"]) if "ts" in beside else None,
+        as_source(beside["source"]) if "source" in beside else None,
+        **marks_in(beside),
     )
+
+
+def label_in(record: JsonObject, wanted: Wanted) -> tuple[Any, JsonObject]:
+    """The label as a JSON value, and the object that holds it, with its `ts` and marks."""
+    inner = record if "label" in record else without_envelope(record)
+    if "answer" in inner:
+        check_accepted(inner["answer"])
+    if wanted.names:
+        label = named_value(record, inner, wanted.names[0])
+        if label is not None or wanted.names[0] in inner:
+            return label, inner
+    # Only our own key retracts: under a guessed one, null is a field that was left empty.
+    elif (key := stand_in_key(inner, "label", wanted)) and (
+        key == "label" or inner[key] is not None
+    ):
+        return inner[key], inner
+    name = repr(wanted.names[0]) if wanted.names else "label"
+    raise BadRecord("no_label", f"found no {name}; the keys are {list_keys(inner)}")
+
+
+def check_accepted(answer: Any) -> None:
+    """An annotation tool such as Prodigy keeps the labels that it suggested in vain."""
+    if answer in ("reject", "ignore"):
+        raise BadRecord("rejected", f"the label was not accepted: its answer is {answer!r}")
 
 
 def marks_in(fields: JsonObject) -> dict[str, Any]:
     """The marks that are set. Values of other kinds, such as a `seed` of 42, are not ours."""
     marks: dict[str, Any] = {}
+    if fields.keys().isdisjoint(MARKS):
+        return marks
     for mark in ("by", "predicted"):
         if type(value := fields.get(mark)) in (str, int) and (name := str(value).strip()):
             marks[mark] = name[:MAX_LABEL_CHARS]
@@ -69,13 +106,6 @@ def marks_in(fields: JsonObject) -> dict[str, Any]:
         if (value := fields.get(mark)) is True or value in ("true", "True", "TRUE"):
             marks[mark] = True
     return marks
-
-
-def labelled_fields(record: JsonObject) -> JsonObject:
-    fields = record if "label" in record else without_envelope(record)
-    if "label" not in fields:
-        raise BadRecord("no_label", f"found no label; the keys are {list_keys(fields)}")
-    return fields
 
 
 def require_subject(record_id: str | None, content: Content | None) -> None:

@@ -11,6 +11,9 @@ from stream_nb.inputs.records.json_objects import RoundedNumber, describe
 
 _SMALLEST_EPOCH_MS = 10**11  # as milliseconds this is 1973; as seconds, the year 5138
 _YEAR_10000_MS = 253_402_300_800_000
+# A date with no dashes. As a count since 1970, it would be in the 1970s or centuries ahead.
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{4}|\d{6})?(?:\.0)?")
+_NUMBER = re.compile(r"[\d.]+(?:[eE]\+?\d+)?")
 _SOURCE = re.compile(r"[\w.-]{1,249}:\d{1,10}:\d{1,19}")
 
 
@@ -30,6 +33,11 @@ def key_as_id(key: bytes | None) -> str | None:
 
 
 def as_label(value: Any) -> str:
+    """Annotation tools export a list of labels, which must hold exactly one."""
+    if type(value) is list:
+        if len(value) != 1:
+            raise BadRecord("bad_label", f"expected one label, got a list of {len(value)}")
+        value = value[0]
     label = (value if type(value) is str else _scalar_text(value, "label")).strip()
     if not label:
         raise BadRecord("bad_label", "the label is blank")
@@ -44,7 +52,7 @@ def as_ts_ms(value: Any) -> int | None:
         return None
     try:
         ts_ms = _parse_ts_ms(value)
-    except (ValueError, TypeError, OverflowError):
+    except (ValueError, OverflowError, RecursionError):
         ts_ms = -1
     if not 0 <= ts_ms < _YEAR_10000_MS:
         shown = repr(value[:40]) if isinstance(value, str) else describe(value)
@@ -67,13 +75,14 @@ def as_source(value: Any) -> str | None:
 
 
 def _parse_ts_ms(value: Any) -> int:
-    if isinstance(value, bool):
-        raise TypeError
-    if isinstance(value, str) and "-" in value:
-        time = datetime.fromisoformat(value)
-        return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)
-    number = float(value)
-    return round(number if number >= _SMALLEST_EPOCH_MS else number * 1000)
+    text = str(value)
+    if date := _COMPACT_DATE.fullmatch(text):
+        text = f"{date[1]}T{date[2] or '00'}"
+    if _NUMBER.fullmatch(text):
+        number = float(text)
+        return round(number if number >= _SMALLEST_EPOCH_MS else number * 1000)
+    time = datetime.fromisoformat(text)
+    return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)
 
 
 def _scalar_text(value: Any, field: str) -> str:

@@ -1,4 +1,4 @@
-"""JSON bytes to a record, without losing a digit or failing on half an emoji.
+"""JSON bytes to an object, without losing a digit or failing on half an emoji.
 
 orjson reads nearly everything. It refuses lone surrogates and rounds long numbers, so those
 records are read a second time by the standard library, which keeps numbers as written.
@@ -8,12 +8,13 @@ import codecs
 import json
 import re
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, TypeVar
 
 import orjson
 
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_JSON_VALUES, MAX_RECORD_BYTES, too_large
 
 JsonObject = dict[str, Any]
 Context = TypeVar("Context")
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 _LONE_SURROGATE = re.compile(
     r"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE
 )
+_UP_TO_NEXT_VALUE = re.compile(rb'(?:[^,\[{"]++|"(?:[^"\\]++|\\.?)*+"?)*+(?:.|\Z)', re.DOTALL)
 _KEYS_SHOWN = 20
 
 
@@ -38,8 +40,8 @@ def read_json(
     value: bytes, read: Callable[[JsonObject, Context], Result], context: Context
 ) -> Result:
     """Return `read(record, context)` for the JSON object in `value`."""
-    if len(value) > MAX_RECORD_BYTES:
-        raise too_large()
+    if len(value) > MAX_JSON_VALUES:
+        check_size(value)
     try:
         record = orjson.loads(value)
         if type(record) is dict:
@@ -47,6 +49,18 @@ def read_json(
     except (orjson.JSONDecodeError, RoundedNumber):
         pass
     return read(parse_exactly(value), context)
+
+
+def check_size(value: bytes) -> None:
+    """Refuse, before it is parsed, JSON that would fill the memory."""
+    if len(value) > MAX_RECORD_BYTES:
+        raise too_large()
+    if sum(map(value.count, b",[{")) <= MAX_JSON_VALUES:
+        return
+    # Those inside strings do not count. Each stretch ends at the one that does.
+    stretches = _UP_TO_NEXT_VALUE.finditer(value)
+    if next(islice(stretches, MAX_JSON_VALUES, None), None):
+        raise BadRecord("too_large", f"the JSON holds more than {MAX_JSON_VALUES:,} values")
 
 
 def _check_depth(text: str) -> None:
@@ -59,6 +73,7 @@ def _check_depth(text: str) -> None:
 
 
 def parse_exactly(value: bytes) -> JsonObject:
+    check_size(value)
     text = _without_framing(value).decode(errors="replace")
     text = _LONE_SURROGATE.sub(lambda match: match[1] or "\ufffd", text)
     if text.count("[") + text.count("{") > MAX_JSON_DEPTH:
@@ -70,6 +85,8 @@ def parse_exactly(value: bytes) -> JsonObject:
         raise too_deep() from None
     except ValueError as error:
         raise BadRecord("bad_json", f"not valid JSON: {error}") from None
+    if type(record) is str and record.lstrip().startswith("{"):  # serialised twice
+        return parse_exactly(record.encode())
     if not isinstance(record, dict):
         raise BadRecord("bad_json", f"expected a JSON object, got {describe(record)}")
     return record
@@ -86,7 +103,7 @@ def _without_framing(value: bytes) -> bytes:
     if value[5:].lstrip().startswith(b"{"):
         return value[5:]
     raise BadRecord(
-        "binary", "the record looks like Avro or Protobuf from Schema Registry; only JSON is read"
+        "binary", "the record looks like Avro or Protobuf; set input.schema_registry to read it"
     )
 
 
@@ -105,8 +122,8 @@ def without_envelope(record: JsonObject) -> JsonObject:
 
 def at_path(value: Any, path: str) -> Any:
     """What a dotted path leads to, or None. A key that itself holds the dots comes first."""
-    if isinstance(value, dict) and path in value:
-        return value[path]
+    if isinstance(value, dict) and (path in value or "." not in path):
+        return value.get(path)
     for step in path.split("."):
         if isinstance(value, dict):
             value = value.get(step)

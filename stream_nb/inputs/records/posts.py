@@ -7,9 +7,10 @@ from stream_nb.inputs.records.json_objects import JsonObject, at_path, parse_exa
 
 Post = tuple[Any, str | None]  # the id, still a JSON value, and the text
 
-# A record with a `text` and none of these keys holds its whole text there.
+# An object with none of these keys is no post, or one whose `id` and `text` say it all.
 POST_KEYS = frozenset(
-    {"id_str", "full_text", "extended_tweet", "retweeted_status", "note_tweet", "includes"}
+    {"id_str", "full_text", "extended_tweet", "retweeted_status", "data", "note_tweet", "note_post"}
+    | {"referenced_tweets", "referenced_posts", "did", "$type", "event", "account"}
 )
 
 _TWITTER_NOTICES = {
@@ -25,8 +26,9 @@ _TWITTER_NOTICES = {
 
 
 def read_post(record: JsonObject) -> Post:
-    if "did" in record and "commit" in record:
-        return _bluesky(record)
+    if "collection" in (commit := _bluesky_commit(record)):
+        parts = [text_at(commit, key) or "" for key in ("did", "collection", "rkey")]
+        return "at://" + "/".join(parts), text_at(commit, "record.text")
     if record.get("event") in ("update", "status.update") and "payload" in record:
         payload = record["payload"]
         return _mastodon(parse_exactly(payload.encode()) if type(payload) is str else payload)
@@ -38,11 +40,12 @@ def read_post(record: JsonObject) -> Post:
 def describe_notice(record: JsonObject) -> str | None:
     """What a record without text is, if it is one of the notices that streams mix with posts."""
     for key, notice in _TWITTER_NOTICES.items():
-        if isinstance(record.get(key), dict | list):
+        if isinstance(record.get(key), dict | list) and not record.get("data"):
             return notice
-    if "delete" in (record.get("event"), at_path(record, "commit.operation")):
+    commit = _bluesky_commit(record)
+    if "delete" in (record.get("event"), commit.get("operation")):
         return "a delete notice"
-    if "did" in record and (kind := text_at(record, "commit.collection", "kind")):
+    if kind := text_at(commit, "collection", "kind", "$type"):
         return f"a Bluesky {kind[:60]!r} event"
     return None
 
@@ -58,15 +61,18 @@ def _tweet(record: JsonObject) -> Post:
 
 
 def _whole_text(tweet: Any) -> str | None:
-    return text_at(tweet, "note_tweet.text", "extended_tweet.full_text", "full_text", "text")
+    return text_at(
+        tweet, "note_tweet.text", "note_post.text", "extended_tweet.full_text", "full_text", "text"
+    )
 
 
 def _included_original(tweet: JsonObject, response: JsonObject) -> JsonObject | None:
-    for reference in _objects(tweet.get("referenced_tweets")):
-        if reference.get("type") == "retweeted":
-            included = _objects(at_path(response, "includes.tweets"))
-            original_id = text_at(reference, "id")
-            return next((each for each in included if each.get("id") == original_id), None)
+    """X says both "tweets" and "posts". Some tools copy the original into the reference."""
+    for reference in _objects(tweet.get("referenced_tweets") or tweet.get("referenced_posts")):
+        if reference.get("type") in ("retweeted", "reposted"):
+            included = at_path(response, "includes.tweets") or at_path(response, "includes.posts")
+            same = (each for each in _objects(included) if each.get("id") == reference.get("id"))
+            return next(same, reference)
     return None
 
 
@@ -74,9 +80,13 @@ def _objects(value: Any) -> list[JsonObject]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def _bluesky(event: JsonObject) -> Post:
-    parts = [text_at(event, path) or "" for path in ("did", "commit.collection", "commit.rkey")]
-    return "at://" + "/".join(parts), text_at(event, "commit.record.text")
+def _bluesky_commit(event: JsonObject) -> JsonObject:
+    """Jetstream's first version has the fields in `commit`, and its second in `payload`."""
+    if "$type" in event and isinstance(event.get("payload"), dict):
+        event = event["payload"]
+    if "did" not in event or {"commit", "kind", "collection", "$type"}.isdisjoint(event):
+        return {}
+    return event | event["commit"] if isinstance(event.get("commit"), dict) else event
 
 
 def _mastodon(status: Any) -> Post:

@@ -38,7 +38,7 @@ def test_numbers_and_booleans_are_labels_as_written(written):
         ({"id": "17"}, "no_label"),
         ({"id": "17", "label": " "}, "bad_label"),
         ({"id": "17", "label": float("nan")}, "bad_label"),
-        ({"id": "17", "label": ["spam"]}, "bad_label"),
+        ({"id": "17", "label": ["spam", "ham"]}, "bad_label"),
         ({"id": "17", "label": "x" * (MAX_LABEL_CHARS + 1)}, "bad_label"),
         ({"label": "spam"}, "no_id"),
         ({"id": "", "label": "spam"}, "no_id"),

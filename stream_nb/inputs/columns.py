@@ -1,0 +1,158 @@
+"""Which column of a table, or key of a JSON object, holds the text, the label and the id.
+
+Topics and files follow one rule. A name that the user gave comes first, and our own name for
+the role second. Failing those we guess from the usual names, but only if exactly one fits.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from stream_nb.errors import BadRecord
+
+Role = Literal["text", "label", "id"]
+
+_MESSAGE_NAMES = "text|fulltext|tweet|message|body|content|sentence|sms|utterance"
+# For each role, patterns in order of preference. `v1` and `v2` are from Kaggle's SMS collection.
+_USUAL_NAMES = {
+    "text": [
+        "text",
+        f"{_MESSAGE_NAMES}|review|comment|description|email|v2",
+        "(?!label).*((?<!con)text|body|(?<!re)tweet|message|content|(?<!p)review|comment)",
+    ],
+    "label": [
+        "label",
+        "labels|class|sentiment|category|target|polarity|spam|isspam|emotion|stance|intent|v1",
+        ".*(label|sentiment|class)",
+    ],
+    "id": ["id", "idstr", "tweetid", "messageid"],
+}
+_MAX_NAME_WORDS = 4
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\d]*?[^\W\d_]\S*")
+_SAMPLE_CHARS = 300
+_FEWEST_WORDS = 1.5  # to a cell of text, on average
+
+
+class Wanted(NamedTuple):
+    """The names given for a role, and what may stand in for them when none is there."""
+
+    names: tuple[str, ...] = ()
+    otherwise: Literal["nothing", "our name", "usual names"] = "usual names"
+
+
+class Fields(NamedTuple):
+    """What to take from each record or row."""
+
+    text: Wanted = Wanted()
+    label: Wanted = Wanted()
+    id: Wanted = Wanted()
+    facts: Wanted = Wanted()
+
+
+def plain(name: str) -> str:
+    """The form in which names are compared.
+
+    >>> plain("Tweet Text") == plain("tweet_text") == plain("TweetText")
+    True
+    """
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
+@lru_cache(maxsize=256)
+def position_of(names: tuple[str, ...], asked: str) -> int | None:
+    """Where `asked`, a name or a position counted from 1, is among `names`."""
+    if asked.isdecimal():
+        return int(asked) - 1 if 0 < int(asked) <= len(names) else None
+    if asked in names:
+        return names.index(asked)
+    wanted = plain(asked)
+    return next((at for at, name in enumerate(names) if plain(name) == wanted), None)
+
+
+@lru_cache(maxsize=256)
+def candidates(names: tuple[str, ...], role: Role, wanted: Wanted) -> list[list[int]]:
+    """The positions that may stand in for the wanted names, in groups of falling preference."""
+    patterns = _USUAL_NAMES[role][: {"nothing": 0, "our name": 1}.get(wanted.otherwise)]
+    short = {at: plain(name) for at, name in enumerate(names) if _is_name(name)}
+    return [[at for at in short if re.fullmatch(pattern, short[at])] for pattern in patterns]
+
+
+def guess(
+    names: tuple[str, ...],
+    role: Role,
+    wanted: Wanted,
+    fits: Callable[[int], bool],
+    sample: Callable[[int], object],
+) -> int | None:
+    """The one candidate that fits. If several do, the refusal shows a sample of each."""
+    for preference, group in enumerate(candidates(names, role, wanted)):
+        fitting = list(filter(fits, group)) if preference else group
+        if len(fitting) > 1 and preference and role != "id":
+            shown = " or ".join(with_sample(names[at], sample(at)) for at in fitting[:5])
+            raise BadRecord(f"no_{role}", f"the {role} could be {shown}")
+        if fitting:
+            return fitting[0]
+    return None
+
+
+def with_sample(name: str, value: object) -> str:
+    return f"{name!r} ({str(value)[:40]!r})"
+
+
+def may_be_remark(name: str) -> bool:
+    """Whether a labeller might put a note under this name, as under `comment`."""
+    return not re.fullmatch(_MESSAGE_NAMES, plain(name))
+
+
+class Sample:
+    """The first rows of a file, by which a name that looks right can be ruled out."""
+
+    def __init__(self, names: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        self.names = tuple(names)
+        self._columns = [
+            [row[at][:_SAMPLE_CHARS].strip() if at < len(row) else "" for row in rows]
+            for at in range(len(names))
+        ]
+
+    def value(self, at: int) -> str:
+        return next(filter(None, self._columns[at]), "")
+
+    def texts(self, label_at: int | None, words: float = 3) -> list[int]:
+        """The columns that have so many words to a cell, and are not a copy of the label."""
+        return [
+            at
+            for at in range(len(self.names))
+            if self._mean_words(at) >= words and not self._copies(at, label_at)
+        ]
+
+    def could_be_text(self, at: int, label_at: int | None) -> bool:
+        """Single words, or the label over again, lose to any column of real text."""
+        if texts := self.texts(label_at, _FEWEST_WORDS):
+            return at in texts
+        return not self._copies(at, label_at) or (
+            at != label_at and self._mean_words(at) >= _FEWEST_WORDS
+        )
+
+    def suggestion(self, label_at: int | None) -> str:
+        likely = [self.shown(at) for at in self.texts(label_at, _FEWEST_WORDS)]
+        return f"it may be {' or '.join(likely[:5])}" if likely else "no other column has any"
+
+    def shown(self, at: int) -> str:
+        return with_sample(self.names[at], self.value(at))
+
+    def _mean_words(self, at: int) -> float:
+        cells = list(filter(None, self._columns[at]))
+        return sum(len(_WORD.findall(cell)) for cell in cells) / max(len(cells), 1)
+
+    def _copies(self, at: int, label_at: int | None) -> bool:
+        if label_at is None:
+            return False
+        cells, labels = self._columns[at], self._columns[label_at]
+        pairs = set(zip(cells, labels, strict=True))
+        one_to_one = len(pairs) == len(set(cells)) == len(set(labels))
+        return cells == labels or (one_to_one and len(pairs) <= 0.8 * len(cells))
+
+
+def _is_name(cell: str) -> bool:
+    return len(cell) < 60 and len(cell.split()) <= _MAX_NAME_WORDS

@@ -1,0 +1,166 @@
+"""Which row of a table is its header, and what each of its columns holds."""
+
+from collections import Counter
+from itertools import chain
+from typing import NamedTuple
+
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.columns import Role, Sample, Wanted, candidates, guess, position_of
+from stream_nb.inputs.files.rows import InputFile
+from stream_nb.inputs.records.feedback import MARKS
+
+Cells = list[str]
+Names = tuple[str, ...]
+
+_OTHER_COLUMNS = Wanted(("ts", "source", "headers", "answer", *MARKS))
+
+
+class Layout(NamedTuple):
+    """Where each thing is in a row, counted from 0."""
+
+    texts: list[int | None]  # None for a field that this file lacks
+    label: int | None
+    id: int | None
+    facts: dict[str, int]
+    others: dict[str, int]
+    width: int  # up to the last column that has a name
+
+
+def find_layout(top: list[Cells], file: InputFile) -> tuple[int | None, Layout]:
+    """The header's place among the top rows, if there is one, and the columns."""
+    header_at = find_header(top, file)
+    names = ("",) * usual_width(top) if header_at is None else tuple(top[header_at])
+    if header_at is None and (not _by_position(file) or _missing(names, file)):
+        names = tuple(max(top[:10], key=lambda cells: min(_filled(cells), 2), default=[]))
+        listed = ", ".join(f"{number} {name[:40]!r}" for number, name in enumerate(names[:50], 1))
+        missing = _missing(names, file) or "header"
+        raise file.needs_flags(f"found no {missing}. The columns are: {listed or 'none'}")
+    below = top if header_at is None else top[header_at + 1 :]
+    try:
+        sample = Sample(names, [cells for cells in below if any(cells) and tuple(cells) != names])
+        return header_at, _choose_columns(sample, file)
+    except BadRecord as error:
+        raise file.needs_flags(error) from None
+
+
+def find_header(top: list[Cells], file: InputFile) -> int | None:
+    """The first row that names the columns needed, if only titles come before it."""
+    for at, cells in enumerate(top):
+        if not _missing(tuple(cells), file) and not _is_title(cells, top[at + 1 :]):
+            if _by_position(file):
+                return at if _is_header(tuple(cells), top[at + 1 :], file) else None
+            # Titles fill fewer cells than the header, though a comma may split one in two.
+            if all(_filled(above) < max(_filled(cells), 3) for above in top[:at]):
+                return at
+    return None
+
+
+def usual_width(rows: list[Cells]) -> int:
+    widths = Counter(len(cells) for cells in rows if any(cells))
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def is_usual(name: str, role: Role) -> bool:
+    """Whether it is a usual name itself, and does not just end in one."""
+    return any(candidates((name,), role, Wanted())[:2])
+
+
+def _choose_columns(sample: Sample, file: InputFile) -> Layout:
+    names, fields = sample.names, file.options.fields
+
+    def choose(role: Role, wanted: Wanted, label: int | None = None) -> list[int | None]:
+        if _named(names, wanted):
+            return [position_of(names, name) for name in wanted.names]
+
+        def fits(at: int) -> bool:
+            return role != "text" or sample.could_be_text(at, label)
+
+        at = guess(names, role, wanted, fits, sample.value)
+        return [] if at is None else [at]
+
+    def shown(*positions: int | None) -> list[str]:
+        return [names[at].strip() or f"column {at + 1}" for at in positions if at is not None]
+
+    # A label that is not needed still tells which columns are copies of it.
+    needed = file.has_own_labels
+    [label] = choose("label", fields.label) if needed else [_likeliest(names, "label", file)]
+    texts = choose("text", fields.text, label)
+    [id] = choose("id", fields.id) or [None]
+    facts, others = _named(names, fields.facts), _named(names, _OTHER_COLUMNS)
+    learned = {*texts, *facts.values()}
+    if needed and label in learned:
+        raise BadRecord("no_text", f"{shown(label)[0]!r} is the label, so it cannot be learned")
+    if not texts and not (file.kind == "feedback" and id is not None):
+        raise BadRecord("no_text", f"no usual column has the text; {sample.suggestion(label)}")
+
+    file.columns = {
+        "text": shown(*texts),
+        "label": shown(label) if needed else [],
+        "id": shown(id),
+        "facts": shown(*facts.values()),
+    }
+    wanted = (*fields.text.names, *fields.facts.names)
+    file.absent = [name for name in wanted if position_of(names, name) is None]
+    used = {*learned, id, others.get("headers")}
+    file.unused_texts = shown(*(at for at in sample.texts(label) if at not in used))
+    width = max((count for count, name in enumerate(names, 1) if name), default=len(names))
+    width = max([width, *(at + 1 for at in (*used, label) if at is not None)])
+    return Layout(texts, label, id, facts, others, width)
+
+
+def _named(names: Names, wanted: Wanted) -> dict[str, int]:
+    return {name: at for name in wanted.names if (at := position_of(names, name)) is not None}
+
+
+def _likeliest(names: Names, role: Role, file: InputFile) -> int | None:
+    """A column that could have the role, going by the names alone."""
+    wanted = getattr(file.options.fields, role)
+    return next(chain(_named(names, wanted).values(), *candidates(names, role, wanted)), None)
+
+
+def _missing(names: Names, file: InputFile) -> str | None:
+    """The first column that is needed, and that no name could be."""
+    fields = file.options.fields
+    for role, wanted in zip(("text", "label", "id", "fact"), fields, strict=True):
+        if wanted.otherwise == "nothing" and (role != "label" or file.has_own_labels):
+            for name in wanted.names:
+                if position_of(names, name) is None:
+                    return f"{role} column {name!r}"
+    has_id = file.kind == "feedback" and _likeliest(names, "id", file) is not None
+    if _likeliest(names, "text", file) is None and not has_id:
+        return f"text column {fields.text.names[0]!r}" if fields.text.names else "text column"
+    if file.has_own_labels and _likeliest(names, "label", file) is None:
+        return "label column"
+    return None
+
+
+def _by_position(file: InputFile) -> bool:
+    flags = [wanted for wanted in file.options.fields if wanted.otherwise == "nothing"]
+    return bool(flags) and all(name.isdecimal() for wanted in flags for name in wanted.names)
+
+
+def _filled(cells: Cells) -> int:
+    return sum(map(bool, cells))
+
+
+def _is_title(cells: Cells, below: list[Cells]) -> bool:
+    if _filled(cells) != 1:
+        return not any(cells)
+    return usual_width(below) > 1 and any(is_usual(cell, "text") for cell in chain(*below[:10]))
+
+
+def _is_header(cells: Names, below: list[Cells], file: InputFile) -> bool:
+    """For columns chosen by position: a usual name, or one word beside a label no row has."""
+    text_at, label_at = _likeliest(cells, "text", file), _likeliest(cells, "label", file)
+    text = "" if text_at is None else cells[text_at].strip()
+    if is_usual(text, "text") or (text and not file.options.fields.text.names):
+        return True
+    if label_at is None:
+        return False
+    labels = [row[label_at] for row in below if len(row) > label_at]
+    name = cells[label_at]
+    if name in labels:
+        return False
+    if is_usual(name, "label") and name.strip().casefold() != "spam":
+        return True
+    return text.isidentifier() and 1 < len(set(labels)) <= len(labels) / 2

@@ -1,0 +1,50 @@
+"""Messages and feedback as records that the readers beside this module take back unchanged."""
+
+from datetime import UTC, datetime
+
+import orjson
+
+from stream_nb.content import Content, parts_of
+from stream_nb.inputs.records.feedback import Feedback
+from stream_nb.inputs.settings import InputSettings
+
+MAX_RAW_BYTES = 900_000  # under Kafka's default limit
+
+
+def message_record(
+    id: str | None, content: Content, raw: bytes | None, settings: InputSettings
+) -> bytes:
+    """The original bytes if a topic takes them, and otherwise what the model reads of them."""
+    if settings.format == "text":
+        return parts_of(content)[0].encode()
+    if raw is not None and len(raw) <= MAX_RAW_BYTES:
+        return raw
+    text, headers = parts_of(content)
+    return as_json(id=id, text=text, headers=headers)
+
+
+def feedback_record(feedback: Feedback) -> bytes:
+    """
+    >>> feedback_record(Feedback("17", "spam", None, None, None, by="team-a"))
+    b'{"id":"17","label":"spam","by":"team-a"}'
+    """
+    id, label, content, ts_ms, source, by, seed, random, predicted = feedback
+    text, headers = (None, None) if content is None else parts_of(content)
+    time = None if ts_ms is None else datetime.fromtimestamp(ts_ms / 1000, UTC)
+    return as_json(
+        id=id,
+        label=label,
+        text=text,
+        headers=headers,
+        ts=time and time.isoformat(timespec="milliseconds"),
+        source=source,
+        by=by,
+        seed=seed or None,
+        random=random or None,
+        predicted=predicted,
+    )
+
+
+def as_json(**fields: object) -> bytes:
+    """The fields that have a value, and the label even if it has none."""
+    return orjson.dumps({k: v for k, v in fields.items() if v is not None or k == "label"})
