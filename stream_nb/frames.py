@@ -6,7 +6,7 @@ from typing import Any
 from river.utils.dataframe import into_frame
 
 from stream_nb.content import Content, Document, join_fields
-from stream_nb.inputs.records.json_records import at_path
+from stream_nb.inputs.records.json_objects import at_path
 from stream_nb.settings import ModelSettings
 
 
