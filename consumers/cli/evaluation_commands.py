@@ -41,11 +41,10 @@ def evaluate(
     from stream_nb.evaluation.output import Outputs, present
 
     method, outputs = Method(_delay(delay), model, folds), Outputs(as_json, report)
-    rival = _rival(against)
-    said = rival and (rival[0], rival[1].model if rival[1] else None)
-    with evaluation_of_files(
-        files, options, settings.model, method, said, bool(report)
-    ) as evaluation:
+    rival, fields = _rival(against), options.model_fields_said()
+    ours = fields | settings.model
+    theirs = rival and (rival[0], fields | rival[1].model if rival[1] else None)
+    with evaluation_of_files(files, options, ours, method, theirs, bool(report)) as evaluation:
         present(evaluation, outputs)
 
 
@@ -89,9 +88,9 @@ def _rival(against: str | None) -> "tuple[str, Settings | None] | None":
         return None
     if against == "river":
         return against, None
-    said = read_config(Path(against))
+    values = read_config(Path(against))
     try:
-        return Path(against).name, Settings.of(**said)
+        return Path(against).name, Settings.of(**values)
     except SettingsError as error:
         raise SettingsError(f"{against}: {error}") from None
 

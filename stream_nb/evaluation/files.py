@@ -27,7 +27,7 @@ from stream_nb.evaluation.run import (
     with_progress,
 )
 from stream_nb.evaluation.schedules import CrossValidated, Delay, Delayed, Folds, Immediate
-from stream_nb.inputs.files.batches import examples
+from stream_nb.inputs.files.batches import ReadSummary, examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import Label, warn_of_unused_names
 from stream_nb.models import load_model
@@ -78,6 +78,7 @@ def evaluation_of_files(
     ]
     model = method.make_model(overrides)
     notes: list[str] = []
+    facts: dict[str, Any] = {}
     compared = [model.settings]
     if against:
         name, other = against
@@ -91,7 +92,8 @@ def evaluation_of_files(
 
     with ExitStack() as stack:
         spooled = twice or method.folds
-        read = _read(paths, options, model, "Reading" if spooled else "Evaluating", compared)
+        title = "Reading" if spooled else "Evaluating"
+        read = _read(paths, options, model, title, compared, facts)
         stack.callback(read.close)
         if not (method.model or method.folds):
             read = _noting_sorted(read, notes)
@@ -118,6 +120,7 @@ def evaluation_of_files(
             explainer=partial(schedule, makers[0][1]),
             in_order=not folds,
             notes=notes,
+            facts=facts,
         )
 
 
@@ -134,14 +137,15 @@ def _read(
     model: Model,
     title: str,
     compared: list[ModelSettings],
+    facts: dict[str, Any],
 ) -> Generator[Batch, None, None]:
-    classes = set(model.classes)
-    for rows, contents, labels in examples(paths, options, model, title):
-        classes.update(labels)
+    summary = ReadSummary()
+    for rows, contents, labels in examples(paths, options, model, title, summary):
         if rows:
             yield Batch(contents, labels, [row.ts_ms for row in rows], [row.id for row in rows])
+    facts["input"] = summary.as_json()
     for settings in compared:
-        warn_of_unused_names(settings, classes)
+        warn_of_unused_names(settings, {*model.classes, *summary.classes})
 
 
 def _noting_sorted(batches: Iterable[Batch], notes: list[str]) -> Generator[Batch, None, None]:

@@ -24,6 +24,7 @@ def test_evaluate_prints_tables_or_json(pipeline, strict):
     alone = json.loads(pipeline.command("evaluate", file, "--json").stdout)
     both = json.loads(pipeline.command("evaluate", file, "--json", "--against", strict).stdout)
     assert [both[key] for key in FIGURES] == [alone[key] for key in FIGURES]
+    assert sum(alone["input"]["classes"].values()) == alone["judged"] == 200
     assert both["against"]["difference"]["accuracy"]["value"] == -alone["accuracy"]
     assert f"{alone['accuracy']:.2%}" in pipeline.command("evaluate", file).stdout
 
