@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, Field
 from stream_nb.errors import BadRecord, SettingsError
 from stream_nb.inputs.records.fields import as_ts_ms
 
+DAY_MS = 86_400_000
+
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -27,10 +29,16 @@ def seconds(value: Any) -> Any:
 Seconds = Annotated[float, BeforeValidator(seconds), Field(gt=0, lt=1e10)]
 
 
+def ago(duration: str) -> int:
+    if duration != "0" and not _DURATION.fullmatch(duration):
+        raise SettingsError(f"expected a duration such as 12h or 30d; got {duration!r}")
+    return max(0, now_ms() - int(float(seconds(duration)) * 1000))
+
+
 def moment(text: str) -> int:
     """A time in ISO 8601 (UTC unless it says) or since the epoch, or a duration ago."""
     if _DURATION.fullmatch(text):
-        return max(0, now_ms() - int(seconds(text) * 1000))
+        return ago(text)
     try:
         if (found := as_ts_ms(text)) is not None:
             return found

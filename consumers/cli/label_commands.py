@@ -1,59 +1,238 @@
-"""Commands for looking after the labels that have been learned."""
+"""Commands for looking after the labels that have been learned. docs/labels.md describes them.
 
-from contextlib import closing
+Those that change anything put a request on the feedback topic, which the learner carries out in
+its turn.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from consumers.cli.options import command
 from stream_nb import terminal
-from stream_nb.errors import StreamNBError
+from stream_nb.errors import SettingsError, StreamNBError
 
 if TYPE_CHECKING:
+    from consumers.brokers.base import Broker
+    from consumers.journal import Kept
+    from consumers.learner.controls import Control
+    from consumers.learner.ledger import Ledger
     from consumers.settings import Settings
+
+Yes = Annotated[bool, Option("--yes", help="Do it. Without this, only say what would be lost.")]
 
 
 @command()
-def examples(settings: "Settings") -> None:
+def examples(
+    settings: "Settings",
+    label: Annotated[str | None, Option(help="Only those of this class.")] = None,
+    by: Annotated[str | None, Option(help="Only those whose label this labeller gave.")] = None,
+) -> None:
     """Print the labelled examples in force, as `send feedback` takes them."""
-    from consumers import journal
-    from consumers.cli.sending import as_json
-    from consumers.learner.cache import Cache
-    from consumers.learner.resume import fill_ledger
-    from consumers.times import iso
+    import orjson
 
-    with settings.open_broker() as broker, closing(Cache()) as cache:
-        if journal.identity(broker, settings.topics.journal):
-            fill_ledger(broker, settings.topics.journal, cache)
-        for id, source, e in cache.ledger.learned():
-            said = {"text": e.text, "headers": e.headers, "ts": iso(e.ts), "source": source or None}
-            terminal.print_json_lines([as_json(id=id, label=e.label, **said, seed=e.seed or None)])
+    with settings.open_broker() as broker, _ledger(broker, settings) as ledger:
+        wanted = _matching(ledger.learned(), label, by)
+        while batch := list(islice(wanted, 200)):
+            terminal.print_json_lines([orjson.dumps(kept.as_feedback()) for kept in batch])
 
 
 @command()
 def rollback(
     settings: "Settings",
-    to: Annotated[str, Option(help="A model version, an ISO 8601 time, or 2h for ago.")],
+    to: Annotated[
+        str | None, Option(help="A model version, an ISO 8601 time, or 2h for ago.")
+    ] = None,
+    by: Annotated[str | None, Option(help="A labeller, all of whose feedback is undone.")] = None,
 ) -> None:
-    """Take back the feedback learned since a version or a time."""
+    """Take back the feedback learned since a version or a time, or all of one labeller's."""
     from consumers import journal
-    from consumers.learner.controls import rollback_request
+    from consumers.learner.controls import Rollback, RollbackLabeller
+    from consumers.learner.curation import without_labeller
     from consumers.times import moment
 
-    topics = settings.topics
+    if (to is None) == (by is None):
+        raise SettingsError("give either --to VERSION_OR_TIME or --by NAME")
+    topic = settings.topics.journal
     with settings.open_broker() as broker:
-        if journal.identity(broker, topics.journal) is None:
-            raise StreamNBError(f"{topics.journal} holds no model yet")
-        current, _ = journal.version_at(broker, topics.journal, None)
-        is_version = to.isascii() and to.isdigit()
-        version = (
-            int(to) if is_version else journal.version_at(broker, topics.journal, moment(to))[0]
+        current = _version(broker, settings)
+        if to is None:
+            with _ledger(broker, settings) as ledger:
+                count = sum(1 for _ in without_labeller(ledger, str(by)))
+            if not count and _has_read_all(broker, settings):
+                raise StreamNBError(f"no feedback is by {by!r}")
+            _ask(broker, settings, _checked(RollbackLabeller, by=by))
+            asked = f"undo the feedback by {by!r}, which is on {count:,} examples so far"
+        else:
+            is_version = to.isascii() and to.isdigit()
+            version = int(to) if is_version else journal.version_at(broker, topic, moment(to))
+            if version > current:
+                raise StreamNBError(f"there is no version {version}: the model is at {current}")
+            if version < (oldest := journal.oldest_version(broker, topic)):
+                raise StreamNBError(
+                    f"the history before version {oldest} has been given up by compact or erase"
+                )
+            _ask(broker, settings, Rollback(version=version))
+            asked = f"restore the examples of version {version}"
+    terminal.note(f"asked the learner to {asked}; to undo that, roll back to {current}")
+
+
+@command()
+def relabel(
+    settings: "Settings",
+    old: Annotated[str, Argument(help="A class.")],
+    new: Annotated[str | None, Argument(help="Its new name, or a class to merge it into.")] = None,
+    drop: Annotated[bool, Option("--drop", help="Retract its examples instead.")] = False,
+) -> None:
+    """Rename a class, merge it into another, or drop it. Later feedback follows."""
+    from consumers.journal.follower import current_state
+    from consumers.learner.controls import Relabel
+    from stream_nb.labels import class_for, fold_label
+
+    if (new is not None) == drop:
+        raise SettingsError("give either the new name or --drop")
+    request = _checked(Relabel, old=old, new=new)
+    with settings.open_broker() as broker:
+        current, model = _version(broker, settings), current_state(broker, settings.topics).model
+        counts = {fold_label(label): count for label, count in model.class_counts.items()}
+        meant = new and class_for(new, model.settings, model.classes)
+        count = counts.get(fold_label(old), 0)
+        if meant and fold_label(meant) == fold_label(old):
+            asked = f"learn later feedback for {old!r} under that name"
+        elif not count and _has_read_all(broker, settings):
+            raise StreamNBError(f"there is no class {old!r}; the classes are {model.classes}")
+        elif meant:
+            verb = "merge them into" if fold_label(meant) in counts else "call them"
+            asked = f"take the {count:,} examples of {old!r} and {verb} {meant!r}"
+        else:
+            asked = f"retract the {count:,} examples of {old!r}"
+        _ask(broker, settings, request)
+    terminal.note(f"asked the learner to {asked}; to undo that, roll back to {current}")
+
+
+@command()
+def erase(
+    settings: "Settings",
+    ids: Annotated[list[str], Argument(metavar="ID...", help="The ids of the messages.")],
+    yes: Yes = False,
+) -> None:
+    """Remove messages from everything that stream-nb keeps, for good."""
+    from consumers import journal
+    from consumers.brokers import is_kafka
+    from consumers.learner.controls import Erase
+    from consumers.learner.retention import topics_with_text
+
+    ids = list(dict.fromkeys(id.strip() for id in ids))
+    request = _checked(Erase, hashes=list(map(journal.id_hash, ids)))
+    with settings.open_broker() as broker:
+        current = _version(broker, settings)
+        with _ledger(broker, settings) as ledger:
+            known = sum(bool(ledger.of(id)) for id in ids)
+        oldest = journal.oldest_version(broker, settings.topics.journal)
+        terminal.note(
+            f"erasing {len(ids):,} ids, of which {known:,} have been labelled, also gives up the "
+            f"journal's history: versions {oldest:,} to {current:,} can no longer be restored"
         )
-        if version > current:
-            raise StreamNBError(f"there is no version {version}: the model is at {current}")
-        with closing(broker.writer()) as writer:
-            writer.commit([rollback_request(topics.feedback, version)])
+        if is_kafka(settings.broker):
+            held = ", ".join(filter(broker.starts, topics_with_text(settings)))
+            terminal.note(f"Kafka keeps any copies in your own topics until they expire: {held}")
+        _ask_if(yes, broker, settings, request)
+
+
+@command()
+def compact(
+    settings: "Settings",
+    keep: Annotated[str, Option(help="How much history to keep, such as 30d; 0 for none.")],
+    yes: Yes = False,
+) -> None:
+    """Give up older history, so that the journal and the embedded broker stop growing."""
+    from consumers import journal
+    from consumers.learner.controls import Compact
+    from consumers.learner.retention import handled_before, history_cut
+    from consumers.times import ago, iso
+
+    before_ms, topic = ago(keep), settings.topics.journal
+    with settings.open_broker() as broker:
+        _version(broker, settings)
+        oldest, (_, kept) = (
+            journal.oldest_version(broker, topic),
+            history_cut(broker, topic, before_ms),
+        )
+        lost = [f"{max(0, kept - 1 - oldest):,} journal entries"]
+        progress = journal.last_progress(broker, topic)
+        for name, offset in handled_before(broker, settings, progress, before_ms).items():
+            lost.append(f"{max(0, offset - broker.starts(name)[name, 0]):,} records of {name}")
+        terminal.note(
+            f"compacting gives up what is from before {iso(before_ms)}: {', '.join(lost)}. "
+            "The examples in force all stay"
+        )
+        _ask_if(yes, broker, settings, Compact(before_ms=before_ms))
+
+
+@contextmanager
+def _ledger(broker: "Broker", settings: "Settings") -> Iterator["Ledger"]:
+    from consumers import journal
+    from consumers.learner.cache import Cache
+    from consumers.learner.resume import fill_ledger
+
+    with closing(Cache()) as cache:
+        if journal.identity(broker, settings.topics.journal):
+            fill_ledger(broker, settings, cache)
+        yield cache.ledger
+
+
+def _matching(rows: Iterable["Kept"], label: str | None, by: str | None) -> Iterator["Kept"]:
+    from stream_nb.labels import fold_label
+
+    for kept in rows:
+        pairs = (label, kept.example.label), (by, kept.example.by or "")
+        if all(wanted is None or fold_label(wanted) == fold_label(its) for wanted, its in pairs):
+            yield kept
+
+
+def _version(broker: "Broker", settings: "Settings") -> int:
+    from consumers import journal
+
+    if journal.identity(broker, settings.topics.journal) is None:
+        raise StreamNBError(f"{settings.topics.journal} holds no model yet")
+    return journal.version_at(broker, settings.topics.journal)
+
+
+def _has_read_all(broker: "Broker", settings: "Settings") -> bool:
+    """If not, a name that the journal lacks may be in the feedback still to come."""
+    from consumers import journal
+    from consumers.brokers.ranges import reached
+
+    read = journal.last_progress(broker, settings.topics.journal).positions
+    return reached(read, broker.ends(settings.topics.feedback))
+
+
+def _checked(kind: type["Control"], **fields: object) -> "Control":
+    from pydantic import ValidationError
+
+    from stream_nb.settings import describe
+
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise SettingsError(describe(error)) from None
+
+
+def _ask(broker: "Broker", settings: "Settings", control: "Control") -> None:
+    from consumers.learner.controls import request
+
+    broker.ensure_topics(settings.topics.specs("feedback"))
+    with closing(broker.writer()) as writer:
+        writer.commit([request(settings.topics.feedback, control)])
+
+
+def _ask_if(yes: bool, broker: "Broker", settings: "Settings", control: "Control") -> None:
+    if not yes:
+        raise StreamNBError("nothing has been changed; give --yes to go ahead")
+    _ask(broker, settings, control)
     terminal.note(
-        f"asked the learner to restore the examples of version {version}; "
-        f"to undo that, roll back to {current}"
+        f"asked the learner to {control.command}; it is done once `status` shows no feedback lag"
     )

@@ -1,13 +1,14 @@
 """Getting the current model from the broker, and keeping it current."""
 
 import logging
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from consumers import journal
-from consumers.brokers.base import Broker, OutOfRange, Reader, Record
-from consumers.brokers.ranges import BATCH, read_to
-from consumers.journal import JournalError, snapshots
+from consumers.brokers.base import Broker, OutOfRange
+from consumers.brokers.ranges import reached
+from consumers.journal import Compacted, Entry, JournalReader, Position, snapshots
 from consumers.journal.state import JournalState, Recount
 from consumers.settings import Topics
 from stream_nb.errors import ModelFileError
@@ -15,60 +16,85 @@ from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
+_RECORDS_AT_ONCE = 2000
+_COUNTING_S = 0.1  # of a base, in one poll
+_STALLED_AFTER_S = 10
+
 
 class Follower:
-    """Starts from `state` if one is given, or else from the newest snapshot that can be used."""
+    """Keeps `state` level with the journal. It starts from one that is given, or from a snapshot.
+
+    Call `catch_up` once, then `poll` between batches. `state` is always fit to answer with.
+    """
 
     def __init__(self, broker: Broker, topics: Topics, state: JournalState | None = None) -> None:
         self._broker, self._topics = broker, topics
         self.snapshot: snapshots.Manifest | None = None  # the one it started from
-        self.state = state or self._from_snapshot(0) or JournalState()
-        self._reader = self._open()
+        self.state = state or self._newest_start()
+        self._reader = self._open(self.state)
+        self._learner_seen = time.monotonic()
 
     def catch_up(self, stable: bool = False) -> None:
         """Read to the journal's end; unless `stable`, waiting for a transaction that is open."""
-        ends = self._broker.ends(self._topics.journal, stable=stable)
-        if not stable and ends[self._topics.journal, 0] < self.state.offset:
-            raise self._lost()
-        while not self._follow(read_to(self._broker, self._reader, ends)):
+        for _ in self._follow(self._reader.to_end(stable), stable):
             pass
-        self.state.offset = self._reader.positions()[self._topics.journal, 0]
 
-    def poll(self) -> None:
-        """Apply whatever has arrived."""
-        if not self._follow(iter(lambda: self._reader.poll(0, BATCH), [])):
-            self.catch_up()
+    def poll(self, timeout_s: float = 0) -> list[Entry]:
+        """Apply what has arrived, and return it. A base is taken a little at each call."""
+        return [entry for batch in self._follow(self._arrived(timeout_s), True) for entry in batch]
+
+    def is_learner_stalled(self) -> bool:
+        """Whether no learner has ever run, or feedback lies unread and none has lately written."""
+        topic = self._topics.feedback
+        read = self._broker.starts(topic) | self.state.progress.positions
+        if reached(read, self._broker.ends(topic, stable=True)):
+            self._learner_seen = time.monotonic()
+        return not self.state.version or time.monotonic() - self._learner_seen > _STALLED_AFTER_S
 
     def close(self) -> None:
         self._reader.close()
 
-    def _open(self) -> Reader:
-        return self._broker.reader({(self._topics.journal, 0): self.state.offset})
+    def _arrived(self, timeout_s: float) -> Iterator[list[Entry]]:
+        until = time.monotonic() + _COUNTING_S
+        while entries := self._reader.poll(timeout_s, _RECORDS_AT_ONCE):
+            yield entries
+            timeout_s, self._learner_seen = 0, time.monotonic()
+            if self.state.next_model and time.monotonic() > until:
+                return
 
-    def _follow(self, batches: Iterable[list[Record]]) -> bool:
-        """False if the settings changed, and the journal must be read again from earlier on."""
-        try:
-            for records in batches:
-                self.state.apply(journal.decode(records, self.state.version))
-                self.state.offset = records[-1].offset + 1
-        except OutOfRange:
-            raise self._lost() from None
-        except Recount as change:
-            log.info("the model's settings changed at version %d; counting again", change.version)
+    def _follow(self, batches: Iterable[list[Entry]], stable: bool) -> Iterator[list[Entry]]:
+        """If the journal cannot be followed from here, another state catches up and takes over."""
+        state = self.state
+        while True:
+            try:
+                for entries in batches:
+                    state.apply(entries)
+                    state.offset = self._reader.position.offset
+                    yield entries
+                state.offset, self.state = self._reader.position.offset, state
+                return
+            except Compacted as error:
+                log.info("%s; starting again from its base", error)
+                state = self._newest_start()
+            except Recount as change:
+                log.info("the settings changed at version %d; counting again", change.version)
+                state = self._newest_start(change)
             self._reader.close()
-            self.snapshot = None
-            later = self._from_snapshot(change.version)
-            self.state = later or JournalState.counting_again(change.settings, change.version)
-            self._reader = self._open()
-            return False
-        return True
+            self._reader = self._open(state)
+            batches = self._reader.to_end(stable)
 
-    def _from_snapshot(self, at_least: int) -> JournalState | None:
-        journal_id = journal.identity(self._broker, self._topics.journal)
+    def _open(self, state: JournalState) -> JournalReader:
+        position = Position(state.offset, state.version)
+        return JournalReader(self._broker, self._topics.journal, position)
+
+    def _newest_start(self, change: Recount | None = None) -> JournalState:
+        """The newest snapshot that can be used, or else an empty state at the newest base."""
+        start, self.snapshot = journal.start_of(self._broker, self._topics.journal), None
+        at_least = max(start.position.version + 1, change.version if change else 0)
         for snapshot in snapshots.newest_first(self._broker, self._topics.snapshots):
             if snapshot.manifest.version < at_least:
                 break
-            if snapshot.manifest.journal_id != journal_id:
+            if snapshot.manifest.journal_id != start.journal_id:
                 log.warning("passing over %s, which is of another journal", snapshot.name)
                 continue
             try:
@@ -78,13 +104,12 @@ class Follower:
             else:
                 self.snapshot = snapshot.manifest
                 return state
-        return None
-
-    def _lost(self) -> JournalError:
-        return JournalError(
-            f"the journal has a gap: {self._topics.journal} no longer holds what follows version "
-            f"{self.state.version}. See 'Recovery' in docs/operating.md"
-        )
+        if change:
+            state = JournalState.counting_again(change.settings, change.version)
+        else:
+            state = JournalState()
+        state.offset, state.version = start.position
+        return state
 
 
 def state_at(
@@ -92,10 +117,12 @@ def state_at(
 ) -> JournalState:
     """The model as of an offset, or with the examples of then counted under other settings."""
     state = JournalState.counting_again(settings, 2**63) if settings else JournalState()
+    start = journal.start_of(broker, topic, end).position
     while True:
         try:
-            for entries, _ in journal.read(broker, topic, end=end):
-                state.apply(entries)
+            with closing(JournalReader(broker, topic, start)) as reader:
+                for entries in reader.to_end(end=end):
+                    state.apply(entries)
             return state
         except Recount as change:
             state = JournalState.counting_again(change.settings, change.version)

@@ -7,13 +7,13 @@ in it, so the newest is found by reading the last record alone.
 import logging
 from collections.abc import Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, NonNegativeInt, PositiveInt
+from pydantic import BaseModel, NonNegativeInt, PositiveInt, model_validator
 
 from consumers.brokers.base import Broker, Outgoing, OutOfRange, Record
 from consumers.brokers.ranges import read_between
-from consumers.journal import Progress
+from consumers.journal.entries import Progress, migrated
 from consumers.journal.state import JournalState
 from consumers.times import now_ms
 from stream_nb import model_file
@@ -21,7 +21,7 @@ from stream_nb.errors import ModelFileError
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 CHUNK_BYTES = 900_000
 HEADER = "stream-nb.snapshot"
 
@@ -35,6 +35,13 @@ class Manifest(BaseModel):
     size: PositiveInt
     chunks: PositiveInt
     progress: Progress
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("format") == 1:
+            fields["progress"] = migrated({"format": 1, "type": "progress"} | fields["progress"])
+        return fields
 
 
 class Snapshot(NamedTuple):
@@ -87,7 +94,7 @@ def _described_by(chunk: Record) -> Snapshot | None:
     try:
         manifest = Manifest.model_validate_json(dict(chunk.headers or ())[HEADER] or b"")
         return Snapshot(manifest, chunk.offset - abs(int(chunk.key or b"")))
-    except (KeyError, ValueError):
+    except (KeyError, TypeError, ValueError):
         log.warning("passing over %s, which is not part of a snapshot we can read", chunk.source)
         return None
 
@@ -95,7 +102,9 @@ def _described_by(chunk: Record) -> Snapshot | None:
 def load(broker: Broker, topic: str, snapshot: Snapshot) -> JournalState:
     manifest = snapshot.manifest
     if manifest.format > FORMAT:
-        raise ModelFileError(f"{snapshot.name} has format {manifest.format}, newer than {FORMAT}")
+        raise ModelFileError(
+            f"{snapshot.name} has format {manifest.format}, newer than {FORMAT}: upgrade stream-nb"
+        )
     end = min(snapshot.offset + manifest.chunks, broker.ends(topic, stable=True)[topic, 0])
     batches = read_between(broker, {(topic, 0): snapshot.offset}, {(topic, 0): end})
     data = b"".join([chunk.value or b"" for chunks in batches for chunk in chunks])

@@ -2,17 +2,30 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from threading import Lock
 
-from consumers.journal import Change, Configured, Entry, Progress
+from consumers.journal.entries import (
+    RECOVERY,
+    Base,
+    Body,
+    Change,
+    Configured,
+    Entry,
+    JournalError,
+    Progress,
+)
+from consumers.journal.examples import Kept
 from stream_nb.core import Model, Steps
 from stream_nb.encoder import new_model
 from stream_nb.fitted import Weights
 from stream_nb.model_file import check_fingerprint
 from stream_nb.settings import ModelSettings
 
+_CHANGES_AT_ONCE = 200  # under the lock, for which requests wait
+
 
 class Recount(Exception):
-    """The settings now make other features, so the examples must be counted again."""
+    """Format 1 changed settings without a base, so a reader has to go back and count again."""
 
     def __init__(self, version: int, settings: ModelSettings) -> None:
         self.version = version
@@ -49,50 +62,81 @@ def reconfigured(model: Model, settings: ModelSettings) -> Model:
 
 
 class JournalState:
+    """One thread applies entries. Others may use `model` and `version` while they hold `lock`."""
+
     def __init__(self, model: Model | None = None, settled_until: int = 0) -> None:
         """Entries before `settled_until` give examples only, and no settings or weights."""
         self.model = model or new_model(ModelSettings.of(), fits_itself=False)
+        self.next_model: Model | None = None  # while a base is being counted
         self.version = 0
         self.offset = 0  # no later than the next entry's, and past the last one's
         self.journal_id = ""
         self.progress = Progress()
+        self.lock = Lock()
         self._settled_until = settled_until
 
     @classmethod
     def counting_again(cls, settings: ModelSettings, version: int) -> "JournalState":
         return cls(new_model(settings, fits_itself=False), settled_until=version)
 
-    def apply(self, entries: Iterable[Entry]) -> None:
-        for is_change, run in groupby(entries, lambda entry: isinstance(entry.body, Change)):
-            if is_change:
-                self.apply_changes([body for _, body in run if isinstance(body, Change)])
-            else:
-                for entry in run:
-                    self._apply_other(entry)
-
-    def apply_changes(self, changes: Sequence[Change], judge: bool = False) -> list[bool]:
+    def apply(self, entries: Iterable[Entry], judge: bool = False) -> list[bool]:
         """With `judge`, returns whether the model was right about each newly labelled example."""
+        verdicts = []
+        for kind, alike in groupby(entries, lambda entry: type(entry.body)):
+            run = list(alike)
+            size = {Change: _CHANGES_AT_ONCE, Kept: len(run)}.get(kind, 1)
+            for start in range(0, len(run), size):
+                seqs, bodies = zip(*run[start : start + size], strict=True)
+                if kind is Kept:
+                    self._count(bodies)
+                with self.lock:
+                    if kind is Change:
+                        verdicts += self._change(bodies, judge)
+                    else:
+                        self._apply_other(seqs[0], bodies[0])
+                    self.version = seqs[-1]
+        return verdicts
+
+    def _count(self, kept: Sequence[Kept]) -> None:
+        if self.next_model is None:
+            raise JournalError(f"entry {self.version + 1} belongs to no base. {RECOVERY}")
+        self.next_model.run(steps_for(Change(id, key, None, example) for id, key, example in kept))
+
+    def _change(self, changes: Sequence[Change], judge: bool) -> list[bool]:
+        self.next_model = None  # a learner has died in the middle of a base
         steps = steps_for(changes, judge)
         results = self.model.run(steps)
-        self.version += len(changes)
+        if results.not_unlearned.any() and not self.model.has_evicted:
+            raise JournalError(
+                f"after version {self.version}, the counts do not hold an example that is to be "
+                f"unlearned: its text no longer gives the features that it did. {RECOVERY}"
+            )
+        if not judge:
+            return []
         answers = zip(results.answers, steps.labels, results.trained.tolist(), strict=True)
         return [answer == label for answer, label, had in answers if had and answer is not None]
 
-    def _apply_other(self, entry: Entry) -> None:
-        seq, body = entry
+    def _apply_other(self, seq: int, body: Body) -> None:
+        settled = seq < self._settled_until
         if isinstance(body, Progress):
             self.progress = body
-        elif isinstance(body, Configured):
-            self.journal_id = body.journal_id
-            if seq >= self._settled_until:
-                self._configure(seq, body)
-        elif isinstance(body, Weights) and seq >= self._settled_until:
+        elif isinstance(body, Weights) and not settled:
             self.model.set_weights(body)
-        self.version = seq
+        elif isinstance(body, Base):
+            settings = self.model.settings if settled else body.settings
+            self.next_model = new_model(settings, fits_itself=False)
+        elif isinstance(body, Configured):
+            if body.ends_base and self.next_model:
+                self.model = self.next_model
+            self.journal_id, self.next_model = body.journal_id, None
+            if not settled:
+                self._configure(seq, body)
 
     def _configure(self, seq: int, body: Configured) -> None:
         model = reconfigured(self.model, body.settings)
         if seq > 1 and model is not self.model:
             raise Recount(seq, body.settings)
+        check_fingerprint(model, body.fingerprint, "the journal")
+        if body.weights:
+            model.set_weights(body.weights)
         self.model = model
-        check_fingerprint(self.model, body.fingerprint, "the journal")

@@ -7,32 +7,31 @@ and the next one starts from what the broker has.
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from consumers import journal
-from consumers.brokers.base import (
-    Broker,
-    BrokerError,
-    Fenced,
-    Interrupted,
-    Outgoing,
-    Positions,
-    Writer,
-)
-from consumers.journal import Entry, Progress, snapshots
+from consumers.brokers.base import Broker, BrokerError, Fenced, Interrupted, Record
+from consumers.journal import Base, Body, Configured, Entry, Kept, Position, Progress, snapshots
 from consumers.journal.follower import Follower
 from consumers.journal.state import refit
+from consumers.learner import decisions, retention
 from consumers.learner.cache import Cache
+from consumers.learner.controls import Compact, Erase
 from consumers.learner.decisions import Decided
-from consumers.learner.fencing import Fence
+from consumers.learner.fencing import JournalWriter
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
 from consumers.settings import Settings
 from consumers.times import now_ms
 from stream_nb.drift import FallDetector
+from stream_nb.errors import BadRecord
 from stream_nb.labels import warn_of_unused_names
+from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
+
+_COMPACTIONS = 4  # in the time for which history is kept
 
 
 class Committer:
@@ -40,84 +39,175 @@ class Committer:
         self,
         settings: Settings,
         broker: Broker,
-        writer: Writer,
-        fence: Fence,
+        writer: JournalWriter,
         follower: Follower,
         cache: Cache,
         gauges: Gauges,
     ) -> None:
-        self._settings, self._broker, self._writer, self._fence = settings, broker, writer, fence
+        self._settings, self._broker, self._writer = settings, broker, writer
         self._state, self._cache, self._gauges = follower.state, cache, gauges
         self._accuracy = AccuracyTracker()
+        self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
         self._snapshot_version, self._snapshot_time = 0, time.monotonic()
+        self._compact_at_ms: float | None = None
         if follower.snapshot:
             self._snapshot_version = follower.snapshot.version
             gauges.snapshot_written(follower.snapshot.created_ms)
 
-    def commit(self, decided: Decided, positions: Positions) -> None:
-        state, topics, mark = self._state, self._settings.topics, self._cache.bookmark
-        reasons = Counter(error.reason for _, error in decided.refused)
-        entries = [Entry(*numbered) for numbered in enumerate(decided.changes, state.version + 1)]
-        verdicts = state.apply_changes(decided.changes, judge=True) if entries else []
+    def commit(self, decided: Decided) -> None:
+        state, mark = self._state, self._cache.bookmark
+        mark.feedback = mark.feedback.moved_to(decided.positions)
+        mark.messages = mark.messages.moved_to(decided.positions)
+        mark.clock_ms = decided.clock_ms
+        entries = self._numbered(decided.entries)
+        verdicts = state.apply(entries, judge=True)
         if (state.model.fit_due or decided.refit) and (weights := refit(state.model)):
-            entries.append(self._applied(weights))
-        feedback = {p: offset for p, offset in positions.items() if p[0] == topics.feedback}
-        if entries or reasons or feedback != state.progress.positions:
-            progress = state.progress.model_copy(
-                update={
-                    "topic": topics.feedback,
-                    "offsets": {number: offset for (_, number), offset in feedback.items()},
-                    "clock_ms": decided.clock_ms,
-                    "waiting": decided.waiting,
-                    "dropped": dict(reasons + Counter(state.progress.dropped)),
-                }
-            )
-            self._accuracy.update(progress, verdicts)
-            entries.append(self._applied(progress))
-            self._write(entries, [dead_letter(*pair) for pair in decided.refused])
-            self._gauges.refused(reasons)
-        mark.version, mark.journal_offset = state.version, state.offset
-        mark.clock_ms, mark.progress = decided.clock_ms, state.progress
-        mark.message_offsets = {p[1]: at for p, at in positions.items() if p[0] == topics.messages}
-        self._cache.commit()
-        self._gauges.working(state)
+            entries += self._applied([weights])
+        entries += self._applied(decided.receipts)
+        was = state.progress
+        moved = mark.feedback != was.feedback or mark.messages.topic_id != was.messages.topic_id
+        if entries or decided.refused or moved:
+            progress = was.model_copy(update={"waiting": decided.waiting})
+            self._accuracy.update(progress, verdicts, mark.clock_ms)
+            self._write(entries, progress, decided.refused)
+        else:
+            self._commit_cache()
+        if decided.compaction:
+            self._compact(*decided.compaction)
 
-    def check_alone(self) -> None:
-        self._fence.check(self._broker)
-        self._gauges.working(self._state)
+    def configure(self, settings: ModelSettings) -> None:
+        """Journal the model's new settings, counting its examples again if they need that."""
+        model = self._state.model
+        if model.settings.counts_alike(settings):
+            self._write(self._applied([self._configured(settings, model.fingerprint)]))
+        else:
+            self._write_base(settings)
 
-    def snapshot_if_due(self, closing: bool = False) -> None:
-        learner, topic = self._settings.learner, self._settings.topics.snapshots
+    def do_upkeep(self, closing: bool = False) -> None:
+        learner = self._settings.learner
+        if learner.keep_history and self._is_compaction_due(keep_ms := learner.keep_history * 1000):
+            self._compact(None, Compact(before_ms=max(0, int(now_ms() - keep_ms))))
         entries = self._state.version - self._snapshot_version
         overdue = time.monotonic() - self._snapshot_time >= learner.snapshot_every
-        if not entries or not (closing or overdue or entries >= learner.snapshot_every_entries):
-            return
-        self._writer.commit([snapshots.outgoing(self._state, topic)])
-        self._snapshot_version, self._snapshot_time = self._state.version, time.monotonic()
+        if entries and (closing or overdue or entries >= learner.snapshot_every_entries):
+            self._write_snapshot()
+            with self._deleting(None, "old snapshots are piling up"):
+                topic = self._settings.topics.snapshots
+                snapshots.delete_old(self._broker, topic, learner.snapshots_kept)
+
+    def working(self) -> None:
+        self._gauges.working(self._state)
+
+    def _numbered(self, bodies: Iterable[Body]) -> list[Entry]:
+        return [Entry(*pair) for pair in enumerate(bodies, self._state.version + 1)]
+
+    def _applied(self, bodies: Iterable[Body]) -> list[Entry]:
+        entries = self._numbered(bodies)
+        self._state.apply(entries)
+        return entries
+
+    def _write(
+        self,
+        entries: list[Entry],
+        progress: Progress | None = None,
+        refused: Sequence[tuple[Record, BadRecord]] = (),
+    ) -> None:
+        """Commit entries that have been applied, and after them the progress."""
+        state, mark = self._state, self._cache.bookmark
+        reasons = Counter(error.reason for _, error in refused)
+        now = {
+            "feedback": mark.feedback,
+            "messages": mark.messages,
+            "clock_ms": mark.clock_ms,
+            "text_fields": state.model.settings.text_fields,
+            "facts": state.model.settings.facts,
+            "dropped": dict(reasons + Counter(state.progress.dropped)),
+        }
+        entries = entries + self._applied([(progress or state.progress).model_copy(update=now)])
+        letters = [dead_letter(record, error, self._letter_bytes) for record, error in refused]
+        state.offset = self._writer.append(entries, letters)
+        self._gauges.refused(reasons)
+        self._commit_cache()
+
+    def _commit_cache(self) -> None:
+        state, mark = self._state, self._cache.bookmark
+        mark.journal, mark.progress = Position(state.offset, state.version), state.progress
+        self._cache.commit()
+        self.working()
+
+    def _configured(self, settings: ModelSettings, fingerprint: str) -> Configured:
+        journal_id = self._state.journal_id
+        return Configured(journal_id=journal_id, settings=settings, fingerprint=fingerprint)
+
+    def _write_base(self, settings: ModelSettings) -> None:
+        state, offset, chars = self._state, self._state.offset, 0
+        log.info("writing the examples in force as a new base, and counting them again")
+        entries = self._applied([Base(journal_id=state.journal_id, settings=settings)])
+        bodies: list[Body] = []
+        for body in self._cache.ledger.as_entries():
+            bodies.append(body)
+            chars += len(body.example.text or "") if isinstance(body, Kept) else 0
+            if len(bodies) >= decisions.CHUNK or chars >= decisions.CHUNK_CHARS:
+                self._write(entries + self._applied(bodies))
+                entries, bodies, chars = [], [], 0
+        entries += self._applied(bodies)
+        model = state.next_model
+        assert model
+        end = self._configured(model.settings, model.fingerprint)
+        end.ends_base, end.weights = True, refit(model)
+        entries += self._applied([end])
+        self._write(entries, state.progress.model_copy(update={"base": offset}))
+        self._write_snapshot()
+
+    def _write_snapshot(self) -> None:
+        state = self._state
+        self._writer.commit(snapshots.outgoing(state, self._settings.topics.snapshots))
+        self._snapshot_version, self._snapshot_time = state.version, time.monotonic()
         self._gauges.snapshot_written(now_ms())
-        log.info("wrote a snapshot of version %d", self._state.version)
-        warn_of_unused_names(self._state.model.settings, self._state.model.classes)
+        log.info("wrote a snapshot of version %d", state.version)
+        warn_of_unused_names(state.model.settings, state.model.classes)
+
+    def _is_compaction_due(self, keep_ms: float) -> bool:
+        if self._compact_at_ms is None:
+            topic = self._settings.topics.journal
+            oldest, _ = next(journal.scan(self._broker, topic))
+            based_ms = journal.start_of(self._broker, topic).written_ms
+            self._compact_at_ms = max(
+                oldest.timestamp_ms + keep_ms, based_ms + keep_ms / _COMPACTIONS
+            )
+        return now_ms() > self._compact_at_ms
+
+    def _compact(self, request: Record | None, control: Erase | Compact) -> None:
+        broker, settings, state = self._broker, self._settings, self._state
+        self._write_base(state.model.settings)
+        self._compact_at_ms, cut = None, state.progress.base
+        if isinstance(control, Erase):
+            self._cache.wipe_deleted()
+            reading = settings.input.for_model(state.model.settings)
+            retention.overwrite_erased(broker, settings, reading, set(control.hashes))
+        else:
+            older, _ = retention.history_cut(broker, settings.topics.journal, control.before_ms)
+            cut = min(cut, older)
+            retention.trim_topics(broker, settings, state.progress, control.before_ms)
+        with self._deleting(request, "the journal's history and old snapshots are still there"):
+            snapshots.delete_old(broker, settings.topics.snapshots, 1)
+            if cut > journal.first_offset(broker, settings.topics.journal):
+                broker.delete_before((settings.topics.journal, 0), cut)
+            log.info("%s is done", control.command)
+
+    @contextmanager
+    def _deleting(self, request: Record | None, otherwise: str) -> Iterator[None]:
+        """A lack of the right to delete must not stop the learning, nor go unreported."""
         try:
-            snapshots.delete_old(self._broker, topic, learner.snapshots_kept)
+            yield
         except (Fenced, Interrupted):
             raise
         except BrokerError as error:
-            log.warning("old snapshots are piling up: %s", error)
-
-    def _applied(self, body: journal.Body) -> Entry:
-        entry = Entry(self._state.version + 1, body)
-        self._state.apply([entry])
-        return entry
-
-    def _write(self, entries: Sequence[Entry], dead_letters: list[bytes]) -> None:
-        topics = self._settings.topics
-        self._writer.commit(
-            [
-                Outgoing(topics.journal, list(map(journal.encode, entries))),
-                Outgoing(topics.dead_letters, dead_letters),
-            ]
-        )
-        self._state.offset = self._fence.wrote(self._broker, len(entries))
+            log.warning("%s: %s", otherwise, error)
+            if request:
+                self._write(
+                    [], None, [(request, BadRecord("not_deleted", f"{otherwise}: {error}"))]
+                )
 
 
 _RECENT = 500  # labels, roughly
@@ -131,7 +221,7 @@ class AccuracyTracker:
         self._detector = FallDetector()
         self._quiet_until = 0
 
-    def update(self, progress: Progress, verdicts: Iterable[bool]) -> None:
+    def update(self, progress: Progress, verdicts: Iterable[bool], clock_ms: int) -> None:
         detector, recent = self._detector, progress.recent_accuracy or 0.0
         judged, right = progress.judged, progress.right
         for verdict in verdicts:
@@ -142,7 +232,7 @@ class AccuracyTracker:
             if before is not None and judged > self._quiet_until:
                 log.warning("drift: accuracy on feedback has fallen from %.0f%%", 100 * before)
                 progress.drift_alarms += 1
-                progress.last_drift_ms = progress.clock_ms
+                progress.last_drift_ms = clock_ms
                 self._quiet_until = judged + _QUIET
         progress.judged, progress.right = judged, right
         progress.recent_accuracy = recent if judged else None

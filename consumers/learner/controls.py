@@ -1,21 +1,82 @@
-"""Marks on feedback records. They are headers, so that no payload can pose as one."""
+"""Requests to the learner, and marks on feedback. Headers say which, so no payload can pose."""
 
-import orjson
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from consumers.brokers.base import Outgoing, Record
 from stream_nb.errors import BadRecord
+from stream_nb.inputs.limits import MAX_LABEL_CHARS
+from stream_nb.settings import describe
 
 SEED = "stream-nb.seed"
-ROLLBACK = "stream-nb.rollback"
+RECEIPT = "stream-nb.receipt"  # the sender wants to be told, in the journal, what became of it
+CONTROL = "stream-nb.control"  # the value is one of the requests below
+ROLLBACK = "stream-nb.rollback"  # it holds the version to restore
+
+MAX_ERASED_AT_ONCE = 20_000  # so that their hashes fit in one record
+
+_Name = Annotated[str, Field(min_length=1, max_length=MAX_LABEL_CHARS, pattern=r"\S")]
+
+
+class Rollback(BaseModel):
+    command: Literal["rollback"] = "rollback"
+    version: NonNegativeInt
+
+
+class RollbackLabeller(BaseModel):
+    command: Literal["rollback_labeller"] = "rollback_labeller"
+    by: _Name
+
+
+class Relabel(BaseModel):
+    command: Literal["relabel"] = "relabel"
+    old: _Name
+    new: _Name | None  # None drops the class
+
+
+class Erase(BaseModel):
+    command: Literal["erase"] = "erase"
+    hashes: Annotated[
+        list[Annotated[str, Field(pattern="^[0-9a-f]{32}$")]], Field(max_length=MAX_ERASED_AT_ONCE)
+    ]
+
+
+class Compact(BaseModel):
+    command: Literal["compact"] = "compact"
+    before_ms: Annotated[int, Field(ge=0, lt=2**62)]
+
+
+Control = Rollback | RollbackLabeller | Relabel | Erase | Compact
+_CONTROLS: TypeAdapter[Control] = TypeAdapter(Annotated[Control, Field(discriminator="command")])
+
+
+def request(topic: str, control: Control) -> Outgoing:
+    if isinstance(control, Rollback):
+        header = ROLLBACK, b"%d" % control.version
+    else:
+        header = CONTROL, b""
+    return Outgoing(topic, [control.model_dump_json().encode()], headers=[header])
 
 
 def rollback_request(topic: str, version: int) -> Outgoing:
-    note = orjson.dumps({"rollback_to": version})  # for people who read the topic
-    return Outgoing(topic, [note], headers=[(ROLLBACK, b"%d" % version)])
+    return request(topic, Rollback(version=version))
 
 
-def rollback_target(record: Record) -> int:
-    digits = dict(record.headers or ())[ROLLBACK] or b""
-    if not digits.isdigit() or len(digits) > 18:
-        raise BadRecord("bad_rollback", f"the header {ROLLBACK} must hold a model version")
-    return int(digits)
+def has_mark(record: Record, header: str) -> bool:
+    return bool(record.headers) and header in dict(record.headers or ())
+
+
+def read_control(record: Record) -> Control | None:
+    """None for ordinary feedback."""
+    if has_mark(record, ROLLBACK):
+        digits = dict(record.headers or ())[ROLLBACK] or b""
+        if not digits.isdigit() or len(digits) > 18:
+            raise BadRecord("bad_rollback", f"the header {ROLLBACK} must hold a model version")
+        return Rollback(version=int(digits))
+    if not has_mark(record, CONTROL):
+        return None
+    try:
+        return _CONTROLS.validate_json(record.value or b"")
+    except ValidationError as error:
+        raise BadRecord("bad_command", describe(error)) from None

@@ -1,7 +1,7 @@
-"""What the learner decides: from messages and feedback to changes and dead letters.
+"""What the learner decides: from messages and feedback to journal entries and dead letters.
 
-Nothing here touches a broker or a model, so the live learner and replay run the same code.
-Time is the records' own, so that after an outage or in a replay the same pairs are joined.
+Nothing here writes to a broker, touches a model or asks the time, so the live learner and replay
+run the same code and decide alike.
 """
 
 from collections import Counter
@@ -10,42 +10,55 @@ from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
+import orjson
+
 from consumers.brokers.base import Positions, Record
-from consumers.journal import Change, Example, Kept, Parts
-from consumers.learner.cache import Cache, Found
-from consumers.learner.controls import ROLLBACK, SEED, rollback_target
+from consumers.journal import DROPPED, Change, Erased, Example, Kept, Parts, Receipt, Renamed, Vote
+from consumers.learner import controls, curation
+from consumers.learner.cache import Cache
+from consumers.learner.controls import RECEIPT, SEED, Control, has_mark, read_control
+from consumers.learner.index import Found
 from consumers.learner.lookups import Lookups
-from consumers.learner.matching import id_from_content, match_by_id, match_with_text
+from consumers.learner.matching import Match, id_from_content, match_by_id, match_with_text
 from consumers.learner.merge import Merged
+from consumers.learner.retention import ERASED_RECORD
 from consumers.records import Messages, read_messages
 from consumers.settings import Settings
-from consumers.times import iso, now_ms
+from consumers.times import DAY_MS, iso
 from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.records.feedback import read_feedback
-from stream_nb.labels import check_class_limit, class_for
+from stream_nb.inputs.records.feedback import Feedback, read_feedback
+from stream_nb.labels import check_class_limit, class_for, fold_label
 from stream_nb.settings import ModelSettings
 
-_FUTURE_MS = 86_400_000
+CHUNK = 5000  # entries in a commit, roughly
+CHUNK_CHARS = 16 << 20  # of their texts: feedback of a few bytes may bring a long one
 _MAX_RECORD_CHARS = 4000  # of a waiting record, kept for its dead letter
-_CHUNK = 5000  # changes in a commit, roughly
-_CHUNK_CHARS = 16 << 20  # of their texts: feedback of a few bytes may bring a long one
-_FORGOTTEN_AT_ONCE = 100
+_READ_AHEAD = 1000  # feedback records whose messages are read from the topic together
+
+_ERASED = "erased", "this message has been erased, and cannot be learned again"
 
 
 class Decided(NamedTuple):
     """What one commit holds."""
 
-    changes: list[Change]
+    entries: list[Change | Renamed | Erased]
     refused: list[tuple[Record, BadRecord]]
-    refit: bool  # so much may have changed that the weights must be fitted again
+    receipts: list[Receipt]
     positions: Positions  # past the records that are wholly decided
     clock_ms: int
     waiting: int
+    refit: bool = False  # so much may have changed that the weights must be fitted again
+    # History is to be given up after this commit. The request counts as read only in the next.
+    compaction: tuple[Record, controls.Erase | controls.Compact] | None = None
+
+    @property
+    def changes(self) -> list[Change]:
+        return [entry for entry in self.entries if isinstance(entry, Change)]
 
 
 class Decisions:
-    """It writes its changes to the cache as it goes, and leaves committing to the caller."""
+    """It writes to the cache as it goes, and leaves committing to the caller."""
 
     def __init__(
         self, settings: Settings, cache: Cache, model: ModelSettings, lookups: Lookups
@@ -54,17 +67,18 @@ class Decisions:
         self._ledger, self._index = cache.ledger, cache.index
         self._grace_ms = int(settings.learner.feedback_grace * 1000)
         self._clock_ms = cache.bookmark.clock_ms
+        # A topic that is made again has the same places, so the ledger's keys tell them apart.
+        generation = cache.bookmark.messages.generation
+        self._generation = f"#{generation}" if generation else ""
         self._positions: Positions = {}
         self._labels = Counter(self._ledger.label_counts())
         self._waiting = self._ledger.waiting_count()
         self._oldest_wait_ms = 0  # at most the true value
-        self._changes: list[Change] = []
-        self._refused: list[tuple[Record, BadRecord]] = []
-        self._chars = 0
+        self._start_commit()
         self.configure(model)
 
     def configure(self, model: ModelSettings) -> None:
-        self._model = model
+        self._model, self._input = model, self._settings.input.for_model(model)
         self._classes: dict[str, str] = {}  # by label, as it was sent
 
     def decide(
@@ -79,116 +93,63 @@ class Decisions:
             records = list(alike)
             times = merged.times[done : (done := done + len(records))]
             if topic == self._settings.topics.messages:
-                self._see_messages(records, times, read)
-            else:
-                yield from self._see_feedback(records, times)
+                self._see_messages(Merged(records, times), read)
+                continue
+            for at in range(0, len(records), _READ_AHEAD):
+                some = slice(at, at + _READ_AHEAD)
+                yield from self._see_feedback(records[some], times[some])
         self._positions |= positions or {}
         yield from self._apply_limits()
         yield self._taken()
 
-    def _taken(self, refit: bool = False) -> Decided:
+    # Commits
+
+    def _start_commit(self) -> None:
+        self._entries: list[Change | Renamed | Erased] = []
+        self._refused: list[tuple[Record, BadRecord]] = []
+        self._receipts: list[Receipt] = []
+        self._chars = 0
+
+    def _taken(self) -> Decided:
         where = dict(self._positions), self._clock_ms, self._waiting
-        decided = Decided(self._changes, self._refused, refit, *where)
-        self._changes, self._refused, self._chars = [], [], 0
+        decided = Decided(self._entries, self._refused, self._receipts, *where)
+        self._start_commit()
         return decided
 
-    def _see_messages(self, records: list[Record], times: list[int], read: Messages | None) -> None:
-        """Index messages, and join any feedback that waits for them. Scorers report bad ones."""
-        ids, contents, sources, refused = read or read_messages(records, self._settings.input)
-        self._clock_ms = times[-1]
-        self._positions |= {record[:2]: record[2] + 1 for record in records}
-        if refused:
-            bad = {record[:3] for record, _ in refused}
-            times = [t for t, record in zip(times, records, strict=True) if record[:3] not in bad]
-        parts = list(map(parts_of, contents))
-        if ids:
-            self._index.add(ids, sources, parts, times)
-        if self._waiting and (awaited := self._ledger.waiting_among(ids)):
-            for id, source, its_parts, time in zip(ids, sources, parts, times, strict=True):
-                if id in awaited:
-                    self._join(id, source, its_parts, time)
+    def _taken_if_full(self) -> list[Decided]:
+        is_full = len(self._entries) >= CHUNK or self._chars >= CHUNK_CHARS
+        return [self._taken()] if is_full else []
 
-    def _see_feedback(self, records: list[Record], times: list[int]) -> Iterator[Decided]:
-        now = now_ms()
-        for record, self._clock_ms in zip(records, times, strict=True):
-            yield from self._drop_overdue()
-            headers = dict(record.headers) if record.headers else ()
-            try:
-                if ROLLBACK in headers:
-                    yield from self._roll_back(rollback_target(record))
-                else:
-                    self._feedback(record, SEED in headers, now)
-            except BadRecord as error:
-                self._refused.append((record, error))
-            self._positions[record[:2]] = record.offset + 1
-            if self._is_commit_due():
-                yield self._taken()
-            yield from self._drop_overdue()
-
-    def _apply_limits(self) -> Iterator[Decided]:
-        """Forgetting keeps the `ts`, so the same feedback stays forgotten."""
-        self._index.trim(self._clock_ms, self._settings.learner)
-        yield from self._drop_overdue()
-        if forget_after := self._settings.learner.forget_after:
-            limit_ms = self._clock_ms - int(forget_after * 1000)
-            while rows := self._ledger.forgettable(limit_ms, _FORGOTTEN_AT_ONCE):
-                for id, source, example in rows:
-                    self._change(id, source, example, example._replace(label=None))
-                if self._is_commit_due():
-                    yield self._taken()
-
-    def _indexed(self, id: str) -> Found:
-        return self._index.find(id, self._clock_ms, self._settings.learner)
-
-    def _is_commit_due(self) -> bool:
-        return len(self._changes) >= _CHUNK or self._chars >= _CHUNK_CHARS
-
-    def _feedback(self, record: Record, seed: bool, now: int) -> None:
-        feedback = read_feedback(record.value, self._settings.input, record.key)
-        ts = record.timestamp_ms if feedback.ts_ms is None else feedback.ts_ms
-        if ts > now + _FUTURE_MS:
-            raise BadRecord("future_ts", f"ts is more than a day ahead of now, {iso(now)}")
-        label = None if feedback.label is None else self._class(feedback.label)
-
-        if feedback.content is not None:
-            parts = parts_of(feedback.content)
-            id = feedback.id or id_from_content(parts)
-            examples = self._ledger.of(id)
-            found = self._indexed(id) if examples else Found({}, False)
-            match = match_with_text(feedback.source, parts, examples, found)
-        else:
-            id = str(feedback.id)
-            examples, found = self._ledger.of(id), self._indexed(id)
-            match = match_by_id(feedback.source, examples, found)
-
-        text, headers = match.parts or (None, None)
-        where = record.timestamp_ms, record.partition, record.offset
-        after = Example(label, text, headers, match.joined, seed, ts, *where)
-        before = examples.get(match.source)
-        if before and after.rank <= before.rank:
-            if before.text is None and match.parts:  # outranked, but it brings the missing text
-                whole = _with_text(before, match.parts, match.joined)
-                self._change(id, match.source, before, whole)
+    def _write(self, entry: Change | Renamed | Erased) -> None:
+        self._ledger.write(entry)
+        self._entries.append(entry)
+        if not isinstance(entry, Change):
+            self._classes.clear()
             return
-        if label is not None and text is None:
-            if found.left:
-                raise BadRecord(
-                    "message_expired",
-                    "its message has left the index (learner.keep_messages, learner.max_index_mb); "
-                    "send the feedback again with the text",
-                )
-            value = (record.value or b"").decode(errors="replace")[:_MAX_RECORD_CHARS]
-            after = after._replace(waiting_since=self._clock_ms, record=value)
-        if label is not None and label not in self._labels:
-            check_class_limit([label, *self._labels], self._model)
-        self._change(id, match.source, before, after)
+        for example, sign in (entry.after, 1), (entry.before, -1):
+            if example:
+                self._chars += len(example.text or "")
+            if example and example.waiting_since is not None:
+                self._waiting += sign
+                self._oldest_wait_ms = min(self._oldest_wait_ms, example.waiting_since)
+            if example and example.label is not None:
+                self._labels[example.label] += sign
+                if not self._labels[example.label]:
+                    del self._labels[example.label]
 
-    def _class(self, label: str) -> str:
-        if label not in self._classes:
-            if len(self._classes) > 10_000:
-                self._classes.clear()
-            self._classes[label] = str(class_for(label, self._model, self._labels))
-        return self._classes[label]
+    # Messages
+
+    def _see_messages(self, merged: Merged, read: Messages | None) -> None:
+        """Index messages, and join any feedback that waits for them. Scorers report bad ones."""
+        self._clock_ms = merged.times[-1]
+        if not self._settings.learner.index:
+            return
+        self._positions |= {record[:2]: record[2] + 1 for record in merged.records}
+        new = self._index.add(merged, read or read_messages(merged.records, self._input))
+        if self._waiting and (awaited := self._ledger.waiting_among(new.ids)):
+            for id, source, parts, time in zip(*new, strict=True):
+                if id in awaited:
+                    self._join(id, source + self._generation, parts, time)
 
     def _join(self, id: str, source: str, parts: Parts, clock_ms: int) -> None:
         waiting = [
@@ -199,11 +160,177 @@ class Decisions:
             and example.waiting_since + self._grace_ms >= clock_ms
         ]
         # Feedback may have named this one message in both ways, and then the later is in force.
-        waiting.sort(key=lambda pair: pair[1].rank)
+        waiting.sort(key=lambda pair: pair[1].vote.rank)
+        votes = [vote for _, example in waiting for vote in (example.vote, *example.earlier)]
         for key, example in waiting[:-1]:
-            self._change(id, key, example, None)
+            self._write(Change(id, key, example, None))
         for key, example in waiting[-1:]:
-            self._change(id, key, example, _with_text(example, parts, joined=True))
+            whole = example.with_votes(example.vote, votes).with_text(parts, joined=True)
+            self._write(Change(id, key, example, whole))
+
+    def _indexed(self, id: str) -> Found:
+        held, left = self._index.find(id, self._clock_ms, self._settings.learner)
+        return Found({source + self._generation: parts for source, parts in held.items()}, left)
+
+    def _from_topic(self, said: list[Feedback], clock_ms: int) -> dict[tuple[str, str], Parts]:
+        """By id and source, the messages that feedback names and the index will by then lack."""
+        named = [(str(one.id), str(one.source or one.id)) for one in said if one.content is None]
+        sources = [
+            source
+            for id, source in named
+            if self._lookups.is_message(source)
+            and source not in self._index.find(id, clock_ms, self._settings.learner).held
+        ]
+        if not sources:
+            return {}
+        read = read_messages(self._lookups.messages(sources), self._input)
+        names = zip(read.ids, read.sources, strict=True)
+        return dict(zip(names, map(parts_of, read.contents), strict=True))
+
+    # Feedback
+
+    def _see_feedback(self, records: list[Record], times: list[int]) -> Iterator[Decided]:
+        read = list(map(self._read, records))
+        messages = self._from_topic([one for one in read if isinstance(one, Feedback)], times[-1])
+        for record, time, said in zip(records, times, read, strict=True):
+            self._clock_ms = time
+            yield from self._drop_overdue()
+            outcome, detail = "learned", ""
+            try:
+                if isinstance(said, BadRecord):
+                    raise said
+                if not isinstance(said, Feedback):
+                    yield from self._carry_out(record, said)
+                elif self._feedback(record, said, messages):
+                    outcome = "waiting"
+            except BadRecord as error:
+                quoted = record._replace(value=None) if error.reason == "erased" else record
+                self._refused.append((quoted, error))
+                outcome, detail = error.reason, error.detail[:1000]
+            if has_mark(record, RECEIPT):
+                place = {"partition": record.partition, "offset": record.offset}
+                self._receipts.append(Receipt(**place, outcome=outcome, detail=detail))
+            self._positions[record[:2]] = record.offset + 1
+            yield from self._taken_if_full()
+            yield from self._drop_overdue()
+
+    def _read(self, record: Record) -> Feedback | Control | BadRecord:
+        if record.value == ERASED_RECORD:
+            return BadRecord(*_ERASED)
+        try:
+            return read_control(record) or read_feedback(record.value, self._input, record.key)
+        except BadRecord as error:
+            return error
+
+    def _feedback(
+        self, record: Record, said: Feedback, messages: dict[tuple[str, str], Parts]
+    ) -> bool:
+        """Returns whether its example is waiting for a message."""
+        parts = None if said.content is None else parts_of(said.content)
+        id = said.id or id_from_content(parts or ("", None))
+        if self._ledger.is_erased(id):
+            raise BadRecord(*_ERASED)
+        horizon = max(self._clock_ms, record.timestamp_ms) + DAY_MS
+        vote = self._vote(record, said, horizon)
+
+        examples, left = self._ledger.of(id), False
+        source = said.source and said.source + self._generation
+        if parts:
+            match = match_with_text(source, parts, examples)
+        else:
+            held, left = self._indexed(id)
+            if message := messages.get((id, said.source or id)):
+                held[(said.source or id) + self._generation] = message
+            match = match_by_id(source, examples, held)
+
+        before = examples.get(match.source)
+        if before and vote.rank <= _believed(before.vote, horizon).rank:
+            return self._outranked(id, match, before, vote)
+        after = (
+            before.with_votes(vote, (before.vote, *before.earlier)) if before else Example(*vote)
+        )
+        if match.parts:
+            after = after.with_text(match.parts, match.joined)
+        elif vote.label is None:
+            after = after._replace(waiting_since=None, record=None)
+        else:
+            self._check_worth_waiting(said, left)
+            value = (record.value or b"").decode(errors="replace")[:_MAX_RECORD_CHARS]
+            after = after._replace(waiting_since=horizon - DAY_MS, record=value)
+        if said.random and not after.random:
+            renamed = self._ledger.renamed.get(fold_label(said.predicted or ""))
+            after = after._replace(random=True, predicted=renamed or said.predicted)
+        if vote.label is not None and vote.label not in self._labels:
+            check_class_limit([vote.label, *self._labels], self._model)
+        self._write(Change(id, match.source, before, after))
+        return after.waiting_since is not None
+
+    def _vote(self, record: Record, said: Feedback, horizon: int) -> Vote:
+        ts = record.timestamp_ms if said.ts_ms is None else said.ts_ms
+        if ts > horizon:
+            sent = iso(horizon - DAY_MS)
+            raise BadRecord("future_ts", f"ts is more than a day after it was sent, at {sent}")
+        label = None if said.label is None else self._class(said.label)
+        place = record.timestamp_ms, record.partition, record.offset
+        return Vote(label, ts, *place, said.by, said.seed or has_mark(record, SEED))
+
+    def _class(self, label: str) -> str:
+        if label not in self._classes:
+            if len(self._classes) > 10_000:
+                self._classes.clear()
+            meant = self._ledger.renamed.get(fold_label(label))
+            if meant is None:
+                named = str(class_for(label, self._model, self._labels))
+                meant = self._ledger.renamed.get(fold_label(named), named)
+            if meant == DROPPED:
+                raise BadRecord("class_dropped", f"the class {label!r} was dropped with `relabel`")
+            self._classes[label] = meant
+        return self._classes[label]
+
+    def _outranked(self, id: str, match: Match, before: Example, vote: Vote) -> bool:
+        """The label in force stays. Unless this is a seed or says nothing new, that is reported."""
+        sent_again = any(vote[:2] == earlier[:2] for earlier in before.earlier)
+        is_news = not (vote.seed or sent_again or vote.label == before.label)
+        after = before if is_news else before.with_votes(before.vote, (*before.earlier, vote))
+        if before.text is None and match.parts:  # it brings the missing text
+            after = after.with_text(match.parts, match.joined)
+        if after != before:
+            self._write(Change(id, match.source, before, after))
+        if is_news:
+            raise BadRecord(
+                "outranked",
+                f"its time, {iso(vote.ts)}, is not after that of the label in force, "
+                f"{iso(before.ts)}; to make it count, send it again with no ts",
+            )
+        return after.waiting_since is not None
+
+    def _check_worth_waiting(self, said: Feedback, left: bool) -> None:
+        if left:
+            raise BadRecord(
+                "message_expired",
+                "its message has left the index (learner.keep_messages, learner.max_index_mb); "
+                "send the feedback again with the text",
+            )
+        if self._settings.learner.index:
+            return
+        if said.source:
+            raise BadRecord("message_not_found", f"no message with this id is at {said.source}")
+        raise BadRecord(
+            "source_needed", "learner.index is off, so feedback needs its message's source or text"
+        )
+
+    # Limits
+
+    def _apply_limits(self) -> Iterator[Decided]:
+        """Forgetting keeps the `ts`, so the same feedback stays forgotten."""
+        self._index.trim(self._clock_ms, self._settings.learner)
+        yield from self._drop_overdue()
+        if forget_after := self._settings.learner.forget_after:
+            while rows := self._ledger.forgettable(self._clock_ms - int(forget_after * 1000)):
+                for id, source, old in rows:
+                    after = old.with_votes(old.vote._replace(label=None), (old.vote, *old.earlier))
+                    self._write(Change(id, source, old, after))
+                yield from self._taken_if_full()
 
     def _drop_overdue(self) -> Iterator[Decided]:
         """Make dead letters of feedback that has waited too long, or of too much of it."""
@@ -211,74 +338,77 @@ class Decisions:
         while self._waiting > learner.max_waiting or (
             self._waiting and self._oldest_wait_ms < limit_ms
         ):
-            row = self._ledger.longest_waiting()
-            assert row and row.example.waiting_since is not None
-            self._oldest_wait_ms = row.example.waiting_since
+            kept = self._ledger.longest_waiting()
+            self._oldest_wait_ms = kept.example.waiting_since or 0
             if self._oldest_wait_ms < limit_ms:
                 detail = (
                     f"no message with this id came within {learner.feedback_grace:g} s "
                     "(learner.feedback_grace), and none is remembered from before"
                 )
-                self._drop(row, BadRecord("message_not_found", detail))
+                self._drop(kept, BadRecord("message_not_found", detail))
             elif self._waiting > learner.max_waiting:
                 detail = f"more than learner.max_waiting = {learner.max_waiting} were waiting"
-                self._drop(row, BadRecord("too_many_waiting", detail))
-            if self._is_commit_due():
-                yield self._taken()
+                self._drop(kept, BadRecord("too_many_waiting", detail))
+            yield from self._taken_if_full()
 
-    def _drop(self, row: Kept, error: BadRecord) -> None:
-        id, source, example = row
-        where = self._settings.topics.feedback, example.partition, example.offset, example.record_ts
-        self._refused.append((Record(*where, None, (example.record or "").encode(), None), error))
-        self._change(id, source, example, None)
+    def _drop(self, kept: Kept, error: BadRecord) -> None:
+        id, source, example = kept
+        place = self._settings.topics.feedback, example.partition, example.offset, example.record_ts
+        value = example.record.encode() if example.record else orjson.dumps(kept.as_feedback())
+        self._refused.append((Record(*place, None, value, None), error))
+        self._write(Change(id, source, example, curation.given_up(example)))
 
-    def _roll_back(self, version: int) -> Iterator[Decided]:
-        """Restore each example as it was at `version`. Doing this twice changes nothing more."""
+    # Requests
+
+    def _carry_out(self, record: Record, control: Control) -> Iterator[Decided]:
         yield self._taken()  # so that the journal holds everything up to here
-        seen = set()
-        for id, source, then, _ in self._lookups.changes_since(version):
-            if (id, source) in seen:
-                continue
-            seen.add((id, source))
-            now = self._ledger.of(id).get(source)
-            if then and then.waiting_since is not None:
-                overdue = then.waiting_since + self._grace_ms < self._clock_ms
-                if parts := self._come_since(id, source, now):
-                    then = _with_text(then, parts, joined=True)
-                elif overdue:  # it was replaced, or has had its dead letter
-                    then = None
-            if now != then:
-                self._change(id, source, now, then)
-            if self._is_commit_due():
-                yield self._taken()
-        yield self._taken(refit=True)
+        for edit in self._edits(control):
+            if not isinstance(edit, Change):
+                self._write(edit)
+            elif (change := edit._replace(after=self._as_of_now(edit))).after != change.before:
+                self._write(change)
+            yield from self._taken_if_full()
+        if isinstance(control, controls.Erase):
+            self._index.remove_erased()
+        if isinstance(control, controls.Erase | controls.Compact):
+            yield self._taken()._replace(compaction=(record, control))
+        else:
+            yield self._taken()._replace(refit=True)
 
-    def _come_since(self, id: str, source: str, now: Example | None) -> Parts | None:
-        """The message that some feedback was waiting for. The ledger outlasts the index."""
-        if now and now.joined and now.text is not None:
-            return now.parts
+    def _edits(self, control: Control) -> curation.Edits:
+        match control:
+            case controls.Rollback(version=version):
+                return curation.rolled_back(self._ledger, self._lookups.history(version))
+            case controls.RollbackLabeller(by=name):
+                return curation.without_labeller(self._ledger, name)
+            case controls.Relabel(old=old, new=new):
+                new = new and str(class_for(new, self._model, self._labels))
+                return curation.relabelled(self._ledger, old, new)
+            case controls.Erase(hashes=hashes):
+                return curation.erased(self._ledger, hashes)
+        return iter(())
+
+    def _as_of_now(self, change: Change) -> Example | None:
+        """A label without a text that comes back into force is joined, waits, or is overdue."""
+        id, source, now, then = change
+        if then is None or then.text is not None:
+            return then
+        if then.label is None:
+            return then._replace(waiting_since=None, record=None)
         held = self._indexed(id).held
-        return held.get(source) if source else next(iter(held.values()), None)
-
-    def _change(self, id: str, source: str, before: Example | None, after: Example | None) -> None:
-        change = Change(id, source, before, after)
-        self._ledger.write(change)
-        self._changes.append(change)
-        self._chars += len((before and before.text) or "") + len((after and after.text) or "")
-        if after and after.label is not None:
-            self._labels[after.label] += 1
-            if after.waiting_since is not None:
-                self._waiting += 1
-                self._oldest_wait_ms = min(self._oldest_wait_ms, after.waiting_since)
-        if before and before.label is not None:
-            self._waiting -= before.waiting_since is not None
-            self._labels[before.label] -= 1
-            if not self._labels[before.label]:
-                del self._labels[before.label]
+        parts = held.get(source) if source else next(iter(held.values()), None)
+        if now and now.joined:  # the ledger outlasts the index
+            parts = now.parts
+        if parts:
+            return then.with_text(parts, joined=True)
+        if then.waiting_since is None:
+            return then._replace(waiting_since=self._clock_ms)
+        overdue = then.waiting_since + self._grace_ms < self._clock_ms
+        return curation.given_up(then) if overdue else then  # it has had its dead letter
 
 
-def _with_text(example: Example, parts: Parts, joined: bool) -> Example:
-    text, headers = parts
-    return example._replace(
-        text=text, headers=headers, joined=joined, waiting_since=None, record=None
-    )
+def _believed(vote: Vote, horizon: int) -> Vote:
+    """A time that is still far ahead came from a wrong clock, and must not hold off corrections."""
+    if vote.ts <= horizon and vote.record_ts <= horizon:
+        return vote
+    return vote._replace(ts=0 if vote.ts > horizon else vote.ts, record_ts=0)

@@ -1,4 +1,4 @@
-"""Whether this is still the newest learner.
+"""Writing to the journal, for as long as this is the newest learner.
 
 A fenced writer finds out when it next commits, which an idle learner may never do, and a learner
 that reconnects would fence its own successor. So each learner signs its takeover records, and
@@ -6,33 +6,30 @@ looks in the journal for another's.
 """
 
 import uuid
+from collections.abc import Sequence
 from contextlib import closing
 
 from consumers.brokers import is_kafka
-from consumers.brokers.base import Broker, Fenced, Outgoing, Writer
+from consumers.brokers.base import Broker, Fenced, Outgoing
 from consumers.brokers.ranges import read_between
-from consumers.journal import TAKEOVER
+from consumers.journal import TAKEOVER, Entry, encode
 from consumers.settings import Settings
 
 SUPERSEDED = "fenced by a newer learner on the same journal, so this one stops"
 
 
 class Fence:
-    """It outlives connections."""
+    """Where no successor has written. It outlives connections."""
 
     def __init__(self, settings: Settings) -> None:
         self._journal = settings.topics.journal, 0
         self._marker = int(is_kafka(settings.broker))  # the offsets that end a transaction
-        self._signature = uuid.uuid4().hex.encode()
+        self.signature = uuid.uuid4().hex.encode()
         self._searched: int | None = None  # no successor wrote before this offset
         self._end = 0  # the journal's, when we last looked
 
-    def begin(self, broker: Broker, writer: Writer, offset: int, entries: list[bytes]) -> None:
-        """Write `entries` and a takeover at `offset`, the journal's end since fencing."""
-        values = [*entries, TAKEOVER]
+    def begin(self, offset: int) -> None:
         self._searched = self._end = offset
-        writer.commit([Outgoing(self._journal[0], values, [self._signature] * len(values))])
-        self.wrote(broker, len(values))
 
     def wrote(self, broker: Broker, records: int) -> int:
         """The offset after a commit of our own. The journal's end may by now be a successor's."""
@@ -53,6 +50,35 @@ class Fence:
         batches = read_between(broker, {self._journal: start}, {self._journal: end})
         with closing(batches):
             for records in batches:
-                if any(r.value == TAKEOVER and r.key != self._signature for r in records):
+                if any(r.value == TAKEOVER and r.key != self.signature for r in records):
                     raise Fenced(SUPERSEDED)
         self._searched = self._end = end
+
+
+class JournalWriter:
+    """One connection's transactional writer. Opening it fences any other learner."""
+
+    def __init__(self, broker: Broker, settings: Settings, fence: Fence) -> None:
+        self._broker, self._topics, self._fence = broker, settings.topics, fence
+        self._writer = broker.writer(settings.learner.transactional_id)
+
+    def take_over(self, offset: int, entries: Sequence[Entry]) -> None:
+        """Write `entries` and a takeover at `offset`, which is the journal's end."""
+        values, fence = [*map(encode, entries), TAKEOVER], self._fence
+        fence.begin(offset)
+        self.commit(Outgoing(self._topics.journal, values, [fence.signature] * len(values)))
+        fence.wrote(self._broker, len(values))
+
+    def append(self, entries: Sequence[Entry], dead_letters: Sequence[bytes]) -> int:
+        """Returns the offset after them."""
+        self.commit(
+            Outgoing(self._topics.journal, list(map(encode, entries))),
+            Outgoing(self._topics.dead_letters, dead_letters),
+        )
+        return self._fence.wrote(self._broker, len(entries))
+
+    def commit(self, *outgoing: Outgoing) -> None:
+        self._writer.commit(outgoing)
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,11 +1,16 @@
 """Which example a piece of feedback is about, and what text goes with it."""
 
 import hashlib
+import re
 from typing import NamedTuple
 
 from consumers.journal import Example, Parts
-from consumers.learner.cache import Found
 from stream_nb.errors import BadRecord
+
+_MAIL_TOKEN = re.compile(r"(?:^| )[^ =:]+:")  # as in `from:example.org`; a fact is `tier=gold`
+
+Examples = dict[str, Example]  # an id's, by source
+Held = dict[str, Parts]  # its messages, by source
 
 
 class Match(NamedTuple):
@@ -20,27 +25,28 @@ def id_from_content(parts: Parts) -> str:
     return "text-" + hashlib.sha256(data).hexdigest()[:32]
 
 
-def match_with_text(
-    source: str | None, parts: Parts, examples: dict[str, Example], found: Found
-) -> Match:
-    """Another text under a known id replaces the first, unless they are two messages."""
-    same_text = _holding(parts, examples)
-    if source is not None and source in examples:
-        return Match(source, parts, False)
-    if same_text:
-        return Match(same_text[0], parts, examples[same_text[0]].joined)
+def match_with_text(source: str | None, parts: Parts, examples: Examples) -> Match:
+    """Other words under a known id are another message, which only a source or a mail may be."""
+    if same := _holding(parts, examples):
+        key = source if source in same else same[0]
+        return Match(key, parts, examples[key].joined)
     if source is not None or not examples:
         return Match(source or "", parts, False)
-    edited = [key for key, e in examples.items() if not _is_another_message(e, parts, found)]
-    if len(edited) == 1:
-        return Match(edited[0], parts, False)
-    sources = (source for source, held in found.held.items() if held == parts)
-    return Match(next(sources, id_from_content(parts)), parts, False)
+    words = _words(parts[0])
+    for key, example in examples.items():
+        if example.text is None or _words(example.text) == words:
+            return Match(key, parts, False)
+    if _MAIL_TOKEN.search(parts[1] or ""):  # whose id its sender chose
+        return Match(id_from_content(parts), parts, False)
+    raise BadRecord(
+        "id_in_use",
+        "this id is already that of another text; send this one with another id, or with none",
+    )
 
 
-def match_by_id(source: str | None, examples: dict[str, Example], found: Found) -> Match:
+def match_by_id(source: str | None, examples: Examples, held: Held) -> Match:
     """A correction keeps the text that the ledger has."""
-    messages = {*found.held.values(), *(e.parts for e in examples.values() if e.joined)}
+    messages = {*held.values(), *(e.parts for e in examples.values() if e.joined)}
     shared = len(messages) > 1 or len(examples) > 1
     if source is None:
         if shared:
@@ -49,30 +55,23 @@ def match_by_id(source: str | None, examples: dict[str, Example], found: Found) 
                 "different messages share this id; add the `source` from the label record",
             )
         return _kept_or(next(iter(examples), ""), examples, next(iter(messages), None))
-    parts = found.held.get(source)
+    parts = held.get(source)
     if source in examples or parts is None:
         return _kept_or(source, examples, parts)
-    same_text = _holding(parts, examples)
-    if same_text:
-        return _kept_or(same_text[0], examples, parts)
+    if same := _holding(parts, examples):
+        return _kept_or(same[0], examples, parts)
     return _kept_or("" if "" in examples and not shared else source, examples, parts)
 
 
-def _is_another_message(example: Example, parts: Parts, found: Found) -> bool:
-    """Mail is never edited, though a delivered copy may have gained headers."""
-    text, headers = parts
-    if example.text in (None, text):
-        return False
-    held = found.held.values()
-    both_came = parts in held and (example.joined or example.parts in held)
-    return both_came or None not in (headers, example.headers)
+def _words(text: str) -> list[str]:
+    return text.casefold().split()
 
 
-def _holding(parts: Parts, examples: dict[str, Example]) -> list[str]:
+def _holding(parts: Parts, examples: Examples) -> list[str]:
     return [source for source, example in examples.items() if example.parts == parts]
 
 
-def _kept_or(source: str, examples: dict[str, Example], parts: Parts | None) -> Match:
+def _kept_or(source: str, examples: Examples, parts: Parts | None) -> Match:
     example = examples.get(source)
     if example and example.text is not None:
         return Match(source, example.parts, example.joined)

@@ -1,56 +1,88 @@
-"""Messages and feedback as one stream in time order, for the learner and for replay."""
+"""Messages and feedback as one stream in time order, and the clock that decisions go by.
+
+The clock is the records' own, so that after an outage or in a replay the same pairs are joined.
+It follows their timestamps and never falls. This is the only place that makes it.
+"""
 
 from bisect import bisect_right
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from itertools import accumulate, chain, repeat
 from operator import itemgetter
+from statistics import median_high
 from typing import NamedTuple
 
-from consumers.brokers.base import Partition, Positions, Reader, Record
-from consumers.brokers.ranges import reached
-from consumers.times import now_ms
+from consumers.brokers.base import Broker, Partition, Positions, Reader, Record
+from consumers.brokers.ranges import BATCH, reached
+from consumers.times import DAY_MS, now_ms
 
 _MAX_HELD_RECORDS = 50_000
 _MAX_HELD_BYTES = 64 << 20
+_WITNESSES = 32
+_SMALL_STEP_MS = 1000
+_QUIET_POLLS = 100
 
 
 class Merged(NamedTuple):
     records: list[Record]
-    times: list[int]  # the learner's clock at each record
+    times: list[int]  # the clock at each record
+
+
+def believed_times(stamps: Sequence[int], count: int, time: int, now: int) -> list[int]:
+    """A partition's time at each of its next `count` records, given its `time` so far.
+
+    A timestamp moves it on unless most of the records that follow are earlier. One that nothing
+    follows yet can only be checked against `now`.
+
+    >>> believed_times([10_000, 9_000_000, 20_000, 5, 30_000], 5, 0, now=10_000_000)
+    [10000, 10000, 20000, 20000, 30000]
+    """
+    times = []
+    for index, stamp in enumerate(stamps[:count], 1):
+        if stamp > time + _SMALL_STEP_MS:
+            later = [other for other in stamps[index : index + _WITNESSES] if other >= time]
+            if stamp > now + DAY_MS or (later and median_high(later) < stamp - _SMALL_STEP_MS):
+                stamp = time
+        if stamp > time:
+            time = stamp if stamp < now else max(time, now)
+        times.append(time)
+    return times
 
 
 class Merger:
     """Holds records back until no partition with a backlog could still bring an earlier one.
 
-    A partition keeps its own order, so a record's time is the latest timestamp up to it. At
-    equal times messages come before feedback.
+    A partition keeps its own order. At equal times messages come before feedback.
     """
 
     def __init__(self, reader: Reader, messages_topic: str, clock_ms: int = 0) -> None:
         self._reader, self._clock_ms = reader, clock_ms
         partitions = sorted(reader.positions(), key=lambda p: (p[0] != messages_topic, p[1]))
         self._ranks = {partition: rank for rank, partition in enumerate(partitions)}
+        self._untimed: dict[Partition, list[Record]] = {p: [] for p in partitions}
         self._held: dict[Partition, list[tuple[int, int, Record]]] = {p: [] for p in partitions}
         self._times = dict.fromkeys(partitions, clock_ms)
         self._paused: list[Partition] = []
 
     def fetch(self, timeout_s: float, max_records: int) -> bool:
         """Poll once, and tell whether any record is now held."""
-        arrived: dict[Partition, list[Record]] = {}
         for record in self._reader.poll(timeout_s, max_records):
-            arrived.setdefault(record[:2], []).append(record)
-        now = now_ms()
-        for partition, records in arrived.items():
-            stamps = map(min, map(itemgetter(3), records), repeat(now))
-            times = list(accumulate(stamps, max, initial=self._times[partition]))[1:]
-            self._times[partition] = times[-1]
-            self._held[partition] += zip(times, repeat(self._ranks[partition]), records)
-        return any(self._held.values())
+            self._untimed[record[:2]].append(record)
+        return any(self._held.values()) or any(self._untimed.values())
 
     def take(self, ends: Positions) -> Merged:
         """The held records whose turn has come, given that partitions reach at least to `ends`."""
-        read = self._reader.positions()
-        behind = [(self._times[p], self._ranks[p]) for p in ends if read[p] < ends[p]]
-        horizon = min(behind, default=(2**63, 0))
+        read, now = self._reader.positions(), now_ms()
+        behind = {partition for partition, end in ends.items() if read[partition] < end}
+        for partition, records in self._untimed.items():
+            count = len(records) - _WITNESSES * (partition in behind)
+            if count > 0:
+                stamps = list(map(itemgetter(3), records))
+                times = believed_times(stamps, count, self._times[partition], now)
+                self._held[partition] += zip(times, repeat(self._ranks[partition]), records)
+                self._times[partition] = times[-1]
+                del records[:count]
+        horizon = min([(self._times[p], self._ranks[p]) for p in behind], default=(2**63, 0))
         ready = []
         for held in self._held.values():
             count = bisect_right(held, horizon, key=itemgetter(0, 1))
@@ -64,8 +96,9 @@ class Merger:
 
     def positions(self) -> Positions:
         """Past every record taken."""
-        waiting = {partition: held[0][2].offset for partition, held in self._held.items() if held}
-        return self._reader.positions() | waiting
+        untimed = {p: records[0].offset for p, records in self._untimed.items() if records}
+        held = {p: items[0][2].offset for p, items in self._held.items() if items}
+        return self._reader.positions() | untimed | held
 
     def reached(self, ends: Positions) -> bool:
         return reached(self.positions(), ends)
@@ -79,3 +112,20 @@ class Merger:
         if ahead != self._paused:
             self._reader.pause(ahead)
             self._paused = ahead
+
+
+def merged_between(
+    broker: Broker, starts: Positions, ends: Positions, messages_topic: str, clock_ms: int
+) -> Generator[Merged, None, None]:
+    """A stretch of the topics, in batches. `ends` names the same partitions as `starts`."""
+    if reached(starts, ends):
+        return
+    with closing(broker.reader(starts)) as reader:
+        merger, quiet = Merger(reader, messages_topic, clock_ms), 0
+        while not merger.reached(ends):
+            merger.fetch(0.05, BATCH)
+            timed = zip(*merger.take(ends), strict=True)
+            if inside := [pair for pair in timed if pair[0].offset < ends[pair[0][:2]]]:
+                yield Merged([record for record, _ in inside], [time for _, time in inside])
+            elif (quiet := quiet + 1) % _QUIET_POLLS == 0:
+                broker.ends(messages_topic)  # a reader waits quietly; this fails if nobody answers

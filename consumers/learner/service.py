@@ -8,14 +8,14 @@ from contextlib import ExitStack, closing
 from threading import Event
 
 from consumers import journal
-from consumers.brokers.base import Broker, Fenced, Interrupted, OutOfRange, Positions, Writer
+from consumers.brokers.base import Broker, Fenced, Interrupted, OutOfRange, Positions
 from consumers.journal import Configured, Entry
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
-from consumers.learner.cache import discard, is_damage, open_cache
+from consumers.learner.cache import Cache, discard, is_damage, open_cache
 from consumers.learner.commit import Committer
 from consumers.learner.decisions import Decisions
-from consumers.learner.fencing import SUPERSEDED, Fence
+from consumers.learner.fencing import SUPERSEDED, Fence, JournalWriter
 from consumers.learner.lookups import Lookups
 from consumers.learner.merge import Merged, Merger
 from consumers.learner.resume import resume
@@ -23,6 +23,7 @@ from consumers.monitor import Gauges
 from consumers.settings import Settings
 from stream_nb.encoder import new_model
 from stream_nb.errors import SettingsError, StreamNBError
+from stream_nb.settings import NEWEST_TOKENIZER, ModelSettings
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +44,13 @@ class Learner:
         self._until_idle, self._apply_settings = until_idle, apply_settings
         self._cache_path = settings.state_dir / f"{settings.topics.journal}.cache"
         self._fence = Fence(settings)
+        self._batch_size = settings.learner.batch_size
 
     def run(self, broker: Broker, stop: Event) -> None:
         """Work on one connection until told to stop, or until the broker interrupts."""
         try:
             with ExitStack() as stack:
-                self._work(broker, stop, *self._open(broker, stack))
+                self._run(broker, stop, stack)
         except Fenced:
             raise Fenced(SUPERSEDED) from None
         except OutOfRange as error:
@@ -62,62 +64,61 @@ class Learner:
                 "lost; make room there, or set STREAM_NB_STATE_DIR"
             ) from None
 
-    def _open(self, broker: Broker, stack: ExitStack) -> tuple[Merger, Decisions, Committer]:
+    def _run(self, broker: Broker, stop: Event, stack: ExitStack) -> None:
         settings, topics = self._settings, self._settings.topics
         broker.ensure_topics(topics.specs(*topics.by_role.keys() - {"labels"}))
         writer, follower = self._take_over(broker, stack)
-        state = follower.state
-        reading = f"{topics.messages} {settings.input.model_dump_json()}"
-        cache = open_cache(self._cache_path, state.journal_id, reading, state.version)
+        state, wanted = follower.state, self._wanted_settings(follower.state)
+        reading = f"{settings.learner.index} {wanted.text_fields} {wanted.facts} {settings.input!r}"
+        held = range(journal.first_offset(broker, topics.journal), state.offset + 1)
+        cache = open_cache(self._cache_path, state.journal_id, reading, held)
         stack.callback(cache.close)
-        positions, _ = resume(broker, settings, cache)
-        if cache.bookmark.version != state.version:
+        committer = Committer(settings, broker, writer, follower, cache, self.gauges)
+        positions = resume(broker, settings, cache, wanted, working=committer.working)
+        if cache.bookmark.journal.version != state.version:
             raise Fenced(SUPERSEDED)
+        if wanted != state.model.settings:
+            committer.configure(wanted)
         reader = stack.enter_context(closing(broker.reader(positions)))
+        _check_same_topics(broker, cache)
         log.info("learning from %s at model version %d", topics.feedback, state.version)
-        return (
-            Merger(reader, topics.messages, cache.bookmark.clock_ms),
-            Decisions(settings, cache, state.model.settings, Lookups(broker, topics)),
-            Committer(settings, broker, writer, self._fence, follower, cache, self.gauges),
-        )
+        merger = Merger(reader, topics.messages, cache.bookmark.clock_ms)
+        decisions = Decisions(settings, cache, state.model.settings, Lookups(broker, topics))
+        self._work(broker, stop, cache, merger, decisions, committer)
 
-    def _take_over(self, broker: Broker, stack: ExitStack) -> tuple[Writer, Follower]:
+    def _take_over(self, broker: Broker, stack: ExitStack) -> tuple[JournalWriter, Follower]:
         """Fence any other learner, and only then read the journal to its end."""
         with closing(Follower(broker, self._settings.topics)) as follower:
             # First as far as is certain: a learner that cannot start must not fence one that runs.
             follower.catch_up(stable=True)
             self._fence.check(broker)
-            self._new_settings(follower.state)
-            writer = broker.writer(self._settings.learner.transactional_id)
+            wanted = self._wanted_settings(follower.state)
+            writer = JournalWriter(broker, self._settings, self._fence)
             stack.callback(writer.close)
             follower.catch_up()
-            entries = []
-            if configured := self._new_settings(follower.state):
-                log.info("journalling the model's settings")
-                entries.append(journal.encode(Entry(follower.state.version + 1, configured)))
-            self._fence.begin(broker, writer, follower.state.offset, entries)
+            entries = [] if follower.state.version else [_first_entry(wanted)]
+            writer.take_over(follower.state.offset, entries)
             follower.catch_up()
         return writer, follower
 
-    def _new_settings(self, state: JournalState) -> Configured | None:
-        """The entry that the model's settings need, if any."""
-        wanted = state.model.settings.changed(self._settings.model)
-        differences = state.model.settings.differences(wanted)
-        if state.version and not differences:
-            return None
-        listed = ", ".join(f"{name} {change}" for name, change in differences.items())
-        if state.version and not self._apply_settings:
+    def _wanted_settings(self, state: JournalState) -> ModelSettings:
+        present, said = state.model.settings, self._settings.model
+        if self._apply_settings or not state.version:
+            newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_fields_said()}
+            return new_model(present.changed(newest | said)).settings  # which pins an encoder
+        if differences := present.differences(present.changed(said)):
+            listed = ", ".join(f"{name} {change}" for name, change in differences.items())
             raise SettingsError(
                 f"the model's settings differ from the journal's: {listed}. Give --apply-settings "
                 "to change them (nothing learned is lost), or leave them out"
             )
-        model, journal_id = new_model(wanted, False), state.journal_id or uuid.uuid4().hex
-        return Configured(journal_id=journal_id, settings=wanted, fingerprint=model.fingerprint)
+        return present
 
     def _work(
         self,
         broker: Broker,
         stop: Event,
+        cache: Cache,
         merger: Merger,
         decisions: Decisions,
         committer: Committer,
@@ -125,35 +126,54 @@ class Learner:
         topics, done = self._settings.topics, merger.positions()
 
         def ends_now(stable: bool = True) -> Positions:
-            ends = broker.ends(topics.feedback, stable=stable)
-            ends |= broker.ends(topics.messages, stable=stable)
+            ends: Positions = {}
+            for topic in {topic for topic, _ in done}:
+                ends |= broker.ends(topic, stable=stable)
             if ends.keys() != done.keys():
                 raise Interrupted("the topics' partitions have changed")
             return ends
 
         def decide(merged: Merged) -> None:
+            feedback = [record for record in merged.records if record[0] == topics.feedback]
+            if feedback:
+                _check_same_topics(broker, cache)
+            size, self._batch_size = self._batch_size, max(1, self._batch_size // 4)
             for decided in decisions.decide(merged, positions=merger.positions()):
-                done.update(decided.positions)
-                committer.commit(decided, done)
-            for topic in topics.messages, topics.feedback:
-                self.gauges.handled([record for record in merged.records if record[0] == topic])
+                committer.commit(decided)
+            # Only a commit that fails leaves it smaller, as it must be under a quota.
+            self._batch_size = min(2 * size, self._settings.learner.batch_size)
+            done.update(merger.positions())
+            self.gauges.handled(feedback)
+            self.gauges.handled([r for r in merged.records if r[0] == topics.messages])
 
         backlog, ends, looked = ends_now(stable=False), ends_now(), time.monotonic()
         decide(Merged([], []))  # new settings may need weights, or drop what was kept before
         while not stop.is_set() and not (self._until_idle and merger.reached(backlog)):
             if was_at_end := merger.reached(ends):
                 stop.wait(_GATHER_S)
-            timeout_s = _POLL_S if was_at_end else 0.05
-            holding = merger.fetch(timeout_s, self._settings.learner.batch_size)
+            holding = merger.fetch(_POLL_S if was_at_end else 0.05, self._batch_size)
             look_around = time.monotonic() - looked > _LOOK_AROUND_S
             if look_around or (holding and was_at_end):
                 ends = ends_now()
             if look_around:
                 looked = time.monotonic()
+                _check_same_topics(broker, cache)
+                self._fence.check(broker)
                 self.gauges.lag(done, ends)
-                committer.check_alone()
+                committer.working()
             merged = merger.take(ends)
             if merger.positions() != done:
                 decide(merged)
-            committer.snapshot_if_due()
-        committer.snapshot_if_due(closing=True)
+            committer.do_upkeep()
+        committer.do_upkeep(closing=True)
+
+
+def _first_entry(settings: ModelSettings) -> Entry:
+    journal_id, fingerprint = uuid.uuid4().hex, new_model(settings).fingerprint
+    return Entry(1, Configured(journal_id=journal_id, settings=settings, fingerprint=fingerprint))
+
+
+def _check_same_topics(broker: Broker, cache: Cache) -> None:
+    for read in cache.bookmark.messages, cache.bookmark.feedback:
+        if broker.topic_id(read.topic) != read.topic_id:
+            raise Interrupted(f"{read.topic} has been deleted")

@@ -1,13 +1,12 @@
 """Where in the journal a replay begins, and the model and settings from there on."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from consumers import journal
 from consumers.brokers.base import Broker, Positions, Record
-from consumers.brokers.ranges import reached, read_between
-from consumers.journal import Change, Configured, Entry, Progress
+from consumers.brokers.ranges import reached
+from consumers.journal import Configured, Progress
 from consumers.journal.follower import state_at
 from consumers.settings import Topics
 from stream_nb.core import Model
@@ -35,7 +34,7 @@ class Origin:
     progress: Progress = field(default_factory=Progress)
     settings: ModelSettings = field(default_factory=ModelSettings.of)
     changes: list[SettingsChange] = field(default_factory=list)  # those still to come
-    late: bool = False  # it is after the time asked for, since feedback from then is gone
+    late: bool = False  # it is after the time asked for, since feedback or history from then is gone
 
     @property
     def latest_settings(self) -> ModelSettings:
@@ -50,34 +49,24 @@ class Origin:
 
 
 def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
-    """The last commit before `since_ms`, or else the first after which all feedback is held."""
+    """The last commit before `since_ms`, or else the first from which all that it needs is held."""
     origin, held = Origin(broker, topics), broker.starts(topics.feedback)
-    read, passed = dict.fromkeys(held, 0), False
-    for record, (seq, body) in _landmarks(broker, topics.journal):
+    if journal.identity(broker, topics.journal) is None:
+        return origin
+    first, topic_id = journal.first_offset(broker, topics.journal), broker.topic_id(topics.feedback)
+    read, passed, usable = dict.fromkeys(held, 0), False, first == 0
+    for record, (seq, body) in journal.scan(broker, topics.journal, stable=True):
         early = record.timestamp_ms < since_ms
-        passed = passed or (not early and reached(read, held))
+        passed = passed or (usable and not early and reached(read, held))
         if isinstance(body, Progress):
             read = read | body.positions
+            usable = body.base >= first and body.feedback.topic_id in (None, topic_id)
             if not passed:
                 origin.offset, origin.progress = record.offset + 1, body
                 origin.late = not early and body.clock_ms > 0
-        elif isinstance(body, Configured):
-            if passed and seq > 1:
-                origin.changes.append(SettingsChange(body.settings, record.timestamp_ms, read))
-                continue
+        elif isinstance(body, Configured) and (seq == 1 or not passed):
             origin.offset, origin.settings = record.offset + 1, body.settings
+            usable = usable and not body.ends_base  # the progress that follows says where it is
+        elif isinstance(body, Configured) and body.settings != origin.latest_settings:
+            origin.changes.append(SettingsChange(body.settings, record.timestamp_ms, read))
     return origin
-
-
-def _landmarks(broker: Broker, topic: str) -> Iterator[tuple[Record, Entry]]:
-    """The entries that are not changes, with their records."""
-    if journal.identity(broker, topic) is None:
-        return
-    version = 0
-    for records in read_between(broker, {(topic, 0): 0}, broker.ends(topic, stable=True)):
-        numbered = [record for record in records if record.value != journal.TAKEOVER]
-        entries = journal.decode(numbered, version)
-        version += len(entries)
-        for record, entry in zip(numbered, entries, strict=True):
-            if not isinstance(entry.body, Change):
-                yield record, entry

@@ -7,13 +7,12 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from consumers.brokers.base import Positions, Record
-from consumers.brokers.ranges import BATCH
 from consumers.journal import Example
 from consumers.journal.state import steps_for
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decisions
 from consumers.learner.lookups import Lookups
-from consumers.learner.merge import Merged, Merger
+from consumers.learner.merge import Merged, merged_between
 from consumers.learner.resume import resume
 from consumers.records import Messages, read_messages
 from consumers.replay.origin import Origin, SettingsChange
@@ -26,7 +25,6 @@ from stream_nb.core import Step
 from stream_nb.settings import ModelSettings
 
 _RUN = 1000
-_QUIET_POLLS = 100
 
 
 class Period(NamedTuple):
@@ -49,7 +47,7 @@ class SimulatedLearner:
         self._candidate, self.settings, self._timeline = candidate, settings, timeline
         self._follows, self.model = model is None, model or origin.settings
         self._cache, self._recording = Cache(), True
-        self.positions, _ = resume(origin.broker, settings, self._cache, origin.offset)
+        self.positions = resume(origin.broker, settings, self._cache, self.model, origin.offset)
         lookups = Lookups(origin.broker, settings.topics)
         self._decisions = Decisions(settings, self._cache, self.model, lookups)
 
@@ -124,7 +122,7 @@ def simulate(
                 apply_next_settings()
             read = None
             if moment.topic == origin.topics.messages:
-                read = read_messages(run.records, ours.settings.input)
+                read = read_messages(run.records, ours.settings.input.for_model(ours.model))
                 if moment.begun and not moment.over:
                     _add_messages(timeline, run.records, read, ours)
             for learner in [ours] if moment.over else learners:
@@ -179,16 +177,9 @@ def _merged(origin: Origin, starts: Positions) -> Generator[tuple[Record, int], 
     broker, topics = origin.broker, origin.topics
     ends = broker.ends(topics.messages, stable=True) | broker.ends(topics.feedback, stable=True)
     ends = {partition: ends[partition] for partition in starts}
-    total, quiet = sum(ends.values()) - sum(starts.values()), 0
-    with closing(broker.reader(starts)) as reader, terminal.progress("Reading", total) as advance:
-        merger = Merger(reader, topics.messages, origin.progress.clock_ms)
-        while not merger.reached(ends):
-            merger.fetch(0.05, BATCH)
-            records, times = merger.take(ends)
-            for record, time_ms in zip(records, times, strict=True):
-                if record.offset < ends[record[:2]]:
-                    yield record, time_ms
+    merged = merged_between(broker, starts, ends, topics.messages, origin.progress.clock_ms)
+    total = sum(ends.values()) - sum(starts.values())
+    with closing(merged), terminal.progress("Reading", total) as advance:
+        for records, times in merged:
+            yield from zip(records, times, strict=True)
             advance(len(records))
-            quiet = 0 if records else quiet + 1
-            if quiet % _QUIET_POLLS == _QUIET_POLLS - 1:
-                broker.ends(topics.messages)  # a reader waits quietly; this fails if nobody answers

@@ -129,7 +129,9 @@ class Pipeline(ExitStack):
         return [letter["reason"] for letter in self.read("dead_letters")]
 
     def entries(self):
-        return journal.decode(self.records("journal"), 0)
+        """Those still held."""
+        oldest = journal.oldest_version(self.broker, self.topics.journal)
+        return journal.decode(self.records("journal"), oldest)
 
     def state(self):
         return current_state(self.broker, self.topics)

@@ -3,6 +3,7 @@
 from consumers.journal import Change
 from consumers.learner.controls import ROLLBACK, SEED
 from consumers.times import now_ms
+from stream_nb.content import Document
 from stream_nb.inputs.records.messages import read_message
 
 OFFER = "win a free prize"
@@ -173,11 +174,27 @@ def test_two_labelled_mails_with_one_message_id_are_both_kept(pipeline):
     assert pipeline.has_learned((honest, "ham"), (forged, "spam"))
 
 
-def test_another_text_is_an_edit_unless_both_came_as_messages(pipeline):
-    pipeline.send("messages", [{"id": 1, "text": "one"}, {"id": 1, "text": "two"}])
-    pairs = [(1, "one"), (1, "two"), (2, "draft"), (2, "final")]
-    pipeline.learn(*({"id": id, "text": text, "label": "a"} for id, text in pairs))
-    assert pipeline.has_learned(("one", "a"), ("two", "a"), ("final", "a"))
+def test_two_files_that_number_their_rows_alike_do_not_replace_each_other(pipeline):
+    for name, text in ("a.csv", "lost my bag"), ("b.csv", "lovely crew"):
+        (pipeline.folder / name).write_text(f"id,text,label\n1,{text},{name[0]}\n")
+        pipeline.command("send", "feedback", pipeline.folder / name)
+    pipeline.learn()
+    assert pipeline.has_learned(("lost my bag", "a"))
+    assert pipeline.status()["feedback"]["dropped"] == {"id_in_use": 1}
+    assert "lovely crew" in pipeline.read("dead_letters")[0]["value"]
+
+
+def test_other_words_under_a_known_id_need_a_source_and_other_spacing_does_not(pipeline):
+    pipeline.learn(
+        {"id": 1, "text": "lost my bag", "label": "a"},
+        {"id": 1, "text": " Lost  my BAG", "label": "b"},
+        {"id": 1, "text": "another", "label": "a", "source": "mail:0:7"},
+        {"id": 2, "text": "with facts", "headers": "tier=gold", "label": "a"},
+        {"id": 2, "text": "not a mail", "headers": "tier=gold", "label": "b"},
+    )
+    with_facts = Document("with facts", "tier=gold")
+    assert pipeline.has_learned((" Lost  my BAG", "b"), ("another", "a"), (with_facts, "a"))
+    assert pipeline.reasons() == ["id_in_use"]
 
 
 def test_send_says_when_rows_replace_each_other(pipeline):

@@ -46,12 +46,12 @@ def test_unusable_snapshots_are_named_and_the_one_before_is_used(anywhere, caplo
     anywhere.learn(example(1))
     newest = anywhere.state().version
     send_snapshot(anywhere, lambda chunks: [chunks[0][:-9] + b"corrupted"], version=newest + 1)
-    send_snapshot(anywhere, format=2, version=newest + 2)
+    send_snapshot(anywhere, format=3, version=newest + 2)
     send_snapshot(anywhere, journal_id="another", version=newest + 3)
     anywhere.send("snapshots", [b"a stray record"])
     assert starting_version(anywhere) == newest > good
     assert f"snapshot of version {newest + 1} is damaged" in caplog.text
-    assert f"snapshot of version {newest + 2} has format 2" in caplog.text
+    assert f"snapshot of version {newest + 2} has format 3" in caplog.text
     assert f"snapshot of version {newest + 3}, which is of another journal" in caplog.text
     anywhere.learn(example(2))
     assert anywhere.has_learned(*learned(3))

@@ -108,7 +108,7 @@ class Machine:
 
         with monkeypatch.context() as patch:
             patch.setattr(EmbeddedWriter, "commit", commit_or_crash)
-            patch.setattr(decisions, "_CHUNK", rng.choice([1, 3, 5000]))
+            patch.setattr(decisions, "CHUNK", rng.choice([1, 3, 5000]))
             while True:
                 sizes = {name: rng.choice([1, 4, 30, 5000]) for name in _SIZES}
                 pipeline.configure(learner=sizes, scorer={"batch_size": sizes["batch_size"]})

@@ -1,0 +1,160 @@
+"""Reading the journal: in order from its newest base, or by looking back from a point."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from consumers.brokers.base import Broker, OutOfRange, Record
+from consumers.brokers.ranges import BATCH, first_record, read_between, read_to
+from consumers.journal.entries import (
+    RECOVERY,
+    TAKEOVER,
+    Base,
+    Body,
+    Configured,
+    Entry,
+    JournalError,
+    Progress,
+    decode,
+    decode_one,
+)
+
+
+class Compacted(JournalError):
+    """What was to be read has been given up by `compact` or `erase`."""
+
+
+class Position(NamedTuple):
+    offset: int = 0  # no later than the next entry's, and past the last one's
+    version: int = 0
+
+
+class Start(NamedTuple):
+    """Where a reader that knows nothing begins."""
+
+    position: Position = Position()
+    journal_id: str | None = None  # None while the journal is empty
+    written_ms: int = 0
+
+
+class JournalReader:
+    """Entries in order, from a position or else from the newest base."""
+
+    def __init__(self, broker: Broker, topic: str, position: Position | None = None) -> None:
+        self._broker, self._topic = broker, topic
+        self.position = position or start_of(broker, topic).position
+        self._reader = broker.reader({(topic, 0): self.position.offset})
+
+    def poll(self, timeout_s: float = 0, max_records: int = BATCH) -> list[Entry]:
+        try:
+            return self._decoded(self._reader.poll(timeout_s, max_records))
+        except OutOfRange:
+            raise self._lost() from None
+
+    def to_end(self, stable: bool = False, end: int | None = None) -> Iterator[list[Entry]]:
+        """Unless `stable`, it waits for an open transaction. After `end` it can only be closed."""
+        partition = self._topic, 0
+        if end is None:
+            ends = self._broker.ends(self._topic, stable=stable)
+            if not stable and ends.get(partition, 0) < self.position.offset:
+                raise self._lost()
+        else:
+            ends = {partition: end}
+        try:
+            for records in read_to(self._broker, self._reader, ends):
+                yield self._decoded([r for r in records if end is None or r.offset < end])
+        except OutOfRange:
+            raise self._lost() from None
+        if end is None:
+            self.position = self.position._replace(offset=self._reader.positions()[partition])
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def _decoded(self, records: list[Record]) -> list[Entry]:
+        entries = decode(records, self.position.version)
+        if records:
+            self.position = Position(records[-1].offset + 1, self.position.version + len(entries))
+        return entries
+
+    def _lost(self) -> JournalError:
+        gone = f"{self._topic} no longer holds what follows version {self.position.version}"
+        if self.position.offset < start_of(self._broker, self._topic).position.offset:
+            return Compacted(gone)
+        return JournalError(f"the journal has a gap: {gone}. {RECOVERY}")
+
+
+def first_offset(broker: Broker, topic: str) -> int:
+    return broker.starts(topic).get((topic, 0), 0)
+
+
+def start_of(broker: Broker, topic: str, end: int | None = None) -> Start:
+    """The newest base, or the newest before an offset."""
+    offset = last_progress(broker, topic, end).base
+    if offset < (first := first_offset(broker, topic)):
+        if offset != last_progress(broker, topic, end).base:  # it has been compacted meanwhile
+            return start_of(broker, topic, end)
+        raise JournalError(
+            f"the journal has a gap: the first {first} records of {topic} have been deleted. "
+            f"{RECOVERY}"
+        )
+    record = first_record(broker, {(topic, 0): offset}, broker.ends(topic, stable=True))
+    if record is None:
+        return Start()
+    seq, body = (0, None) if record.value == TAKEOVER else decode_one(record)
+    if not (isinstance(body, Base) or (isinstance(body, Configured) and seq == 1)):
+        raise JournalError(f"{topic} does not begin as a stream-nb journal does")
+    return Start(Position(offset, seq - 1), body.journal_id, record.timestamp_ms)
+
+
+def identity(broker: Broker, topic: str) -> str | None:
+    """What tells this journal from an earlier one of the same name; None while it is empty."""
+    return start_of(broker, topic).journal_id
+
+
+def scan(
+    broker: Broker, topic: str, offset: int = 0, stable: bool = False
+) -> Iterator[tuple[Record, Entry]]:
+    """Every entry still held from an offset on, with its record."""
+    start = {(topic, 0): max(offset, first_offset(broker, topic))}
+    for records in read_between(broker, start, broker.ends(topic, stable=stable)):
+        yield from _with_entries(records)
+
+
+def backwards(broker: Broker, topic: str, end: int | None = None) -> Iterator[tuple[Record, Entry]]:
+    """The entries before an offset, or before the first open transaction, newest first."""
+    if end is None:
+        end = broker.ends(topic, stable=True).get((topic, 0), 0)
+    first, window = first_offset(broker, topic), 16
+    while end > first:
+        start = max(first, end - window)
+        batches = read_between(broker, {(topic, 0): start}, {(topic, 0): end})
+        yield from _with_entries([record for records in batches for record in records][::-1])
+        end, window = start, min(8 * window, 1024)
+
+
+def _with_entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:
+    return ((record, decode_one(record)) for record in records if record.value != TAKEOVER)
+
+
+def last_progress(broker: Broker, topic: str, end: int | None = None) -> Progress:
+    bodies = (entry.body for _, entry in backwards(broker, topic, end))
+    return next((body for body in bodies if isinstance(body, Progress)), Progress())
+
+
+def oldest_version(broker: Broker, topic: str) -> int:
+    """The earliest that can still be restored."""
+    return next((entry.seq - 1 for _, entry in scan(broker, topic, stable=True)), 0)
+
+
+def history(broker: Broker, topic: str, version: int) -> Iterator[Body]:
+    """The entries after a version."""
+    if version < (oldest := oldest_version(broker, topic)):
+        raise Compacted(f"the history before version {oldest} has been given up")
+    # An entry's offset is at least its number less one, so those before need not be read.
+    return (body for _, (seq, body) in scan(broker, topic, version) if seq > version)
+
+
+def version_at(broker: Broker, topic: str, timestamp_ms: int | None = None) -> int:
+    """The model's version at a time, or now. It is 0 before all that the journal still holds."""
+    ends = broker.ends(topic) if timestamp_ms is None else broker.offsets_at(topic, timestamp_ms)
+    return next((entry.seq for _, entry in backwards(broker, topic, ends.get((topic, 0), 0))), 0)

@@ -1,0 +1,103 @@
+"""The index: recent messages by id, as tables of the learner's cache."""
+
+import sqlite3
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from consumers.journal import Parts, id_hash
+from consumers.learner.ledger import Ledger
+from consumers.learner.merge import Merged
+from consumers.learner.settings import LearnerSettings
+from consumers.records import Messages
+from stream_nb.content import parts_of
+
+_ROW_BYTES = 128  # roughly, besides the id and the text
+
+
+class Indexed(NamedTuple):
+    """Messages in columns."""
+
+    ids: Sequence[str] = ()
+    sources: Sequence[str] = ()
+    parts: Sequence[Parts] = ()
+    times: Sequence[int] = ()
+
+
+class Found(NamedTuple):
+    held: dict[str, Parts]  # by source
+    left: bool  # a message with this id was here, and has left
+
+
+class Index:
+    """A row's key, `at`, is the count of bytes indexed up to its end."""
+
+    def __init__(self, db: sqlite3.Connection, ledger: Ledger) -> None:
+        self._db, self._ledger = db, ledger
+        db.executescript(
+            """CREATE TABLE IF NOT EXISTS messages (
+                at INTEGER PRIMARY KEY, clock INTEGER, source TEXT, text TEXT, headers TEXT);
+            CREATE TABLE IF NOT EXISTS ids (
+                id TEXT, at INTEGER, PRIMARY KEY (id, at)) WITHOUT ROWID;"""
+        )
+        self._end: int = db.execute("SELECT coalesce(max(at), 0) FROM messages").fetchone()[0]
+        self._swept_at = self._end
+
+    def add(self, merged: Merged, read: Messages) -> Indexed:
+        """Returns what was added: the messages that could be read, less any that are erased."""
+        records, times = merged
+        if read.refused:
+            bad = {record[:3] for record, _ in read.refused}
+            times = [t for t, record in zip(times, records, strict=True) if record[:3] not in bad]
+        new = Indexed(read.ids, read.sources, list(map(parts_of, read.contents)), times)
+        if self._ledger.erased:
+            allowed = [row for row in zip(*new, strict=True) if not self._ledger.is_erased(row[0])]
+            new = Indexed(*zip(*allowed, strict=True))
+        if not new.ids:
+            return new
+        texts, headers = zip(*new.parts, strict=True)
+        sizes = (
+            _ROW_BYTES + len(id) + len(text.encode()) + len(header or "")
+            for id, text, header in zip(new.ids, texts, headers, strict=True)
+        )
+        places = list(accumulate(sizes, initial=self._end))[1:]
+        self._end = places[-1]
+        rows = zip(places, new.times, new.sources, texts, headers, strict=True)
+        self._db.executemany("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", rows)
+        self._db.executemany("INSERT INTO ids VALUES (?, ?)", zip(new.ids, places, strict=True))
+        return new
+
+    def find(self, id: str, clock_ms: int, limits: LearnerSettings) -> Found:
+        """The limits are applied here too, so that when `trim` last ran makes no difference."""
+        query = """SELECT source, text, headers FROM ids LEFT JOIN messages
+            ON messages.at = ids.at AND ids.at > ? AND clock >= ? WHERE id = ?"""
+        rows = self._db.execute(query, (*self._oldest(clock_ms, limits), id)).fetchall()
+        held = {source: (text, headers) for source, text, headers in rows if source}
+        return Found(held, any(source is None for source, _, _ in rows))
+
+    def trim(self, clock_ms: int, limits: LearnerSettings) -> None:
+        query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"
+        row = self._db.execute(query, self._oldest(clock_ms, limits)).fetchone()
+        self._db.execute("DELETE FROM messages WHERE at < ?", (row[0] if row else self._end,))
+        if row is None:  # the last row stays, emptied, to remember the count of bytes
+            self._db.execute(_EMPTY)
+        cap = int(limits.max_index_mb * 2**20) or 1
+        if self._end // cap > self._swept_at // cap:  # this reads every id, so it is done seldom
+            self._db.execute("DELETE FROM ids WHERE at < ?", (self._end - 2 * cap,))
+            self._swept_at = self._end
+
+    def remove_erased(self) -> None:
+        erased = self._ledger.erased
+        rows = [row for row in self._db.execute("SELECT * FROM ids") if id_hash(row[0]) in erased]
+        self._db.executemany(f"{_EMPTY} WHERE at = ?", [(at,) for _, at in rows])
+        self._db.executemany("DELETE FROM ids WHERE id = ? AND at = ?", rows)
+
+    def clear(self) -> None:
+        self._db.execute("DELETE FROM messages")
+        self._db.execute("DELETE FROM ids")
+
+    def _oldest(self, clock_ms: int, limits: LearnerSettings) -> tuple[float, float]:
+        return self._end - limits.max_index_mb * 2**20, clock_ms - limits.keep_messages * 1000
+
+
+_EMPTY = "UPDATE messages SET source = NULL, text = NULL, headers = NULL"

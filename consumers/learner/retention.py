@@ -1,0 +1,107 @@
+"""Deleting what `erase` and `compact` give up, once the journal has a base to stand on."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import orjson
+
+from consumers import journal
+from consumers.brokers.base import Broker, Record
+from consumers.brokers.embedded.broker import EmbeddedBroker
+from consumers.brokers.ranges import group_positions, tail
+from consumers.journal import Progress, id_hash
+from consumers.learner.matching import id_from_content
+from consumers.settings import Settings
+from stream_nb.content import parts_of
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.records.feedback import read_feedback
+from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.settings import InputSettings
+
+ERASED_RECORD = b'{"reason":"erased"}'  # what the embedded broker holds in place of one
+
+
+def history_cut(broker: Broker, topic: str, before_ms: int) -> tuple[int, int]:
+    """The offset and number of the last entry before a time, which is kept to mark that version."""
+    end = broker.offsets_at(topic, before_ms).get((topic, 0), 0)
+    found = ((record.offset, entry.seq) for record, entry in journal.backwards(broker, topic, end))
+    return next(found, (0, 0))
+
+
+def handled_before(
+    broker: Broker, settings: Settings, progress: Progress, before_ms: int
+) -> dict[str, int]:
+    """For each topic that the embedded broker may trim, the first offset to keep.
+
+    Kafka's topics have a retention of their own.
+    """
+    if not isinstance(broker, EmbeddedBroker):
+        return {}
+    topics = settings.topics
+    unread = [group_positions(broker, settings.scorer.group, topics.messages)]
+    unread += [broker.starts(topics.feedback) | progress.positions, progress.messages.positions]
+    return {
+        topic: min(old, *(positions.get(partition, old) for positions in unread))
+        for topic in [*topics_with_text(settings), topics.labels]
+        for partition, old in broker.offsets_at(topic, before_ms).items()
+    }
+
+
+def trim_topics(broker: Broker, settings: Settings, progress: Progress, before_ms: int) -> None:
+    for topic, offset in handled_before(broker, settings, progress, before_ms).items():
+        if offset > broker.starts(topic)[topic, 0]:
+            broker.delete_before((topic, 0), offset)
+
+
+def topics_with_text(settings: Settings) -> list[str]:
+    topics = settings.topics
+    routed = sorted(set(settings.output.routes.values()))
+    return [topics.messages, topics.feedback, topics.dead_letters, *routed]
+
+
+def _records_about(
+    broker: Broker, settings: Settings, reading: InputSettings, hashes: set[str]
+) -> dict[str, list[int]]:
+    """By topic, the offsets of the records that are about any of some ids."""
+    found: dict[str, list[int]] = {}
+    sources = set()
+    for topic in filter(broker.starts, topics_with_text(settings)):
+        for records in tail(broker, topic, until_idle=True):
+            for record in records:
+                source, value = record.source, record.value
+                if topic == settings.topics.dead_letters:
+                    source, value = _quoted(record)
+                names = source, *_ids(record._replace(value=value), reading)
+                if source in sources or not hashes.isdisjoint(map(id_hash, names)):
+                    sources.add(record.source)
+                    found.setdefault(topic, []).append(record.offset)
+    return found
+
+
+def overwrite_erased(
+    broker: Broker, settings: Settings, reading: InputSettings, hashes: set[str]
+) -> None:
+    """Kafka cannot do this. Dead letters go before the records by which they are found."""
+    if isinstance(broker, EmbeddedBroker):
+        for topic, offsets in reversed(_records_about(broker, settings, reading, hashes).items()):
+            broker.overwrite(topic, offsets, ERASED_RECORD)
+
+
+def _quoted(letter: Record) -> tuple[str, bytes | None]:
+    try:
+        fields = orjson.loads(letter.value or b"")
+        return str(fields["source"]), fields["value"].encode()
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return letter.source, None
+
+
+def _ids(record: Record, reading: InputSettings) -> Iterator[str]:
+    """Every id that a record may go by, as a routed copy, a message or feedback."""
+    if copied := dict(record.headers or ()).get("stream-nb.id"):
+        yield copied.decode(errors="replace")
+    for read in read_message, read_feedback:
+        with suppress(BadRecord):
+            said = read(record.value, reading, record.key)
+            yield said.id or ""
+            if said.content is not None:
+                yield id_from_content(parts_of(said.content))
