@@ -5,7 +5,7 @@ import re
 from stream_nb.content import MAX_TEXT_BYTES, Document
 from stream_nb.inputs.html_text import html_to_text
 from stream_nb.inputs.limits import MAX_ID_CHARS
-from stream_nb.inputs.mail.mime import Part, first, parse_mail
+from stream_nb.inputs.mail.mime import Part, first, parse_mail, with_words_decoded
 from stream_nb.inputs.mail.tokens import header_tokens
 
 _HEADER_BLOCK = re.compile(rb"(?:From .*+\n)?((?:[!-9;-~]++:.*+\n(?:[ \t].*+\n)*+)++)(\r?\n)?")
@@ -13,6 +13,7 @@ _MAIL_HEADER = re.compile(
     rb"^(?:from|to|subject|date|received|return-path|message-id|mime-version|content-type):",
     re.IGNORECASE | re.MULTILINE,
 )
+_BRACKETED = re.compile(r"<[^>]*+>?")
 _FILTER_TAG = re.compile(r"[\[{*]\**+ ?(?:spam|junk)\b[^\]}*]{0,12}[\]}*]\**+\s*+", re.IGNORECASE)
 
 
@@ -29,14 +30,16 @@ def read_mail(raw: bytes) -> tuple[str | None, Document]:
     if raw.startswith(b"From "):
         raw = raw.partition(b"\n")[2]
     headers, parts = parse_mail(raw)
-    subject = first(headers, "subject")
+    subject = with_words_decoded(first(headers, "subject"))
     if tag := _FILTER_TAG.match(subject):  # an earlier filter's verdict would leak the label
         subject = subject[tag.end() :]
     text = f"{subject}\n{_body(parts)}"[:MAX_TEXT_BYTES].strip()
     # The sender chooses the Message-ID, so a bad one must not keep the mail from being scored.
     message_id = first(headers, "message-id").strip()
+    if bracketed := _BRACKETED.search(message_id):  # a comment may stand before or after it
+        message_id = bracketed[0]
     return (
-        message_id if 0 < len(message_id) <= MAX_ID_CHARS else None,
+        message_id if 0 < len(message_id) <= MAX_ID_CHARS and message_id != "<>" else None,
         Document(text, header_tokens(headers, subject, parts)),
     )
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+import webencodings
 from fast_mail_parser import MimeStructureError, ParseError, PyLazyMimePart, parse_email_tree
 
 from stream_nb.content import MAX_TEXT_BYTES
@@ -34,17 +35,14 @@ _NOT_BASE64 = bytes(byte for byte in range(256) if not re.match(rb"[A-Za-z0-9+/=
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _CHARSET = re.compile(r"""charset\s*+=[\s"']*+([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
 
-# What senders mean by the names they use; mostly the supersets that browsers choose.
-_CHARSET_ALIASES = {
-    "iso-8859-1": "cp1252",
-    "iso-8859-8-i": "iso-8859-8",
-    "windows-874": "cp874",
-    "gb2312": "gb18030",
-    "gbk": "gb18030",
-    "ks_c_5601-1987": "cp949",
-    "x-sjis": "cp932",
-    "windows-31j": "cp932",
-}
+_META_CHARSET = re.compile(rb"<meta\s[^<>]{0,200}?" + _CHARSET.pattern.encode(), re.IGNORECASE)
+_DELETES_SPACES = re.compile(r"""delsp\s*+=[\s"']*+yes""", re.IGNORECASE)
+_SOFT_BREAK = re.compile(r" (?<!\n-- )\r?\n>*+ ?")
+_ENCODED_WORD = re.compile(
+    r"=\?([\w.:-]{1,40})\?([bq])\?([!->@-~]*+)\?=(?:\s++(?==\?))?", re.IGNORECASE | re.ASCII
+)
+_META_WITHIN_BYTES = 4096
+
 _NOT_CHARSETS = {"ascii", "idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined"}
 
 
@@ -70,6 +68,8 @@ def parse_mail(raw: bytes) -> tuple[Headers, list[Part]]:
 
     parts = []
     headers = _headers(root)
+    if "x-spam-flag" in headers and (original := _wrapped_original(root, headers)):
+        root, headers = original, _headers(original)
     room = _MAX_BODY_BYTES
     for count, node in enumerate(_walk(root, depth=0)):
         if count == MAX_MIME_PARTS:
@@ -82,6 +82,29 @@ def parse_mail(raw: bytes) -> tuple[Headers, list[Part]]:
 
 def first(headers: Headers, name: str) -> str:
     return headers[name][0] if name in headers else ""
+
+
+def with_words_decoded(value: str) -> str:
+    """The parser leaves encoded words that mail clients decode, such as unpadded ones."""
+    return _ENCODED_WORD.sub(_decode_word, value) if "=?" in value else value
+
+
+def _decode_word(word: re.Match[str]) -> str:
+    encoded = word[3].encode()
+    raw = _undo_transfer(encoded, "base64") if word[2] in "bB" else binascii.a2b_qp(encoded, True)
+    return _decode_charset(raw, word[1].lower()) or word[0]
+
+
+def _wrapped_original(root: PyLazyMimePart, headers: Headers) -> PyLazyMimePart | None:
+    """SpamAssassin attaches a spam to a report on it, which would give the label away.
+
+    A sender who forged this to hide the real text would have to flag the mail as spam.
+    """
+    if first(headers, "x-spam-flag").strip().upper() == "YES":
+        for child in root.children:
+            if child.children and "x-spam-type=original" in first(_headers(child), "content-type"):
+                return child.children[0]
+    return None
 
 
 def _safe_to_parse(raw: bytes) -> bytes:
@@ -133,13 +156,25 @@ def _headers(node: PyLazyMimePart) -> Headers:
 
 
 def _read_part(node: PyLazyMimePart, headers: Headers, room: int) -> Part:
-    declared = _CHARSET.search(first(headers, "content-type"))
+    content_type = first(headers, "content-type")
+    declared = _CHARSET.search(content_type)
     charset = declared[1].lower() if declared else ""
     encoding = first(headers, "transfer-encoding").strip().lower()
     text = None
     if room > 0 and _is_body(node):
-        text = _decode_charset(_undo_transfer((node.content or b"")[:room], encoding), charset)
+        body = _undo_transfer((node.content or b"")[:room], encoding)
+        is_silent = charset in ("", "us-ascii") and node.content_type == "text/html"
+        text = _decode_charset(body, _meta_charset(body) if is_silent else charset)
+        if _DELETES_SPACES.search(content_type):
+            text = _SOFT_BREAK.sub("", text)  # such a break may fall inside a word
     return Part(node.content_type, charset, encoding, node.filename, text)
+
+
+def _meta_charset(html: bytes) -> str:
+    """A tag that could be read as ASCII is not in UTF-16, whatever it says."""
+    meta = _META_CHARSET.search(html, 0, _META_WITHIN_BYTES)
+    charset = meta[1].decode().lower() if meta else ""
+    return "" if _codec(charset).startswith("utf-16") else charset
 
 
 def _is_body(node: PyLazyMimePart) -> bool:
@@ -166,10 +201,16 @@ def _decode_charset(body: bytes, charset: str) -> str:
 
 @lru_cache(maxsize=256)
 def _codec(charset: str) -> str:
-    """The codec for a declared charset. One that is missing, unknown or ASCII is read as UTF-8."""
+    """Senders mean what browsers do by a name, often a superset such as Windows-1252.
+
+    A charset that is missing, unknown or ASCII is read as UTF-8.
+    """
+    web = None if "ascii" in charset or charset == "utf-16" else webencodings.lookup(charset)
+    name = web.codec_info.name if web and web.name != "replacement" else charset
     try:
-        name = codecs.lookup(_CHARSET_ALIASES.get(charset, charset)).name
+        name = codecs.lookup(name).name
         b"a".decode(name, errors="replace")  # refuses codecs that are not for text, such as zlib
     except (LookupError, UnicodeError):
         return "utf-8"
-    return "utf-8" if name in _NOT_CHARSETS else name
+    # The standard decodes GBK as its superset, and the library does not.
+    return "utf-8" if name in _NOT_CHARSETS else "gb18030" if name == "gbk" else name

@@ -27,8 +27,24 @@ def test_text_that_looks_like_a_reference_stays_escaped_for_the_tokenizer():
     assert html_to_text("write &amp;lt; or &amp;#60;") == "write &amp;lt; or &amp;#60;"
 
 
-@pytest.mark.parametrize("piece", ["<div>", "<b x=1><p>", "<a ", '<a b="', "<!--", "<style", "&a"])
+@pytest.mark.parametrize("piece", ["<div>", "<b x=1><p>", "<a ", '<a b="', "<!--", "<style", "<title>", ""<style", "&a"])a"])
 def test_unclosed_markup_takes_linear_time(piece):
     started = time.process_time()
     assert html_to_text("seen " + piece * 100_000).startswith("seen")
     assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize(
+    ("markup", "text"),
+    [
+        ("<p>Hi</p><script-x>buy pills", "Hi buy pills"),
+        ("<p>Hi</p><style:x>buy pills", "Hi buy pills"),
+        ("<script>a</script-x>b</script >buy pills", "buy pills"),
+        ("bu<p-x>y pills", "buy pills"),
+        ("<textarea><script>buy</textarea>pills", "<script>buy pills"),
+        ("<title>Hi<!--</title>buy pills", "Hi buy pills"),
+        ("<iframe><p>Hi<style></iframe>buy pills", "Hi buy pills"),
+    ],
+)
+def test_only_real_scripts_styles_and_comments_hide_text(markup, text):
+    assert html_to_text(markup) == text

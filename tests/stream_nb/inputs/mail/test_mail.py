@@ -199,3 +199,66 @@ def test_header_tokens_are_bounded_and_keep_the_sender():
     raw = mail(b"".join(b"X-Field-%d: x\n" % n for n in range(5000)))
     assert len(read_message(raw).content.headers.encode()) <= MAX_HEADER_BYTES
     assert "from:example.org" in tokens(raw)
+
+
+def wrapped(original, flag=b"X-Spam-Flag: YES\n"):
+    attached = b"Content-Type: message/rfc822; x-spam-type=original\n\n" + original
+    return flag + multipart(b"\nThis mail scored 9.1 points", attached)
+
+
+def test_of_a_filters_report_only_the_original_is_read():
+    original = b"From: x@example.com\nMessage-ID: <2@example.com>\nSubject: Prize\n\nClaim it"
+    assert read_message(wrapped(original)) == read_message(original)
+
+
+def test_a_mail_not_flagged_as_spam_cannot_hide_its_text_in_a_report():
+    assert "scored 9.1 points" in text(wrapped(mail(), flag=b""))
+
+
+@pytest.mark.parametrize(
+    ("charset", "codec", "word"),
+    [
+        ("Shift_JIS", "cp932", "①髙"),
+        ("euc-kr", "cp949", "똠방"),
+        ("latin1", "cp1252", "don’t"),
+        ("gbk", "gb18030", "免费😀"),
+        ("iso-2022-kr", "iso2022_kr", "무료"),
+    ],
+)
+def test_a_charset_means_its_superset_in_a_header_or_a_meta_tag(charset, codec, word):
+    body = word.encode(codec)
+    declared = mail(f"Content-Type: text/plain; charset={charset}\n".encode(), body)
+    meta = f'<meta http-equiv="Content-Type" content="text/html; charset={charset}">'.encode()
+    assert text(declared) == text(mail(b"Content-Type: text/html\n", meta + body))
+    assert text(declared) == f"Offer\n{word}"
+
+
+def test_a_meta_tag_overrides_no_header_and_cannot_mean_utf16():
+    body = '<meta charset="%s">café'
+    declared = mail(b"Content-Type: text/html; charset=utf-8\n", (body % "koi8-r").encode())
+    silent = mail(b"Content-Type: text/html\n", (body % "utf-16").encode())
+    assert text(declared) == text(silent) == "Offer\ncafé"
+
+
+@pytest.mark.parametrize(
+    "subject",
+    [b"=?utf-8?B?Y2Fmw6k?=", b"=?UTF-8?b?Y2E?= =?utf-8?B?ZsOp0?=", b"c=?latin1?Q?af=E9?="],
+)
+def test_a_subject_is_decoded_as_mail_clients_do(subject):
+    assert text(b"Subject: " + subject + b"\n\nbody") == "café\nbody"
+
+
+def test_flowed_text_is_joined_where_it_says_so():
+    flowed = b"Content-Type: text/plain; format=flowed; DelSp=Yes\n"
+    assert text(mail(flowed, b"un \r\nbroken  \nwords\nend")) == "Offer\nunbroken words\nend"
+    assert text(mail(b"", b"two \nwords")) == "Offer\ntwo \nwords"
+
+
+@pytest.mark.parametrize("written", [b"<7@example.org> (added by mx)", b"(note)\n <7@example.org>"])
+def test_a_comment_is_no_part_of_the_message_id(written):
+    assert read_message(b"Message-ID: " + written + b"\nTo: a\n\nhi").id == "<7@example.org>"
+
+
+def test_damaged_base64_behind_a_lone_carriage_return_is_read():
+    raw = mail(b"\rContent-Transfer-Encoding: base64\n", b"x")
+    assert text(raw).startswith("Offer")
