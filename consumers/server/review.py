@@ -138,17 +138,17 @@ class Suspect(NamedTuple):
     position: int
     likelier: str
     probability: float  # of the likelier class
-    doubt: float  # that, less the probability of its own label
+    support: float  # the probability of its own label
 
 
 def suspects(model: Model, contents: Sequence[Content], labels: Sequence[str]) -> list[Suspect]:
-    """Score each learned example as if it had never been learned. The most doubtful come first."""
+    """Score each learned example as if it had never been learned. The least supported is first."""
     results = model.leave_one_out(contents, labels)
     columns = {str(label): column for column, label in enumerate(results.labels)}
     found = []
     for position, (label, row) in enumerate(zip(labels, results.probabilities, strict=True)):
         if label in columns and results.trained[position] and not results.no_evidence[position]:
-            best = row.argmax()
-            if (doubt := float(row[best] - row[columns[label]])) > 0:
-                found.append(Suspect(position, str(results.labels[best]), float(row[best]), doubt))
-    return sorted(found, key=lambda suspect: -suspect.doubt)
+            best, own = row.argmax(), float(row[columns[label]])
+            if row[best] > own:
+                found.append(Suspect(position, str(results.labels[best]), float(row[best]), own))
+    return sorted(found, key=lambda suspect: suspect.support)

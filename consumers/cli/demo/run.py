@@ -28,7 +28,6 @@ from consumers.brokers import is_kafka
 from consumers.brokers.base import Broker, Outgoing, Reader
 from consumers.brokers.ranges import BATCH, reached
 from consumers.cli.demo.sample import sample
-from consumers.cli.sending import as_json
 from consumers.journal import snapshots
 from consumers.journal.follower import Follower
 from consumers.learner.service import Learner
@@ -40,6 +39,7 @@ from stream_nb.content import Content, parts_of, text_of
 from stream_nb.encoder import new_model
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.files.batches import examples
+from stream_nb.inputs.records.writing import as_json
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.settings import ModelSettings
 
@@ -47,7 +47,7 @@ _ROUNDS = 25
 _ROUND_S = 0.35  # on a terminal, so that there is time to read
 _SAMPLE = 800
 _MAX_EXAMPLES = 15_000
-_TAUGHT = 150  # before the console opens; or ten for each class, if that is more
+_TAUGHT = 300  # before the console opens; or ten for each class, if that is more
 _BACKLOG = 300  # unlabelled messages that await the first reviewer
 _READING_S = 10
 _MAX_S = 25

@@ -1,6 +1,10 @@
 import re
+import signal
+
+import httpx
 
 from consumers.cli.demo.sample import sample
+from tests.consumers.brokers.support import until
 
 
 def accuracies(output):
@@ -36,3 +40,25 @@ def test_on_kafka_with_a_file(pipeline, kafka_address, prefix):
     assert first < last and "250 labelled" in output
     with KafkaAdminClient(bootstrap_servers=kafka_address) as admin:
         assert prefix not in str([admin.list_topics(), admin.list_groups()])
+
+
+def test_it_serves_the_console_on_live_traffic_until_interrupted(pipeline):
+    temporary = pipeline.folder / "temporary"
+    temporary.mkdir()
+    environment = pipeline.environment() | {"TMPDIR": str(temporary)}
+    demo = pipeline.spawn("demo", "--serve", "--port", "0", popen={"env": environment})
+    demo.says("Ctrl-C")
+    url = re.search(r"http://\S+", demo.log)[0]
+    with httpx.Client(base_url=url, timeout=60, trust_env=False) as http:
+        until(lambda: "spot checks. The band" in http.get("/overview").text, 60)
+
+        def newest():
+            return max(int(item["id"]) for item in http.get("/v1/review?limit=1000").json())
+
+        first = newest()
+        until(lambda: newest() > first, 60)
+    assert demo.stop(signal.SIGINT) == 0 and list(temporary.iterdir()) == []
+
+
+def test_server_flags_need_serve(pipeline):
+    assert "need --serve" in pipeline.command("demo", "--spamd", "0", code=1).stderr

@@ -123,7 +123,7 @@ def test_flipped_labels_head_the_suspects_with_their_true_class():
     for at in flipped:
         given[at] = chance.choice(sorted(set(LABELS) - {LABELS[at]}))
     found = suspects(model_of(TEXTS[:800], given), TEXTS[:800], given)
-    assert [s.doubt for s in found] == sorted((s.doubt for s in found), reverse=True)
+    assert [s.support for s in found] == sorted(s.support for s in found)
     assert sum(s.position in flipped and s.likelier == LABELS[s.position] for s in found[:30]) > 24
 
 

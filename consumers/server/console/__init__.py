@@ -1,0 +1,18 @@
+"""The console: the pages where people label messages and watch the model, and `GET /v1/review`."""
+
+from collections.abc import Sequence
+
+from fastapi import FastAPI
+
+from consumers.server.backend import Backend
+from consumers.server.console import answers, pages
+from consumers.server.console.cache import Cache
+from consumers.supervisor import Service
+
+
+def mount(app: FastAPI, backend: Backend) -> Sequence[Service]:
+    """Add the console's routes, and return the services that it needs to have running."""
+    cache = Cache(backend)
+    answers.add_routes(app, backend, cache)
+    pages.add_routes(app, backend, cache)
+    return [cache]

@@ -1,0 +1,165 @@
+"""The figures behind the Overview: accuracy as labels grow, traffic, and what needs attention."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import orjson
+
+from consumers.brokers.base import Broker, OutOfRange, Positions, Record
+from consumers.brokers.ranges import first_record, group_positions, read_between
+from consumers.monitor import lag
+from consumers.server.console.examples import ExampleStore
+from consumers.settings import Settings
+
+_Z = 1.96  # for 95%
+_POINTS = 24
+_LEAST_REVIEWS = 5
+_WINDOW = 30  # reviews at least, and a quarter of them all when that is more
+_SAMPLE = 500  # records of each partition, for one bar
+
+
+class Accuracy(NamedTuple):
+    """Of some consecutive random reviews, when there were so many `labels` in all."""
+
+    labels: int
+    right: int
+    reviews: int
+
+    @property
+    def share(self) -> float:
+        return self.right / self.reviews
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's, which holds for few reviews and near 100% too.
+
+        >>> [round(end, 3) for end in Accuracy(0, right=8, reviews=10).interval]
+        [0.49, 0.943]
+        """
+        spread = _Z * math.sqrt(self.right * (1 - self.share) + _Z**2 / 4)
+        middle, whole = self.right + _Z**2 / 2, self.reviews + _Z**2
+        return (middle - spread) / whole, (middle + spread) / whole
+
+    def differs_from(self, other: "Accuracy") -> bool:
+        """Whether chance alone would seldom give so large a difference."""
+        both = (self.right + other.right) / (self.reviews + other.reviews)
+        error = math.sqrt(both * (1 - both) * (1 / self.reviews + 1 / other.reviews))
+        return abs(self.share - other.share) > _Z * error
+
+
+class Learning(NamedTuple):
+    reviews: int  # drawn at random, in all
+    curve: list[Accuracy]  # empty while they are too few to say anything
+    first: Accuracy | None  # the earliest ones, if none of those is among the latest
+
+
+def learning(examples: ExampleStore) -> Learning:
+    """Accuracy over a moving window of the reviews that were drawn at random."""
+    reviews = examples.random_reviews()
+    total, window = len(reviews), max(_WINDOW, len(reviews) // 4)
+
+    def before(end: int, labels: int) -> Accuracy:
+        latest = reviews[max(end - window, 0) : end]
+        return Accuracy(labels, sum(right for _, right in latest), len(latest))
+
+    curve, labels, since_ms = [], 0, -(2**62)
+    for end in reversed(range(total, _LEAST_REVIEWS - 1, -max(total // _POINTS, 1))):
+        labels += examples.count_between(since_ms, reviews[end - 1][0])
+        since_ms = reviews[end - 1][0]
+        curve.append(before(end, labels))
+    earliest = min(total - window, window)
+    return Learning(total, curve, before(earliest, 0) if earliest >= _LEAST_REVIEWS else None)
+
+
+def scorers_behind(broker: Broker, settings: Settings, now_ms: int) -> bool:
+    """Whether a message has waited for over a minute. Lag may be only transactions' markers."""
+    topic = settings.topics.messages
+    scored = group_positions(broker, settings.scorer.group, topic)
+    return first_record(broker, scored, broker.offsets_at(topic, now_ms - 60_000)) is not None
+
+
+class Period(NamedTuple):
+    name: str
+    bars: int
+    minutes: int  # in each bar
+
+
+PERIODS = {
+    "recent": Period("30 minutes", 30, 1),
+    "day": Period("24 hours", 24, 60),
+    "week": Period("7 days", 28, 360),
+}
+
+Rates = dict[str | None, float]  # messages a minute by label, with None for those given none
+
+
+class Traffic:
+    """The labels topic over time. A finished bar is read once, and a large one only in part."""
+
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+        self._bars: dict[Period, dict[int, tuple[Positions, Rates]]] = {}  # by starting time
+
+    def read(self, broker: Broker, period: Period, now_ms: int) -> list[Rates]:
+        """Oldest first. The last bar is still filling."""
+        width_ms, ends = period.minutes * 60_000, broker.ends(self._topic, stable=True)
+        times = [(now_ms // width_ms - back) * width_ms for back in reversed(range(period.bars))]
+        known, bars = self._bars.get(period, {}), {}
+        starts = [known[t][0] if t in known else broker.offsets_at(self._topic, t) for t in times]
+        for time, (start, end) in zip(times, pairwise([*starts, ends]), strict=True):
+            bars[time] = known.get(time) or (start, _rates(broker, start, end, period.minutes))
+        # A transaction that was open at a bar's end may yet add to it, so two are read again.
+        self._bars[period] = {time: bars[time] for time in times[:-2]}
+        return [rates for _, rates in bars.values()]
+
+
+def _rates(broker: Broker, starts: Positions, ends: Positions, minutes: int) -> Rates:
+    sample_ends = {p: min(ends.get(p, start), start + _SAMPLE) for p, start in starts.items()}
+    labels: Counter[str | None] = Counter()
+    with suppress(OutOfRange):  # they have just expired
+        for records in read_between(broker, starts, sample_ends):
+            labels.update(map(_label, records))
+    scale = lag(starts, ends) / max(lag(starts, sample_ends), 1) / minutes
+    return {label: count * scale for label, count in labels.items()}
+
+
+def _label(record: Record) -> str | None:
+    with suppress(ValueError, KeyError, TypeError):  # another program may write here too
+        label = orjson.loads(record.value or b"")["label"]
+        return None if label is None else str(label)
+    return None
+
+
+class Series(NamedTuple):
+    name: str
+    style: str
+    rates: list[float]
+
+
+def stacked(bars: Sequence[Rates], colours: int = 6) -> list[Series]:
+    """The commonest classes by name, then all the others together, then the unlabelled."""
+    totals: Counter[Any] = Counter()
+    for bar in bars:
+        totals.update({label: rate for label, rate in bar.items() if label is not None})
+    named = sorted(label for label, _ in totals.most_common(colours))
+    groups: list[tuple[str, str, Any]] = [(c, f"c{at}", [c]) for at, c in enumerate(named)]
+    groups += [("other classes", "other", totals.keys() - named), ("no label", "none", [None])]
+    series = (
+        Series(name, style, [sum(bar.get(label, 0) for label in labels) for bar in bars])
+        for name, style, labels in groups
+    )
+    return [one for one in series if any(one.rates)]
+
+
+def axis_top(value: float) -> float:
+    """A round number, with a round half, that is no smaller.
+
+    >>> axis_top(130), axis_top(0.5), axis_top(0)
+    (200, 0.6, 1)
+    """
+    unit: float = 10 ** math.floor(math.log10(value or 1))
+    return next(round(n * unit, 9) for n in (1, 2, 4, 6, 8, 10) if n * unit >= value)
