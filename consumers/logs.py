@@ -10,7 +10,8 @@ from stream_nb.terminal import note, plain
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = "" if record.levelno == logging.INFO else f"{record.levelname.lower()}: "
-        return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {level}{plain(record.getMessage())}"
+        time = self.formatTime(record, "%Y-%m-%d %H:%M:%S")
+        return f"{time} {level}{plain(record.getMessage())}{_traceback(record)}"
 
 
 class _Json(logging.Formatter):
@@ -20,18 +21,23 @@ class _Json(logging.Formatter):
                 "time": iso(int(record.created * 1000)),
                 "level": record.levelname.lower(),
                 "logger": record.name,
-                "message": record.getMessage(),
+                "message": record.getMessage() + _traceback(record),
             }
         )
+
+
+def _traceback(record: logging.LogRecord) -> str:
+    return "\n" + logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
 
 
 def configure(log_format: str, level: int = logging.INFO) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if log_format == "json" else _Text())
-    for name in "consumers", "stream_nb":
+    # The web server warns of clients' mistakes, with which anyone could fill the log.
+    for name, least in {"consumers": level, "stream_nb": level, "uvicorn": logging.ERROR}.items():
         logger = logging.getLogger(name)
         logger.handlers, logger.propagate = [handler], False
-        logger.setLevel(level)
+        logger.setLevel(least)
 
 
 def fail(message: str) -> None:

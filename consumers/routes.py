@@ -8,8 +8,7 @@ from consumers.records import Messages
 from consumers.settings import Settings
 from stream_nb.core import Results
 from stream_nb.errors import BadRecord
-from stream_nb.labels import Label
-from stream_nb.settings import fold_label
+from stream_nb.labels import Label, fold_label
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,8 @@ from consumers.learner.settings import LearnerSettings
 from consumers.server.settings import ServerSettings
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.settings import InputSettings
-from stream_nb.settings import ModelSettings, describe, fold_label
+from stream_nb.labels import fold_label
+from stream_nb.settings import ModelSettings, describe
 
 ENV_PREFIX = "STREAM_NB_"
 

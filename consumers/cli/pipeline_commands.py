@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, nullcontext
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -131,14 +132,14 @@ class _Process:
                     supervisor.wait_for(self._stop)
 
     def serve(self, file: Path | None = None) -> None:
-        from consumers.cli.training import load_model
         from consumers.server.service import serving
         from consumers.supervisor import wait_for
+        from stream_nb.models import load_model
 
-        model = load_model(file, self._settings.model) if file else None
+        load = partial(load_model, file, self._settings.model) if file else None
         with (
             self._monitored(by_default=False),  # the server's own port has /metrics and /healthz
-            serving(self._settings, self._monitor, self._stop, self._services, model),
+            serving(self._settings, self._monitor, self._stop, self._services, load),
         ):
             wait_for(self._stop)
 

@@ -44,7 +44,7 @@ def sign_in(request: Request, response: Response, typed: str) -> bool:
 
 
 def _token(settings: ServerSettings) -> bytes:
-    return settings.token.get_secret_value().strip().encode() if settings.token else b""
+    return settings.token.get_secret_value().encode() if settings.token else b""
 
 
 def _session(token: bytes) -> str:

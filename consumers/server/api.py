@@ -75,9 +75,9 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     }
     outcomes = schemas.FeedbackOutcome | list[schemas.FeedbackOutcome]
 
-    async def records_in(request: Request) -> tuple[list[bytes], bool]:
+    async def records_in(request: Request, split: Any = _split_messages) -> tuple[list[Any], bool]:
         body = request.scope["body"]
-        items = await backend.compute(len(body), _split, body)
+        items = await backend.compute(len(body), split, body)
         return ([body], False) if items is None else (items, True)
 
     def label_records(answers: list[Answer], is_array: bool) -> Response:
@@ -108,7 +108,7 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     )
     async def feedback(request: Request, wait: bool = False) -> Response:
         """Publish labels. With `wait`, answer once this server predicts with them."""
-        values, is_array = await records_in(request)
+        values, is_array = await records_in(request, _split)
         found = await backend.send_feedback(values, wait)
         is_settled = wait and all(outcome.status in ("learned", "refused") for outcome in found)
         status, answers = 200 if is_settled else 202, list(map(_fields, found))
@@ -138,7 +138,7 @@ def _add_health(app: FastAPI, backend: Backend) -> None:
 
 
 def _split(body: bytes) -> list[bytes] | None:
-    """The records of a JSON array as they were written, a string being a text. Else None."""
+    """The records of a JSON array as they were written, or None for any other body."""
     if not (start := _ARRAY_START.match(body)):
         return None
     too_many = Refused(413, "too_large", f"an array may hold up to {MAX_ARRAY:,} records")
@@ -150,12 +150,20 @@ def _split(body: bytes) -> list[bytes] | None:
         return None  # a text that opens with a bracket, or what the reader will refuse by name
     if len(items) > MAX_ARRAY:
         raise too_many
-    return [item if item[0] == 123 else _unquoted(item) for item in map(bytes, items)]
+    return list(map(bytes, items))
 
 
-def _unquoted(item: bytes) -> bytes:
-    text = json.loads(item.decode(errors="replace")) if item.startswith(b'"') else None
-    return b"[{}]" if text is None else text.encode(errors="replace")
+def _split_messages(body: bytes) -> list[bytes | None] | None:
+    """A string in an array is a message as text. A number, say, is no message, and is None."""
+    items = _split(body)
+    return None if items is None else [i if i[0] == ord("{") else _unquoted(i) for i in items]
+
+
+def _unquoted(item: bytes) -> bytes | None:
+    text: str | None = (
+        json.loads(item.decode(errors="replace"), strict=False) if item[0] == ord('"') else None
+    )
+    return None if text is None else text.encode(errors="replace")
 
 
 def _or_refuse(answer: Answer) -> bytes:

@@ -17,6 +17,8 @@ from stream_nb.label_records import labelled, unlabelled
 _CHUNK = 500
 _ENCODER_CHUNK = 16
 
+_NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings")
+
 Answer = bytes | BadRecord
 
 
@@ -90,7 +92,7 @@ class Labeller:
             try:
                 id, content = read_message(value, self._backend.input)
             except BadRecord as error:
-                id, content, found.refused[at] = None, "", error
+                id, content, found.refused[at] = None, "", _NO_MESSAGE if value is None else error
             found.ids.append(id)
             found.contents.append(content)
         return found

@@ -1,32 +1,44 @@
 """Starting and stopping a server: its ports, its event loop, and its further processes."""
 
+import asyncio
+import gc
 import logging
+import multiprocessing
 import socket
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from threading import Event
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, ExitStack, contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from threading import Event, Thread
 from typing import NamedTuple
 
 import uvicorn
 
-from consumers import supervisor
+from consumers import logs, supervisor
 from consumers.monitor import Monitor, listen
 from consumers.server.api import create_app
 from consumers.server.backend import Backend
 from consumers.server.connection import connection_class
 from consumers.server.settings import is_loopback
+from consumers.server.spamd import Spamd, listening
 from consumers.settings import Settings
 from consumers.supervisor import Service
 from stream_nb.core import Model
-from stream_nb.errors import SettingsError
+from stream_nb.errors import SettingsError, StreamNBError
 
 log = logging.getLogger(__name__)
 
 _FINISH_WITHIN_S = 15  # the requests in hand; the supervisor allows the whole process 25
 
 
+LoadModel = Callable[[], Model]  # for a fixed file; each process calls it
+
+
 class _Listeners(NamedTuple):
     http: socket.socket
+    spamd: socket.socket | None
 
 
 @contextmanager
@@ -35,7 +47,7 @@ def serving(
     monitor: Monitor,
     stop: Event,
     services: Sequence[Service] = (),
-    model: Model | None = None,
+    load_model: LoadModel | None = None,
 ) -> Iterator[str]:
     """Serve in the background, beside any other services, and yield the address once ready.
 
@@ -48,15 +60,27 @@ def serving(
             f"listening on {server.host} needs server.token, such as from the variable "
             "STREAM_NB_SERVER__TOKEN"
         )
+    if server.allow_tell and (load_model or not server.spamd):
+        raise SettingsError("--allow-tell needs --spamd, and a pipeline rather than a model file")
     with ExitStack() as stack:
-        listeners = _Listeners(stack.enter_context(listen(server.host, server.port)))
-        host = f"[{server.host}]" if ":" in server.host else server.host
-        url = f"http://{host}:{listeners.http.getsockname()[1]}"
-        backend = Backend(settings, monitor, model)
+        listeners = _Listeners(
+            stack.enter_context(listen(server.host, server.port)),
+            stack.enter_context(listening(server.spamd, server)) if server.spamd else None,
+        )
+        url = f"http://{_address(listeners.http)}"
+        also = f", and spamd's protocol at {_address(listeners.spamd)}" if listeners.spamd else ""
+        backend = Backend(settings, monitor, load_model() if load_model else None)
         stack.enter_context(_answering(backend, listeners, stop, services))
-        if not stop.is_set():
-            log.info("serving %s at %s", backend.description, url)
+        if not stop.is_set():  # by now the compiled code is cached, so the others start quickly
+            stack.enter_context(_further_workers(settings, listeners, load_model, stop))
+            log.info("serving %s at %s%s", backend.description, url, also)
         yield url
+
+
+def _address(listener: socket.socket) -> str:
+    if isinstance(name := listener.getsockname(), str):
+        return name
+    return f"[{name[0]}]:{name[1]}" if ":" in name[0] else f"{name[0]}:{name[1]}"
 
 
 @contextmanager
@@ -80,14 +104,83 @@ def _answering(
         timeout_graceful_shutdown=_FINISH_WITHIN_S,
     )
     http = uvicorn.Server(config)
+
+    async def answer() -> None:
+        async with AsyncExitStack() as stack:
+            if listeners.spamd:
+                spamd = Spamd(backend).serving(listeners.spamd.dup(), _FINISH_WITHIN_S / 3)
+                await stack.enter_async_context(spamd)
+            await http.serve([listeners.http.dup()])
+
+    def run_loop() -> None:
+        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
+            runner.run(answer())
+
     with ExitStack() as stack:
         stack.enter_context(supervisor.in_background([*others, *backend.services], settings, stop))
         while not backend.is_ready and not stop.wait(0.02):
             pass
         if not stop.is_set():
             backend.score([""])  # loads the compiled code
+            sys.setswitchinterval(0.001)  # or a request may wait 5 ms for the follower's thread
             if not backend.is_fixed:
                 stack.enter_context(supervisor.in_background(of_console, settings, stop))
-            stack.enter_context(supervisor.on_threads([lambda: http.run([listeners.http])], stop))
+            stack.enter_context(supervisor.on_threads([run_loop], stop))
             stack.callback(setattr, http, "should_exit", True)
         yield
+
+
+@contextmanager
+def _further_workers(
+    settings: Settings, listeners: _Listeners, load_model: LoadModel | None, stop: Event
+) -> Iterator[None]:
+    """Processes that share the ports. Each stops when its pipe closes, as it does if we die."""
+    context, pipes, watchers = multiprocessing.get_context("spawn"), [], []
+    for number in range(2, settings.server.workers + 1):
+        ours, theirs = context.Pipe()
+        arguments = f"server-{number}", settings, listeners, load_model, theirs, gc.get_threshold()
+        process = context.Process(target=_work, args=arguments)
+        process.start()
+        theirs.close()
+        pipes.append(ours)
+        watchers.append(partial(_watch, process))
+    with supervisor.on_threads(watchers, stop), ExitStack() as stack:
+        for pipe in list(map(stack.enter_context, pipes)):
+            while not (pipe.poll(0.1) or stop.is_set()):
+                pass
+        yield
+
+
+def _watch(process: BaseProcess) -> None:
+    process.join()
+    if process.exitcode:
+        raise StreamNBError(f"a worker ended with status {process.exitcode}, so the server stops")
+
+
+def _work(
+    name: str,
+    settings: Settings,
+    listeners: _Listeners,
+    load_model: LoadModel | None,
+    pipe: Connection,
+    gc_threshold: tuple[int, int, int],
+) -> None:
+    stop = supervisor.stop_on_signals()
+    logs.configure(settings.log_format, logging.WARNING)
+    gc.set_threshold(*gc_threshold)
+
+    def await_parent() -> None:
+        with suppress(EOFError, OSError):
+            pipe.recv()
+        stop.set()
+
+    Thread(target=await_parent, daemon=True).start()
+    try:
+        backend = Backend(settings, Monitor(), load_model() if load_model else None, name)
+        with _answering(backend, listeners, stop):
+            with suppress(OSError):
+                pipe.send("ready")
+            supervisor.wait_for(stop)
+    except StreamNBError as error:
+        logs.fail(str(error))
+        sys.exit(1)

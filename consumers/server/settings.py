@@ -4,16 +4,23 @@ from contextlib import suppress
 from ipaddress import ip_address
 from typing import Annotated
 
-from pydantic import Field, IPvAnyNetwork, PositiveInt, SecretStr
+from pydantic import AfterValidator, Field, IPvAnyNetwork, PositiveInt, SecretStr
 
 from consumers.brokers.settings import Table
 from consumers.times import Seconds
 
 
+def _trimmed(token: SecretStr) -> SecretStr:
+    """A token read from a file often ends in a newline."""
+    if not (trimmed := token.get_secret_value().strip()):
+        raise ValueError("it is blank")
+    return SecretStr(trimmed)
+
+
 class ServerSettings(Table):
     host: Annotated[str, Field(min_length=1)] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8080
-    token: Annotated[SecretStr, Field(min_length=1)] | None = None
+    token: Annotated[SecretStr, AfterValidator(_trimmed)] | None = None
     allowed_hosts: tuple[str, ...] = ()
     workers: PositiveInt = 1
     client_timeout: Seconds = 30

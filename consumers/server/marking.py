@@ -1,0 +1,76 @@
+"""A verdict on a mail in SpamAssassin's terms, and the mail with that verdict in its headers."""
+
+import math
+import re
+from typing import NamedTuple
+
+from stream_nb.core import Results
+from stream_nb.labels import fold_label
+from stream_nb.settings import ModelSettings
+
+DEFAULT_THRESHOLD = 0.95
+REQUIRED = 5.0  # the score at which a mail is spam, as mail servers' rules expect
+
+_END_OF_HEADERS = re.compile(rb"(?:\A|\n)\r?\n")
+_SPAM_HEADER = re.compile(
+    rb"^x-spam-[^:\n]*+:.*+\n?(?:[ \t].*+\n?)*+", re.IGNORECASE | re.MULTILINE
+)
+_MBOX_LINE = re.compile(rb"(?:From (?![ \t]*+:).*+\n)?")
+
+
+class Verdict(NamedTuple):
+    symbol: str  # in place of the names of SpamAssassin's rules
+    description: str
+    score: float = 0.0
+
+    @property
+    def is_spam(self) -> bool:
+        return self.score >= REQUIRED
+
+
+def verdict_of(results: Results, settings: ModelSettings, spam_label: str) -> Verdict:
+    """The score is the log-odds of spam, moved so that the model's threshold falls at 5."""
+    spam, classes = fold_label(spam_label), list(map(fold_label, results.labels))
+    if len(classes) < 2 or spam not in classes:
+        return Verdict(
+            "STREAM_NB_UNTRAINED", f"the model needs examples of {spam} and of good mail"
+        )
+    if results.no_evidence[0]:
+        return Verdict("STREAM_NB_NO_EVIDENCE", "the model knows nothing in this mail")
+    thresholds = {fold_label(label): value for label, value in settings.thresholds.items()}
+    threshold = max(thresholds.get(spam, DEFAULT_THRESHOLD), settings.min_confidence)
+    probability = float(results.probabilities[0, classes.index(spam)])
+    score = round(REQUIRED + _log_odds(probability) - _log_odds(threshold), 1)
+    description = f"the probability of spam is {probability:.4f}, against {threshold:g}"
+    if probability >= threshold:
+        return Verdict("STREAM_NB_SPAM", description, score)
+    return Verdict("STREAM_NB_HAM", description, min(score, REQUIRED - 0.1))
+
+
+def _log_odds(probability: float) -> float:
+    probability = min(max(probability, 1e-9), 1 - 1e-9)
+    return math.log(probability / (1 - probability))
+
+
+def marked(mail: bytes, verdict: Verdict) -> tuple[bytes, bytes]:
+    """The headers with ours in place of any `X-Spam-*`, and the body. No other byte changes."""
+    end = blank.end() if (blank := _END_OF_HEADERS.search(mail)) else len(mail)
+    start = envelope.end() if (envelope := _MBOX_LINE.match(mail)) else 0
+    theirs = mail[start:end]
+    newline = "\r\n" if theirs.partition(b"\n")[0].endswith(b"\r") else "\n"
+    ours = [
+        *["X-Spam-Flag: YES"] * verdict.is_spam,
+        f"X-Spam-Level: {'*' * int(verdict.score)}",
+        f"X-Spam-Status: {'Yes' if verdict.is_spam else 'No'}, score={verdict.score:.1f} "
+        f"required={REQUIRED} tests={verdict.symbol}",
+        "X-Spam-Checker-Version: stream-nb",
+        "",
+    ]
+    return mail[:start] + newline.join(ours).encode() + _SPAM_HEADER.sub(b"", theirs), mail[end:]
+
+
+def report(verdict: Verdict) -> bytes:
+    return (
+        f"Content analysis details:   ({verdict.score:.1f} points, {REQUIRED} required)\n\n"
+        f"{verdict.score:4.1f} {verdict.symbol:<22} {verdict.description}\n"
+    ).encode()

@@ -1,0 +1,232 @@
+"""SpamAssassin's protocol, as in its spamd/PROTOCOL, so that spamc and mail servers can ask.
+
+A connection carries one request. A mail that cannot be judged is answered for as good mail, and
+a request that cannot be read gets an error line, on which spamc passes the mail on unchanged.
+"""
+
+import asyncio
+import errno
+import logging
+import re
+import socket
+import zlib
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from ipaddress import ip_address
+from pathlib import Path
+
+import orjson
+
+from consumers.monitor import listen
+from consumers.server.backend import Backend
+from consumers.server.errors import Refused
+from consumers.server.marking import REQUIRED, Verdict, marked, report, verdict_of
+from consumers.server.settings import ServerSettings, is_loopback
+from stream_nb.content import parts_of
+from stream_nb.errors import BadRecord, SettingsError
+from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.settings import InputSettings
+
+log = logging.getLogger(__name__)
+
+_ADDRESS = re.compile(r"(?:\[?([^/]+?)\]?:)?([0-9]+)")
+_REQUEST = re.compile(
+    rb"(PING|SKIP|CHECK|SYMBOLS|REPORT|REPORT_IFSPAM|PROCESS|HEADERS|TELL) SPAMC/(\d\.\d+)\r?\n"
+)
+_MAX_HEADERS = 100
+_AS_MAIL = InputSettings(format="mail")
+_OK = b"SPAMD/1.1 0 EX_OK\r\n"
+_EX_DATAERR, _EX_UNAVAILABLE, _EX_TEMPFAIL, _EX_PROTOCOL, _EX_NOPERM = 65, 69, 75, 76, 77
+
+
+class _Failure(Exception):
+    """Its arguments are a code from sysexits.h and a message."""
+
+
+@contextmanager
+def listening(address: str, settings: ServerSettings) -> Iterator[socket.socket]:
+    """On `PORT` of loopback, on `HOST:PORT`, or on a Unix socket's path."""
+    if tcp := _ADDRESS.fullmatch(address):
+        host = tcp[1] or "127.0.0.1"
+        if not is_loopback(host) and not settings.spamd_networks:
+            raise SettingsError(
+                f"spamd's protocol has no passwords, so listening on {host} needs "
+                "server.spamd_networks to say who may connect"
+            )
+        with listen(host, int(tcp[2])) as listener:
+            yield listener
+        return
+    path = Path(address)
+    with socket.socket(socket.AF_UNIX) as probe, socket.socket(socket.AF_UNIX) as listener:
+        if path.is_socket() and probe.connect_ex(address) == errno.ECONNREFUSED:
+            path.unlink()  # left by a server that was killed
+        try:
+            listener.bind(address)
+        except OSError as error:
+            raise SettingsError(f"cannot listen on {path}: {error.strerror or error}") from None
+        try:
+            path.chmod(0o666)  # like loopback; the folder's permissions can narrow it
+            listener.listen(socket.SOMAXCONN)
+            yield listener
+        finally:
+            path.unlink(missing_ok=True)
+
+
+class Spamd:
+    def __init__(self, backend: Backend) -> None:
+        self._backend, self._settings = backend, backend.settings.server
+        self._in_hand: set[asyncio.Task[None]] = set()
+
+    @asynccontextmanager
+    async def serving(self, listener: socket.socket, finish_s: float) -> AsyncIterator[None]:
+        """Leaving gives the requests in hand `finish_s` to finish."""
+
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._in_hand.add(task := asyncio.create_task(self._converse(reader, writer)))
+            task.add_done_callback(self._in_hand.discard)
+
+        server = await asyncio.start_server(accept, sock=listener, backlog=socket.SOMAXCONN)
+        try:
+            yield
+        finally:
+            server.close()
+            if self._in_hand:
+                await asyncio.wait(self._in_hand, timeout=finish_s)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            try:
+                self.check_peer(writer)
+                async with asyncio.timeout(self._settings.client_timeout):
+                    request = await _read_request(reader)
+                answer = await self._answer(*request)
+            except _Failure as failure:
+                code, message = failure.args
+                log.warning("refused a spamd request: %s", message)
+                answer = f"SPAMD/1.0 {code} {' '.join(message.split())}\r\n".encode()
+            writer.write(answer)
+            writer.close()
+            async with asyncio.timeout(self._settings.client_timeout):
+                await writer.wait_closed()
+        except (OSError, EOFError):  # the client has left, or is too slow
+            pass
+        finally:
+            writer.transport.abort()
+
+    def check_peer(self, writer: asyncio.StreamWriter) -> None:
+        if writer.get_extra_info("socket").family not in (socket.AF_INET, socket.AF_INET6):
+            return
+        if not (peer := writer.get_extra_info("peername")):
+            raise EOFError
+        address = ip_address(peer[0])
+        if not (address.is_loopback or any(address in n for n in self._settings.spamd_networks)):
+            raise _Failure(_EX_NOPERM, f"{address} is not in server.spamd_networks")
+
+    async def _answer(
+        self, command: str, version: float, headers: dict[str, str], mail: bytes
+    ) -> bytes:
+        if command in ("PING", "SKIP"):
+            return b"SPAMD/1.5 0 PONG\r\n" if command == "PING" else b""
+        if command == "TELL":
+            return _OK + await self._tell(headers, mail) + b"\r\n"
+        return await self._backend.compute(len(mail), self._filter, command, version, mail)
+
+    def _filter(self, command: str, version: float, mail: bytes) -> bytes:
+        verdict, body = self._judge(mail), b""
+        returns_mail = command in ("PROCESS", "HEADERS")
+        if returns_mail:
+            head, rest = marked(mail, verdict)
+            body = head + rest if command == "PROCESS" else head
+        elif command == "SYMBOLS":
+            body = verdict.symbol.encode() + b"\r\n" * (version < 1.3)
+        elif command == "REPORT" or (command == "REPORT_IFSPAM" and verdict.is_spam):
+            body = report(verdict)
+        length = f"Content-length: {len(body)}\r\n"
+        spam = f"Spam: {verdict.is_spam} ; {verdict.score:.1f} / {REQUIRED}\r\n"
+        if version < 1.3 or command == "CHECK":  # such clients, Exim among them, take one header
+            return _OK + (length if returns_mail else spam).encode() + b"\r\n" + body
+        return _OK + (length + spam).encode() + b"\r\n" + body
+
+    def _judge(self, mail: bytes) -> Verdict:
+        backend = self._backend
+        try:
+            results, _ = backend.score([read_message(mail, _AS_MAIL).content])
+            backend.gauges.answered("spamd", 1)
+            return verdict_of(results, backend.model.settings, self._settings.spam_label)
+        except BadRecord as error:
+            return Verdict("STREAM_NB_UNREADABLE", f"the mail could not be read: {error.reason}")
+        except Exception as error:
+            log.error("a mail is passed as good, since scoring it failed: %r", error)
+            return Verdict("STREAM_NB_ERROR", "scoring the mail failed")
+
+    async def _tell(self, headers: dict[str, str], mail: bytes) -> bytes:
+        """Feedback on the mail's id, so that a later word on the same mail replaces this one."""
+        settings = self._settings
+        if not settings.allow_tell:
+            raise _Failure(_EX_UNAVAILABLE, "TELL needs the server's --allow-tell")
+        sets, removes = ("local" in headers.get(name, "") for name in ("set", "remove"))
+        if not (sets or removes):  # "remote" means shared lists of spam, of which we have none
+            return b""
+        labels = {"spam": settings.spam_label, "ham": settings.ham_label}
+        label = labels.get(headers.get("message-class", "")) if sets else None
+        if sets and (removes or label is None):
+            raise _Failure(_EX_PROTOCOL, "Set needs a Message-class of spam or ham, and no Remove")
+        try:
+            record = await self._backend.compute(len(mail), _feedback, mail, label)
+            [outcome] = await self._backend.send_feedback([record])
+        except BadRecord as error:
+            raise _Failure(_EX_DATAERR, error.detail) from None
+        except Refused as error:
+            raise _Failure(_EX_TEMPFAIL, error.detail) from None
+        if outcome.status == "refused":
+            raise _Failure(_EX_DATAERR, f"{outcome.reason}: {outcome.detail}")
+        return b"DidSet: local\r\n" if sets else b"DidRemove: local\r\n"
+
+
+def _feedback(mail: bytes, label: str | None) -> bytes:
+    id, content = read_message(mail, _AS_MAIL)
+    text, headers = parts_of(content)
+    return orjson.dumps({"id": id, "label": label, "text": text, "headers": headers})
+
+
+async def _read_request(reader: asyncio.StreamReader) -> tuple[str, float, dict[str, str], bytes]:
+    """The command, the protocol's version, the headers in lower case, and the mail."""
+    try:
+        if not (line := await reader.readline()):
+            raise EOFError
+        if not (request := _REQUEST.fullmatch(line)):
+            raise ValueError("unknown command")
+        command, version = request[1].decode(), float(request[2])
+        headers: dict[str, str] = {}
+        if command == "SKIP" or (command == "PING" and version < 1.5):
+            return command, version, {}, b""
+        for _ in range(_MAX_HEADERS):
+            name, _, value = (await reader.readline()).decode("latin-1").lower().partition(":")
+            if not name.strip():
+                mail = b"" if command == "PING" else await _read_mail(reader, headers)
+                return command, version, headers, mail
+            headers[name.strip()] = value.strip()
+        raise ValueError("too many headers")
+    except (ValueError, zlib.error, asyncio.IncompleteReadError) as error:
+        raise _Failure(_EX_PROTOCOL, f"Bad request: {str(error)[:200]}") from None
+
+
+async def _read_mail(reader: asyncio.StreamReader, headers: dict[str, str]) -> bytes:
+    if "content-length" not in headers:
+        try:
+            mail = await reader.readexactly(MAX_RECORD_BYTES + 1)
+        except asyncio.IncompleteReadError as ended:
+            mail = ended.partial
+    elif (length := int(headers["content-length"])) > MAX_RECORD_BYTES:
+        raise too_large()
+    else:
+        mail = await reader.readexactly(length)
+    if headers.get("compress") == "zlib":
+        inflater = zlib.decompressobj()
+        mail = await asyncio.to_thread(inflater.decompress, mail, MAX_RECORD_BYTES + 1)
+        if not inflater.eof:
+            raise ValueError("the compressed mail is cut short, or too large")
+    if len(mail) > MAX_RECORD_BYTES:
+        raise too_large()
+    return mail
