@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import tempfile
 import time
 import uuid
@@ -14,6 +13,7 @@ import numpy as np
 
 from benchmarks.common import STREAM_NB, TWEETS, load, table
 from benchmarks.pipeline import batches, send
+from benchmarks.serving import running
 from consumers.brokers.base import Outgoing
 from consumers.learner.service import Learner
 from consumers.settings import Settings
@@ -44,31 +44,25 @@ def run(data):
 
 
 def measure(address, client, folder, texts, labels):
-    said = {"broker": address, "client": client, "prefix": uuid.uuid4().hex, "state_dir": folder}
-    settings = Settings.of(**said)
+    given = {"broker": address, "client": client, "prefix": uuid.uuid4().hex, "state_dir": folder}
+    settings = Settings.of(**given)
     examples = enumerate(zip(texts, labels, strict=True))
     send(settings, "feedback", ({"id": f"s{n}", "text": t, "label": y} for n, (t, y) in examples))
     batches(Learner, settings)
-    with running(said) as process, connected(settings) as rig:
+    with run_command(given) as process, connected(settings) as rig:
         rig.stream(texts[: 5 * RATE])  # until the consumers and the broker's own compiler are warm
         steady = rig.stream(texts[: RATE * SECONDS])
         turned = max(rig.turn_a_label() for _ in range(10))
         idle = idle_share(process.pid)
-    with running(said | {"learner.snapshot_every": 2}), connected(settings) as rig:
+    with run_command(given | {"learner.snapshot_every": 2}), connected(settings) as rig:
         rig.stream(texts[: 2 * RATE])
         snapshotting = rig.stream(texts[: RATE * SECONDS], label=labels[0])
     figures = np.median(steady), np.percentile(steady, 99), np.percentile(snapshotting, 99), turned
     return client, *(f"{1000 * figure:.0f}" for figure in figures), f"{idle:.1%}"
 
 
-@contextmanager
-def running(said):
-    flags = [f"--set={key}={value}" for key, value in said.items()]
-    with subprocess.Popen([*STREAM_NB, "run", *flags], stderr=subprocess.DEVNULL) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+def run_command(given):
+    return running([*STREAM_NB, "run", *(f"--set={key}={value}" for key, value in given.items())])
 
 
 @contextmanager

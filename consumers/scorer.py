@@ -23,7 +23,7 @@ from stream_nb.label_records import labelled
 
 log = logging.getLogger(__name__)
 
-_POLL_S = 0.3
+POLL_S = 0.3
 _LAG_EVERY_S = 5
 
 
@@ -54,9 +54,7 @@ class Scorer:
                 return
             follower.state.model.score([""])  # load the compiled code before holding partitions
             output.router.warn_of_unused(follower.state.model.classes)
-            transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
-            member = broker.member(scorer.group, topics.messages, transactional_id, start or {})
-            with closing(member):
+            with closing(join(broker, self._settings, scorer.group, start or {})) as member:
                 self._has_joined = True
                 log.info(
                     "scoring %s with model version %d", topics.messages, follower.state.version
@@ -69,7 +67,7 @@ class Scorer:
         topic, group = self._settings.topics.messages, self._settings.scorer.group
         backlog, lag_due = broker.ends(topic), 0.0
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
-            records = member.poll(_POLL_S, self._batch_size.next(follower.state.model))
+            records = member.poll(POLL_S, self._batch_size.next(follower.state.model))
             self._state = None  # half applied, should following fail
             follower.poll()
             self._state = follower.state
@@ -120,6 +118,11 @@ class Scorer:
         return True
 
 
+def join(broker: Broker, settings: Settings, group: str, start: Positions) -> Member:
+    transactional_id = settings.scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
+    return broker.member(group, settings.topics.messages, transactional_id, start)
+
+
 class Output:
     """What a batch of messages becomes."""
 
@@ -128,7 +131,7 @@ class Output:
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
 
     def of(self, records: list[Record], state: JournalState) -> tuple[list[Outgoing], Counter[str]]:
-        """The records to write, and the dead letters among them by reason."""
+        """The records to write, labels first, and the dead letters among them by reason."""
         settings, topics = self._settings, self._settings.topics
         messages = ids, contents, sources, unread = read_messages(records, settings.input)
         results = state.model.score(contents)

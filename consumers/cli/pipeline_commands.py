@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from consumers.cli.options import UntilIdle, command
-from stream_nb.errors import SettingsError
+from stream_nb.errors import SettingsError, StreamNBError
 
 if TYPE_CHECKING:
     from consumers.settings import Settings
@@ -93,6 +93,28 @@ def serve(
         host=host, port=port, workers=workers, spamd=spamd, allow_tell=allow_tell
     )
     _Process(settings).serve(model)
+
+
+@command()
+def rescore(
+    settings: "Settings",
+    since: Annotated[str, Option(help="A time, or a duration ago such as 7d.")],
+    restart: Annotated[
+        bool, Option("--restart", help="Begin afresh, though the last rescore was stopped.")
+    ] = False,
+) -> None:
+    """Label old messages again with today's model, once, beside the live scorers."""
+    from consumers.monitor import Monitor
+    from consumers.rescorer import Rescorer
+    from consumers.supervisor import stop_on_signals, supervise
+    from consumers.times import moment
+    from stream_nb.terminal import note
+
+    rescorer = Rescorer(settings, Monitor().gauges("rescorer"), moment(since), restart)
+    supervise(rescorer, settings, stop_on_signals(), patient=False)
+    note(f"wrote {rescorer.labelled:,} new labels to {settings.topics.labels}")
+    if not rescorer.is_finished:
+        raise StreamNBError("stopped before the end; run it again to go on")
 
 
 class _Process:
