@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import orjson
@@ -9,7 +10,7 @@ import orjson
 from consumers.brokers.base import RECORD_BYTES, Record
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.records import messages
 from stream_nb.inputs.settings import InputSettings
 
 MAX_VALUE_BYTES = 100_000  # of a record, in its dead letter
@@ -25,19 +26,18 @@ class Messages(NamedTuple):
 
 
 def read_messages(records: Sequence[Record], settings: InputSettings) -> Messages:
-    found = ids, contents, sources, refused = Messages([], [], [], [])
-    for record in records:
-        topic, partition, offset, _, key, value, _ = record
-        try:
-            id, content = read_message(value, settings, key)
-        except BadRecord as error:
-            refused.append((record, error))
-            continue
-        source = f"{topic}:{partition}:{offset}"
-        ids.append(id or source)
-        contents.append(content)
-        sources.append(source)
-    return found
+    values, keys = [record[5] for record in records], None
+    if settings.id_from_key:
+        keys = [record.key for record in records]
+    ids, contents, errors = messages.read_messages(values, settings, keys)
+    refused = [(records[at], error) for at, error in errors.items()]
+    if errors:
+        read = [at not in errors for at in range(len(records))]
+        records = list(compress(records, read))
+        ids, contents = list(compress(ids, read)), list(compress(contents, read))
+    sources = [f"{record[0]}:{record[1]}:{record[2]}" for record in records]
+    named = [id or source for id, source in zip(ids, sources, strict=True)]
+    return Messages(named, contents, sources, refused)
 
 
 def dead_letter(record: Record, error: BadRecord, max_bytes: int = RECORD_BYTES) -> bytes:

@@ -133,7 +133,8 @@ class Output:
     def of(self, records: list[Record], state: JournalState) -> tuple[list[Outgoing], Counter[str]]:
         """The records to write, labels first, and the dead letters among them by reason."""
         settings, topics = self._settings, self._settings.topics
-        messages = ids, contents, sources, unread = read_messages(records, settings.input)
+        reading = settings.input.for_model(state.model.settings)
+        messages = ids, contents, sources, unread = read_messages(records, reading)
         results = state.model.score(contents)
         labels = labelled(results, ids, sources, state.version, settings.output.top)
         copies, uncopied = self.router.copies(records, messages, results, state.version)

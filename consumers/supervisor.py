@@ -14,6 +14,7 @@ from typing import Protocol
 from consumers.brokers.base import Broker, Interrupted
 from consumers.monitor import Gauges
 from consumers.settings import Settings
+from stream_nb.inputs.records.registry import RegistryUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def supervise(service: Service, settings: Settings, stop: Event, patient: bool =
                 answered = True
                 service.run(broker, stop)
                 return
-        except Interrupted as error:
+        except (Interrupted, RegistryUnavailable) as error:
             failures = 1 if service.gauges.is_working else failures + 1
             service.gauges.interrupted()
             if not answered or (not patient and failures >= _TRIES_UNTIL_IDLE):

@@ -1,7 +1,5 @@
 """The HTTP API. docs/serving.md describes it."""
 
-import json
-import re
 from collections.abc import Sequence
 from http import HTTPStatus
 from importlib import import_module
@@ -9,7 +7,6 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
-import msgspec
 import orjson
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -20,16 +17,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from consumers.server import schemas
 from consumers.server.access import Guard, error_response
+from consumers.server.arrays import ARRAY_START, split, split_messages
 from consumers.server.backend import Backend, Outcome
 from consumers.server.errors import Refused
-from consumers.server.labelling import Answer, Labeller
+from consumers.server.labelling import Answer, Labeller, cost_of
 from consumers.supervisor import Service
 from stream_nb.errors import BadRecord
+from stream_nb.inputs.records.registry import RegistryUnavailable
 
-MAX_ARRAY = 10_000
-_MAX_COMMAS = 2_000_000  # so that splitting an array to count it takes little memory
-_ARRAY_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=\[)")
-_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 _JSON = "application/json"
 
 
@@ -41,10 +36,14 @@ def create_app(backend: Backend) -> tuple[ASGIApp, Sequence[Service]]:
         docs_url=None,  # these two pages load scripts from another host
         redoc_url=None,
         responses={code: {"model": schemas.Problem} for code in ("4XX", "503")},
-        exception_handlers={HTTPException: _no_route, RequestValidationError: _bad_parameter},
+        exception_handlers={
+            HTTPException: _no_route,
+            RequestValidationError: _bad_parameter,
+            Refused: _refused,
+            RegistryUnavailable: _no_registry,
+        },
     )
     app.state.settings = backend.settings.server
-    app.add_exception_handler(Refused, _refused)
     labeller = Labeller(backend)
     _add_records(app, backend, labeller)
     _add_health(app, backend)
@@ -57,7 +56,7 @@ def create_app(backend: Backend) -> tuple[ASGIApp, Sequence[Service]]:
         if (
             (scope["path"], scope["method"], scope["query_string"]) != ("/v1/predict", "POST", b"")
             or not backend.is_quick(len(body))
-            or _ARRAY_START.match(body)
+            or ARRAY_START.match(body)
         ):
             return await app(scope, receive, send)
         record = _or_refuse(await labeller.predict_soon(body))
@@ -75,9 +74,11 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     }
     outcomes = schemas.FeedbackOutcome | list[schemas.FeedbackOutcome]
 
-    async def records_in(request: Request, split: Any = _split_messages) -> tuple[list[Any], bool]:
+    async def records_in(
+        request: Request, splitter: Any = split_messages
+    ) -> tuple[list[Any], bool]:
         body = request.scope["body"]
-        items = await backend.compute(len(body), split, body)
+        items = await backend.compute(len(body), splitter, body)
         return ([body], False) if items is None else (items, True)
 
     def label_records(answers: list[Answer], is_array: bool) -> Response:
@@ -90,8 +91,7 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     async def predict(request: Request, explain: bool = False) -> Response:
         """Label a message, or an array of them. Nothing is stored."""
         values, is_array = await records_in(request)
-        cost = len(request.scope["body"]) * (100 if explain else 1)
-        answers = await backend.compute(cost, labeller.predict, values, explain)
+        answers = await backend.compute(cost_of(values, explain), labeller.predict, values, explain)
         return label_records(answers, is_array)
 
     @app.post("/v1/messages", **of_messages)
@@ -108,7 +108,7 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     )
     async def feedback(request: Request, wait: bool = False) -> Response:
         """Publish labels. With `wait`, answer once this server predicts with them."""
-        values, is_array = await records_in(request, _split)
+        values, is_array = await records_in(request, split)
         found = await backend.send_feedback(values, wait)
         is_settled = wait and all(outcome.status in ("learned", "refused") for outcome in found)
         status, answers = 200 if is_settled else 202, list(map(_fields, found))
@@ -137,35 +137,6 @@ def _add_health(app: FastAPI, backend: Backend) -> None:
         return Response(generate_latest(backend.monitor.registry), media_type=CONTENT_TYPE_LATEST)
 
 
-def _split(body: bytes) -> list[bytes] | None:
-    """The records of a JSON array as they were written, or None for any other body."""
-    if not (start := _ARRAY_START.match(body)):
-        return None
-    too_many = Refused(413, "too_large", f"an array may hold up to {MAX_ARRAY:,} records")
-    if len(body) > _MAX_COMMAS and body.count(b",") > _MAX_COMMAS:
-        raise too_many
-    try:
-        items = _ITEMS.decode(memoryview(body)[start.end() :])
-    except (msgspec.DecodeError, RecursionError):
-        return None  # a text that opens with a bracket, or what the reader will refuse by name
-    if len(items) > MAX_ARRAY:
-        raise too_many
-    return list(map(bytes, items))
-
-
-def _split_messages(body: bytes) -> list[bytes | None] | None:
-    """A string in an array is a message as text. A number, say, is no message, and is None."""
-    items = _split(body)
-    return None if items is None else [i if i[0] == ord("{") else _unquoted(i) for i in items]
-
-
-def _unquoted(item: bytes) -> bytes | None:
-    text: str | None = (
-        json.loads(item.decode(errors="replace"), strict=False) if item[0] == ord('"') else None
-    )
-    return None if text is None else text.encode(errors="replace")
-
-
 def _or_refuse(answer: Answer) -> bytes:
     if isinstance(answer, BadRecord):
         raise Refused(_status_for(answer.reason), answer.reason, answer.detail)
@@ -180,8 +151,12 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
     return {key: value for key, value in outcome._asdict().items() if value or key == "source"}
 
 
-async def _refused(_: Request, error: Any) -> Response:
+async def _refused(_: Request, error: Refused) -> Response:
     return error_response(error.status, error.reason, error.detail)
+
+
+async def _no_registry(_: Request, error: RegistryUnavailable) -> Response:
+    return error_response(503, "registry_unavailable", str(error))
 
 
 async def _no_route(_: Request, error: HTTPException) -> Response:

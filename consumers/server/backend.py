@@ -32,6 +32,7 @@ from stream_nb.inputs.settings import InputSettings
 
 T = TypeVar("T")
 
+WAIT_S = 15  # for the learner, when a request asks for that
 _FOLLOW_EVERY_S = 0.01
 _PROBE_EVERY_S = 2
 _STATUS_FOR_S = 2
@@ -83,7 +84,7 @@ class Backend:
 
     @property
     def input(self) -> InputSettings:
-        return self.settings.input
+        return self.settings.input.for_model(self.model.settings)
 
     @property
     def connected(self) -> bool:
@@ -111,7 +112,8 @@ class Backend:
 
     def is_quick(self, size: int) -> bool:
         """Whether this many bytes can be read and scored without holding up other requests."""
-        return size <= _QUICK_BYTES and not self.model.settings.encoder
+        may_wait = self.model.settings.encoder or self.settings.input.schema_registry
+        return size <= _QUICK_BYTES and not may_wait
 
     async def compute(self, size: int, work: Callable[..., T], *arguments: Any) -> T:
         """Do work on so many bytes. A thread costs more than a short message does."""
@@ -163,7 +165,7 @@ class Backend:
         read = await self.compute(sum(map(len, values)), lambda: list(map(self._id_in, values)))
         good = {at: id for at, id in enumerate(read) if not isinstance(id, BadRecord)}
         sources = await self.publish(topic, [values[at] for at in good], list(good.values()))
-        deadline = time.monotonic() + self.settings.server.wait_timeout * wait
+        deadline = time.monotonic() + WAIT_S * wait
         while self.learner_running and time.monotonic() < deadline:
             if all(map(self._is_decided, sources)):
                 break

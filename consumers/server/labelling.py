@@ -10,15 +10,19 @@ from consumers.server.backend import Backend
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
 from stream_nb.explanation import explain
-from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.records.messages import read_messages
+from stream_nb.inputs.records.writing import message_record
 from stream_nb.label_records import labelled, unlabelled
+from stream_nb.terminal import to_json
 
 # Messages scored at a time. The model cannot move to a newer version meanwhile.
-_CHUNK = 500
+_CHUNK = 1000
 _ENCODER_CHUNK = 16
+_EXPLANATION_BYTES = 20_000
 
 _NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings")
 
+Values = Sequence[bytes | None]
 Answer = bytes | BadRecord
 
 
@@ -41,29 +45,29 @@ class Labeller:
         self._waiting.append((value, answer := loop.create_future()))
         return answer
 
-    def predict(self, values: list[bytes], explained: bool = False) -> list[Answer]:
+    def predict(self, values: Values, explained: bool = False) -> list[Answer]:
         read = self._read(values)
         return self._label(read, [None] * len(values), explained)
 
-    async def publish(self, values: list[bytes], explained: bool) -> list[Answer]:
+    async def publish(self, values: Values, explained: bool) -> list[Answer]:
         """Publish the messages that can be read, and answer for them."""
         backend, topic = self._backend, self._backend.settings.topics.messages
         backend.check_writable()
-        size = sum(map(len, values))
-        read = await backend.compute(size, self._read, values)
-        for at, value in enumerate(values):
+        cost = cost_of(values, explained)
+        read = ids, contents, refused = await backend.compute(cost, self._read, values)
+        records = {}
+        for at in (at for at in range(len(values)) if at not in refused):
+            record = message_record(ids[at], contents[at], values[at], backend.input)
             try:
-                backend.check_fits(topic, value, read.ids[at])
+                backend.check_fits(topic, record, ids[at])
+                records[at] = record
             except BadRecord as error:
-                read.refused.setdefault(at, error)
-        good = [at for at in range(len(values)) if at not in read.refused]
-        stored = await backend.publish(
-            topic, [values[at] for at in good], [read.ids[at] for at in good]
-        )
+                refused[at] = error
+        stored = await backend.publish(topic, list(records.values()), [ids[at] for at in records])
         sources: list[str | None] = [None] * len(values)
-        for at, source in zip(good, stored, strict=True):
-            sources[at], read.ids[at] = source, read.ids[at] or source
-        return await backend.compute(size, self._label, read, sources, explained)
+        for at, source in zip(records, stored, strict=True):
+            sources[at], ids[at] = source, ids[at] or source
+        return await backend.compute(cost, self._label, read, sources, explained)
 
     def refusal(self, error: BadRecord) -> bytes:
         """The label record that takes a bad record's place in an array."""
@@ -86,16 +90,11 @@ class Labeller:
                 if not future.done():
                     future.set_result(answer)
 
-    def _read(self, values: list[bytes]) -> _Read:
-        found = _Read([], [], {})
-        for at, value in enumerate(values):
-            try:
-                id, content = read_message(value, self._backend.input)
-            except BadRecord as error:
-                id, content, found.refused[at] = None, "", _NO_MESSAGE if value is None else error
-            found.ids.append(id)
-            found.contents.append(content)
-        return found
+    def _read(self, values: Values) -> _Read:
+        ids, contents, refused = read_messages(values, self._backend.input)
+        return _Read(
+            ids, contents, refused | {at: _NO_MESSAGE for at in refused if values[at] is None}
+        )
 
     def _label(self, read: _Read, sources: Sequence[Any], explained: bool) -> list[Answer]:
         backend, records = self._backend, []
@@ -107,7 +106,7 @@ class Labeller:
                 results, read.ids[part], sources[part], version, backend.settings.output.top
             )
         if explained:
-            reasons = (_as_json(explain(backend.model, content)) for content in read.contents)
+            reasons = (to_json(explain(backend.model, content)) for content in read.contents)
             records = [
                 _with(r, b"explanation", why) for r, why in zip(records, reasons, strict=True)
             ]
@@ -118,8 +117,9 @@ class Labeller:
         return answers
 
 
-def _as_json(value: Any) -> bytes:
-    return orjson.dumps(value, lambda item: item._asdict(), orjson.OPT_NON_STR_KEYS)
+def cost_of(values: Values, explained: bool) -> int:
+    """The work, as so many bytes to score. Explaining is far slower than scoring."""
+    return sum(map(len, filter(None, values))) + _EXPLANATION_BYTES * len(values) * explained
 
 
 def _with(record: bytes, key: bytes, value: bytes) -> bytes:

@@ -19,7 +19,7 @@ import uvicorn
 from consumers import logs, supervisor
 from consumers.monitor import Monitor, listen
 from consumers.server.api import create_app
-from consumers.server.backend import Backend
+from consumers.server.backend import WAIT_S, Backend
 from consumers.server.connection import connection_class
 from consumers.server.settings import is_loopback
 from consumers.server.spamd import Spamd, listening
@@ -30,7 +30,9 @@ from stream_nb.errors import SettingsError, StreamNBError
 
 log = logging.getLogger(__name__)
 
-_FINISH_WITHIN_S = 15  # the requests in hand; the supervisor allows the whole process 25
+# For the requests in hand. The supervisor allows the whole process 25 seconds.
+_FINISH_HTTP_S = WAIT_S + 2
+_FINISH_SPAMD_S = 3
 
 
 LoadModel = Callable[[], Model]  # for a fixed file; each process calls it
@@ -101,14 +103,14 @@ def _answering(
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=75,  # longer than a load balancer keeps an idle connection
-        timeout_graceful_shutdown=_FINISH_WITHIN_S,
+        timeout_graceful_shutdown=_FINISH_HTTP_S,
     )
     http = uvicorn.Server(config)
 
     async def answer() -> None:
         async with AsyncExitStack() as stack:
             if listeners.spamd:
-                spamd = Spamd(backend).serving(listeners.spamd.dup(), _FINISH_WITHIN_S / 3)
+                spamd = Spamd(backend).serving(listeners.spamd.dup(), _FINISH_SPAMD_S)
                 await stack.enter_async_context(spamd)
             await http.serve([listeners.http.dup()])
 

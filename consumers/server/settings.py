@@ -24,7 +24,6 @@ class ServerSettings(Table):
     allowed_hosts: tuple[str, ...] = ()
     workers: PositiveInt = 1
     client_timeout: Seconds = 30
-    wait_timeout: Seconds = 20
 
     spamd: Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)] | None = None
     spamd_networks: tuple[IPvAnyNetwork, ...] = ()

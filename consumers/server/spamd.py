@@ -15,17 +15,16 @@ from contextlib import asynccontextmanager, contextmanager
 from ipaddress import ip_address
 from pathlib import Path
 
-import orjson
-
 from consumers.monitor import listen
 from consumers.server.backend import Backend
 from consumers.server.errors import Refused
 from consumers.server.marking import REQUIRED, Verdict, marked, report, verdict_of
 from consumers.server.settings import ServerSettings, is_loopback
-from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord, SettingsError
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.records.feedback import Feedback
 from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.records.writing import feedback_record
 from stream_nb.inputs.settings import InputSettings
 
 log = logging.getLogger(__name__)
@@ -186,8 +185,7 @@ class Spamd:
 
 def _feedback(mail: bytes, label: str | None) -> bytes:
     id, content = read_message(mail, _AS_MAIL)
-    text, headers = parts_of(content)
-    return orjson.dumps({"id": id, "label": label, "text": text, "headers": headers})
+    return feedback_record(Feedback(id, label, content, None, None))
 
 
 async def _read_request(reader: asyncio.StreamReader) -> tuple[str, float, dict[str, str], bytes]:

@@ -13,7 +13,7 @@ from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from consumers.brokers.base import Interrupted
 from consumers.brokers.embedded.broker import EmbeddedBroker, EmbeddedWriter
-from consumers.server import api
+from consumers.server.arrays import MAX_ARRAY
 from consumers.server.backend import Backend
 from consumers.server.schemas import FeedbackOutcome, LabelRecord
 from stream_nb import TextClassifier
@@ -71,7 +71,8 @@ def test_errors_are_json_with_the_topics_reasons(http):
         ("POST", "/v1/predict", b'[{"text": "a"},', (400, "bad_json")),
         ("POST", "/v1/predict", b"[" * 100_000, (400, "too_deep")),
         ("POST", "/v1/predict?explain=perhaps", b"tea", (400, "bad_parameter")),
-        ("POST", "/v1/predict", json.dumps(["a"] * (api.MAX_ARRAY + 1)), (413, "too_large")),
+        ("POST", "/v1/predict", json.dumps(["a"] * (MAX_ARRAY + 1)), (413, "too_large")),
+        ("POST", "/v1/predict", b"[%bNaN]" % (b"NaN," * MAX_ARRAY), (413, "too_large")),
         ("POST", "/v1/messages", b'{"id": 1}', (400, "no_text")),
         ("POST", "/v1/feedback", b'{"id": 1}', (400, "no_label")),
         ("GET", "/v1/predict", None, (405, "method_not_allowed")),

@@ -33,7 +33,9 @@ def begin_feedback(port, example):
 
 
 def test_a_stop_finishes_the_requests_in_hand(pipeline):
+    pipeline.learn(EXAMPLES[1])
     process = pipeline.spawn("run", "--serve", "--port", "0")
+    process.says("learning from")
     client, body = begin_feedback(port := port_of(process), EXAMPLES[0])
     with client:
         process.terminate()
@@ -41,7 +43,7 @@ def test_a_stop_finishes_the_requests_in_hand(pipeline):
         client.sendall(body)
         assert b'"status":"learned"' in rest_of(client)
     assert process.wait(60) == 0 and "Traceback" not in process.log
-    assert pipeline.classes() == {"up": 1}
+    assert pipeline.classes() == {"down": 1, "up": 1}
 
 
 def test_acknowledged_feedback_outlives_a_kill(pipeline):
