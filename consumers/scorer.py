@@ -40,7 +40,7 @@ class Scorer:
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
         self._await_learner, self._has_joined = await_learner, False
         self._batch_size = BatchSize(settings)
-        self._state: JournalState | None = None  # all committed, so it outlives a connection
+        self._state: JournalState | None = None  # it outlives a connection
 
     def run(self, broker: Broker, stop: Event) -> None:
         topics, scorer = self._settings.topics, self._settings.scorer

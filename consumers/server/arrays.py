@@ -44,7 +44,8 @@ def _items(array: bytes) -> list[bytes]:
     try:
         return list(map(bytes, _STRICT.decode(array)[: MAX_ARRAY + 1]))
     except msgspec.DecodeError:
-        text, at, items = array[1:].lstrip().decode("latin-1"), 0, []
+        text, at = array[1:].lstrip().decode("latin-1"), 0
+    items: list[bytes] = []
     while len(items) <= MAX_ARRAY:
         end = _LENIENT.raw_decode(text, at)[1]
         items.append(text[at:end].encode("latin-1"))

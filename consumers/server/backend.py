@@ -7,23 +7,22 @@ to a topic, for the learner to decide.
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from threading import Event
 from typing import Any, Literal, NamedTuple, TypeVar
 
-import orjson
-
-from consumers.brokers.base import Broker, BrokerError
-from consumers.brokers.ranges import read_between
+from consumers.brokers.base import Broker, BrokerError, Headers, Outgoing
+from consumers.journal import Receipt
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
+from consumers.learner.controls import RECEIPT
 from consumers.monitor import Monitor
 from consumers.server.errors import Refused, Unavailable
+from consumers.server.learner_watch import LearnerWatch
 from consumers.server.publisher import Publisher
 from consumers.settings import Settings
 from consumers.status import model_status, status
 from consumers.supervisor import Service
-from consumers.times import now_ms
 from stream_nb.content import Content
 from stream_nb.core import Model, Results
 from stream_nb.errors import BadRecord
@@ -32,11 +31,15 @@ from stream_nb.inputs.settings import InputSettings
 
 T = TypeVar("T")
 
-WAIT_S = 15  # for the learner, when a request asks for that
-_FOLLOW_EVERY_S = 0.01
-_PROBE_EVERY_S = 2
+_POLL_S = 0.1
+_PROBE_EVERY_S = 1
 _STATUS_FOR_S = 2
 _QUICK_BYTES = 64 * 1024
+_NOT_YET: dict[str | None, str] = {
+    "no_learner": "it is stored, but no learner is answering; one will learn it when it starts",
+    "timeout": "it is stored, but the learner has not reached it yet",
+    "no_message": "it will be learned if a message with its id comes (learner.feedback_grace)",
+}
 
 
 class Outcome(NamedTuple):
@@ -56,7 +59,7 @@ class Backend:
     ) -> None:
         self.settings, self.monitor, self.gauges = settings, monitor, monitor.gauges(name)
         self.state, self.is_fixed = JournalState(model), model is not None
-        self.learner_running = True
+        self._learner = LearnerWatch(settings.topics.feedback, is_local="learner" in monitor.heard)
         self._is_loaded = self.is_fixed
         self._status: tuple[float, asyncio.Future[dict[str, Any]]] | None = None
         self.services: list[Service] = []
@@ -87,6 +90,10 @@ class Backend:
         return self.settings.input.for_model(self.model.settings)
 
     @property
+    def learner_running(self) -> bool:
+        return self._learner.is_running
+
+    @property
     def connected(self) -> bool:
         return not self.is_fixed and self.gauges.is_working and self._publisher.connected
 
@@ -96,19 +103,20 @@ class Backend:
         resumed = self.state if self._is_loaded else None
         with closing(Follower(broker, topics, resumed)) as follower:
             follower.catch_up()
-            while not stop.wait(_FOLLOW_EVERY_S):
-                follower.poll()
-                self.state = follower.state
-                if time.monotonic() > probe_due:
-                    broker.ends(topics.journal)  # a reader waits quietly; this fails in an outage
+            while not stop.is_set():
+                entries = follower.poll(_POLL_S)
+                self.state, self._is_loaded = follower.state, True
+                self._learner.hear(entries)
+                if time.monotonic() > probe_due:  # which also fails in an outage, unlike a poll
+                    self._learner.is_stalled = follower.is_learner_stalled()
                     probe_due = time.monotonic() + _PROBE_EVERY_S
                 self.gauges.working(self.state)
-                self._is_loaded = True
 
     def score(self, contents: Sequence[Content]) -> tuple[Results, int | None]:
         """The results, and the version of the model that gave them."""
         state = self.state
-        return state.model.score(contents), None if self.is_fixed else state.version
+        with nullcontext() if self.is_fixed else state.lock:
+            return state.model.score(contents), None if self.is_fixed else state.version
 
     def is_quick(self, size: int) -> bool:
         """Whether this many bytes can be read and scored without holding up other requests."""
@@ -137,9 +145,14 @@ class Backend:
         if not self.connected:
             raise Unavailable("the broker cannot be reached")
         if not self._status or (self._status[1].done() and time.monotonic() > self._status[0]):
-            asking = self._ask(lambda broker: status(broker, self.settings, self.state))
+            asking = asyncio.to_thread(self._read_status)
             self._status = time.monotonic() + _STATUS_FOR_S, asyncio.ensure_future(asking)
-        return await asyncio.shield(self._status[1])
+        found = await asyncio.shield(self._status[1])
+        return (
+            found
+            | model_status(self.model, self.version)
+            | {"learner_running": self.learner_running}
+        )
 
     def check_writable(self) -> None:
         if self.is_fixed:
@@ -152,49 +165,45 @@ class Backend:
         if len(value) + len((id or "").encode()) > limit:
             raise BadRecord("too_large", f"{topic} takes records of up to {limit:,} bytes")
 
-    async def publish(self, topic: str, values: list[bytes], ids: list[str | None]) -> list[str]:
+    async def publish(
+        self, topic: str, values: list[bytes], ids: list[str | None], headers: Headers = ()
+    ) -> list[str]:
         """Each record's source, once the broker has them. Keys keep each id's records in order."""
         keys = [id.encode() if id else None for id in ids]
-        places = await self._publisher.publish(topic, values, keys)
+        places = await self._publisher.publish(Outgoing(topic, values, keys, headers))
         return [f"{topic}:{partition}:{offset}" for partition, offset in places]
 
     async def send_feedback(self, values: list[bytes], wait: bool = True) -> list[Outcome]:
         """Publish the records that can be read. With `wait`, see what the learner makes of them."""
         self.check_writable()
-        topic, before, began_ms = self.settings.topics.feedback, self.state.progress, now_ms()
         read = await self.compute(sum(map(len, values)), lambda: list(map(self._id_in, values)))
         good = {at: id for at, id in enumerate(read) if not isinstance(id, BadRecord)}
-        sources = await self.publish(topic, [values[at] for at in good], list(good.values()))
-        deadline = time.monotonic() + WAIT_S * wait
-        while self.learner_running and time.monotonic() < deadline:
-            if all(map(self._is_decided, sources)):
-                break
-            await asyncio.sleep(_FOLLOW_EVERY_S / 2)
-        decided = set(filter(self._is_decided, sources)) if wait else set()
-        letters = {}
-        if decided and self.state.progress.dropped != before.dropped:
-            letters = await self._ask(lambda broker: self._dead_letters(broker, began_ms, decided))
-
-        def outcome(source: str) -> Outcome:
-            if source in letters:
-                return letters[source]
-            if source in decided:
-                return Outcome(source, "learned")
-            if not self.learner_running:
-                detail = "it is stored, but no learner is running to learn it"
-                return Outcome(source, "accepted", "no_learner", detail)
+        topic, headers = self.settings.topics.feedback, [(RECEIPT, b"")] * wait
+        with self._learner.receipts() as receipts:
+            sources = await self.publish(
+                topic, [values[at] for at in good], [*good.values()], headers
+            )
             if wait:
-                detail = "it is stored, but the learner has not reached it yet"
-                return Outcome(source, "accepted", "timeout", detail)
-            return Outcome(source, "accepted")
-
-        outcomes = map(outcome, sources)
+                await self._learner.wait_for(lambda: all(s in receipts for s in sources))
+            elif sources:
+                await self._learner.check_running()
+        outcomes = (self._outcome(source, receipts.get(source), wait) for source in sources)
         return [
             Outcome(None, "refused", found.reason, found.detail)
             if isinstance(found, BadRecord)
             else next(outcomes)
             for found in read
         ]
+
+    def _outcome(self, source: str, receipt: Receipt | None, waited: bool) -> Outcome:
+        if receipt is None:
+            reason = "no_learner" if not self.learner_running else "timeout" if waited else None
+            return Outcome(source, "accepted", reason, _NOT_YET.get(reason))
+        if receipt.outcome == "learned":
+            return Outcome(source, "learned")
+        if receipt.outcome == "waiting":
+            return Outcome(source, "waiting", "no_message", _NOT_YET["no_message"])
+        return Outcome(source, "refused", receipt.outcome, receipt.detail)
 
     def _id_in(self, value: bytes) -> str | BadRecord | None:
         try:
@@ -204,34 +213,9 @@ class Backend:
             return error
         return id
 
-    def _is_decided(self, source: str) -> bool:
-        topic, partition, offset = source.rsplit(":", 2)
-        return self.state.progress.positions.get((topic, int(partition)), 0) > int(offset)
-
-    def _dead_letters(self, broker: Broker, since_ms: int, sources: set[str]) -> dict[str, Outcome]:
-        topic = self.settings.topics.dead_letters
-        starts, ends = broker.offsets_at(topic, since_ms - 60_000), broker.ends(topic)
-        letters = (
-            orjson.loads(record.value or b"")
-            for records in read_between(broker, starts, ends)
-            for record in records
-        )
-        return {
-            letter["source"]: Outcome(
-                letter["source"], "refused", letter["reason"], letter["detail"]
-            )
-            for letter in letters
-            if letter["source"] in sources
-        }
-
-    async def _ask(self, question: Callable[[Broker], T]) -> T:
-        """On a thread and a connection of its own."""
-
-        def ask() -> T:
-            with self.settings.open_broker() as broker:
-                return question(broker)
-
+    def _read_status(self) -> dict[str, Any]:
         try:
-            return await asyncio.to_thread(ask)
+            with self.settings.open_broker() as broker:
+                return status(broker, self.settings, self.state)
         except BrokerError as error:
             raise Unavailable(str(error)) from None

@@ -16,9 +16,7 @@ Places = list[tuple[int, int]]  # each record's partition and offset
 
 
 class _Order(NamedTuple):
-    topic: str
-    values: list[bytes]
-    keys: list[bytes | None]
+    records: Outgoing
     stored: "Future[Places]"
 
 
@@ -32,11 +30,11 @@ class Publisher:
         self.connected = False
         self.max_bytes = dict.fromkeys([topics.messages, topics.feedback], RECORD_BYTES)
 
-    async def publish(self, topic: str, values: list[bytes], keys: list[bytes | None]) -> Places:
+    async def publish(self, records: Outgoing) -> Places:
         """Return once the broker has every record."""
-        if not values:
+        if not records.values:
             return []
-        order = _Order(topic, values, keys, Future())
+        order = _Order(records, Future())
         order.stored.set_running_or_notify_cancel()  # a client that leaves cannot take it back
         with self._closing:
             if not self.connected:
@@ -66,13 +64,14 @@ class Publisher:
     def _write(self, writer: Writer, orders: list[_Order]) -> None:
         failure = "the write was not confirmed, so it may or may not be stored"
         try:
-            for topic in {order.topic for order in orders}:
-                its = [order for order in orders if order.topic == topic]
-                values = [value for order in its for value in order.values]
-                keys = [key for order in its for key in order.keys]
-                places = iter(writer.append(Outgoing(topic, values, keys)))
+            for topic in {order.records.topic for order in orders}:
+                its = [order for order in orders if order.records.topic == topic]
+                values, keys, headers, _ = zip(
+                    *(row for o in its for row in o.records.rows()), strict=True
+                )
+                places = iter(writer.append(Outgoing(topic, values, keys, record_headers=headers)))
                 for order in its:
-                    order.stored.set_result([next(places) for _ in order.values])
+                    order.stored.set_result([next(places) for _ in order.records.values])
         except BrokerError as error:  # even one that will not pass must not stop the predictions
             failure += f": {error}"
             raise Interrupted(str(error)) from None

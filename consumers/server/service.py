@@ -19,8 +19,9 @@ import uvicorn
 from consumers import logs, supervisor
 from consumers.monitor import Monitor, listen
 from consumers.server.api import create_app
-from consumers.server.backend import WAIT_S, Backend
+from consumers.server.backend import Backend
 from consumers.server.connection import connection_class
+from consumers.server.learner_watch import WAIT_S
 from consumers.server.settings import is_loopback
 from consumers.server.spamd import Spamd, listening
 from consumers.settings import Settings
@@ -41,6 +42,14 @@ LoadModel = Callable[[], Model]  # for a fixed file; each process calls it
 class _Listeners(NamedTuple):
     http: socket.socket
     spamd: socket.socket | None
+
+    def duplicate(self) -> "_Listeners":
+        return _Listeners(self.http.dup(), self.spamd and self.spamd.dup())
+
+    def close(self) -> None:
+        """Only the event loop's duplicates stay, so that the ports close when it stops taking."""
+        for listener in filter(None, self):
+            listener.close()
 
 
 @contextmanager
@@ -76,6 +85,7 @@ def serving(
         if not stop.is_set():  # by now the compiled code is cached, so the others start quickly
             stack.enter_context(_further_workers(settings, listeners, load_model, stop))
             log.info("serving %s at %s%s", backend.description, url, also)
+        listeners.close()
         yield url
 
 
@@ -107,16 +117,16 @@ def _answering(
     )
     http = uvicorn.Server(config)
 
-    async def answer() -> None:
+    async def answer(listeners: _Listeners) -> None:
         async with AsyncExitStack() as stack:
             if listeners.spamd:
-                spamd = Spamd(backend).serving(listeners.spamd.dup(), _FINISH_SPAMD_S)
+                spamd = Spamd(backend).serving(listeners.spamd, _FINISH_SPAMD_S)
                 await stack.enter_async_context(spamd)
-            await http.serve([listeners.http.dup()])
+            await http.serve([listeners.http])
 
-    def run_loop() -> None:
+    def run_loop(listeners: _Listeners) -> None:
         with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(answer())
+            runner.run(answer(listeners))
 
     with ExitStack() as stack:
         stack.enter_context(supervisor.in_background([*others, *backend.services], settings, stop))
@@ -127,7 +137,8 @@ def _answering(
             sys.setswitchinterval(0.001)  # or a request may wait 5 ms for the follower's thread
             if not backend.is_fixed:
                 stack.enter_context(supervisor.in_background(of_console, settings, stop))
-            stack.enter_context(supervisor.on_threads([run_loop], stop))
+            loop = partial(run_loop, listeners.duplicate())
+            stack.enter_context(supervisor.on_threads([loop], stop))
             stack.callback(setattr, http, "should_exit", True)
         yield
 
@@ -180,6 +191,7 @@ def _work(
     try:
         backend = Backend(settings, Monitor(), load_model() if load_model else None, name)
         with _answering(backend, listeners, stop):
+            listeners.close()
             with suppress(OSError):
                 pipe.send("ready")
             supervisor.wait_for(stop)

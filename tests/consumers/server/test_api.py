@@ -124,13 +124,18 @@ def test_feedback_says_why_it_was_not_learned(pipeline, serve):
     }
 
 
-def test_a_server_with_no_learner_says_so(pipeline, serve):
+@pytest.mark.parametrize("ever_ran", [False, True])
+def test_a_server_with_no_learner_says_so(pipeline, serve, ever_ran):
+    if ever_ran:
+        pipeline.learn()
     http = serve(learner=False)
-    health = http.get("/healthz")
-    assert health.status_code == 200 and "no learner" in health.text
+    assert ever_ran or "no learner" in http.get("/healthz").text
     for example, wait in zip(EXAMPLES, (False, True), strict=True):
         answer = feedback(http, example, wait=wait)
         assert (answer.status_code, answer.json()["reason"]) == (202, "no_learner")
+    health = http.get("/healthz")
+    assert health.status_code == 200 and "no learner" in health.text
+    assert http.get("/v1/status").json()["learner_running"] is False
     with pipeline.in_background(pipeline.learner()):
         until(lambda: http.post("/v1/predict", content="good").json()["label"] == "up")
         until(lambda: http.get("/healthz").text == "ok\n")
