@@ -9,14 +9,13 @@ import orjson
 from consumers.server.backend import Backend
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
-from stream_nb.explanation import explain
 from stream_nb.inputs.records.messages import read_messages
 from stream_nb.inputs.records.writing import message_record
 from stream_nb.label_records import labelled, unlabelled
 from stream_nb.terminal import to_json
 
-# Messages scored at a time. The model cannot move to a newer version meanwhile.
-_CHUNK = 1000
+# Scored at a time. Meanwhile other requests wait, and so does a newer version of the model.
+_CHUNK_BYTES = 256 * 1024
 _ENCODER_CHUNK = 16
 _EXPLANATION_BYTES = 20_000
 
@@ -30,6 +29,7 @@ class _Read(NamedTuple):
     ids: list[Any]
     contents: list[Content]
     refused: dict[int, BadRecord]
+    size: int
 
 
 class Labeller:
@@ -54,7 +54,7 @@ class Labeller:
         backend, topic = self._backend, self._backend.settings.topics.messages
         backend.check_writable()
         cost = cost_of(values, explained)
-        read = ids, contents, refused = await backend.compute(cost, self._read, values)
+        read = ids, contents, refused, _ = await backend.compute(cost, self._read, values)
         records = {}
         for at in (at for at in range(len(values)) if at not in refused):
             record = message_record(ids[at], contents[at], values[at], backend.input)
@@ -92,13 +92,13 @@ class Labeller:
 
     def _read(self, values: Values) -> _Read:
         ids, contents, refused = read_messages(values, self._backend.input)
-        return _Read(
-            ids, contents, refused | {at: _NO_MESSAGE for at in refused if values[at] is None}
-        )
+        refused |= {at: _NO_MESSAGE for at in refused if values[at] is None}
+        return _Read(ids, contents, refused, cost_of(values, explained=False))
 
     def _label(self, read: _Read, sources: Sequence[Any], explained: bool) -> list[Answer]:
         backend, records = self._backend, []
-        chunk = _ENCODER_CHUNK if backend.model.settings.encoder else _CHUNK
+        chunk = max(1, len(sources) * _CHUNK_BYTES // max(read.size, _CHUNK_BYTES))
+        chunk = min(chunk, _ENCODER_CHUNK) if backend.model.settings.encoder else chunk
         for start in range(0, len(sources), chunk):
             part = slice(start, start + chunk)
             results, version = backend.score(read.contents[part])
@@ -106,7 +106,7 @@ class Labeller:
                 results, read.ids[part], sources[part], version, backend.settings.output.top
             )
         if explained:
-            reasons = (to_json(explain(backend.model, content)) for content in read.contents)
+            reasons = (to_json(backend.model.explain(content)) for content in read.contents)
             records = [
                 _with(r, b"explanation", why) for r, why in zip(records, reasons, strict=True)
             ]
