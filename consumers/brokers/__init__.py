@@ -18,7 +18,7 @@ def is_kafka(address: str) -> bool:
 
 
 def connect(address: str, client: Client | None = None, kafka: KafkaSettings = _DEFAULTS) -> Broker:
-    """Open a broker. Unless `client` pins one, confluent-kafka is used when it is installed."""
+    """Open a broker. On Kafka, confluent-kafka is used unless `client` pins the other."""
     if not is_kafka(address):
         from consumers.brokers.embedded.broker import EmbeddedBroker
 

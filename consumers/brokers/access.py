@@ -1,29 +1,38 @@
 """The least access that the pipeline needs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-Role = Literal["learner", "scorer"]
+Role = Literal["learner", "scorer", "server"]
 Resource = Literal["Topic", "Group", "TransactionalId"]
 
-ROLES: tuple[Role, ...] = ("learner", "scorer")
+ROLES: tuple[Role, ...] = ("learner", "scorer", "server")
 PERMANENT = ("journal", "snapshots")
 
-# Kafka grants Describe with any of Read, Write and Delete.
+# Kafka grants Describe with any of Read, Write and Delete. A writer reads a topic's size limit.
+_WRITE = ("Write", "DescribeConfigs")
 _TOPIC_OPERATIONS = {
     "learner": {
         "messages": ("Read",),
         "feedback": ("Read",),
-        "dead_letters": ("Write",),
-        "journal": ("Read", "Write", "DescribeConfigs"),
+        "dead_letters": _WRITE,
+        "journal": ("Read", "Write", "Delete", "DescribeConfigs"),
         "snapshots": ("Read", "Write", "Delete", "DescribeConfigs"),
     },
     "scorer": {
         "messages": ("Read",),
         "feedback": ("Describe",),
-        "labels": ("Write",),
-        "dead_letters": ("Write",),
+        "labels": _WRITE,
+        "dead_letters": _WRITE,
+        "journal": ("Read", "DescribeConfigs"),
+        "snapshots": ("Read", "DescribeConfigs"),
+    },
+    "server": {
+        "messages": ("Read", *_WRITE),
+        "feedback": _WRITE,
+        "labels": ("Describe",),
+        "dead_letters": ("Read",),
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
     },
@@ -35,6 +44,7 @@ class Names(NamedTuple):
     group: str
     learner_id: str
     scorer_id_prefix: str
+    routes: Sequence[str] = ()  # the topics that scorers copy messages to
 
 
 class Acl(NamedTuple):
@@ -60,15 +70,21 @@ class Finding(NamedTuple):
 def least_acls(names: Names, roles: Iterable[Role] = ROLES) -> list[Acl]:
     """What one principal needs to run these roles on topics that already exist."""
     operations: dict[str, dict[str, None]] = defaultdict(dict)
-    others = []
+    others, group_rights = [], set()
     for role in roles:
         for topic, needed in _TOPIC_OPERATIONS[role].items():
             operations[names.topics[topic]] |= dict.fromkeys(needed)
         if role == "learner":
             others.append(Acl("TransactionalId", names.learner_id, ("Write",)))
+        elif role == "server":
+            group_rights.add("Describe")
         else:
+            for route in names.routes:
+                operations[route] |= dict.fromkeys(_WRITE)
             others.append(Acl("TransactionalId", names.scorer_id_prefix, ("Write",), prefixed=True))
-            others.append(Acl("Group", names.group, ("Read",)))
+            group_rights.add("Read")
+    if group_rights:
+        others.append(Acl("Group", names.group, (max(group_rights),)))  # Read brings Describe
     for found in operations.values():
         if found.keys() & {"Read", "Write"}:
             found.pop("Describe", None)

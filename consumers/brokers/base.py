@@ -2,9 +2,12 @@
 
 Every read is `read_committed`. Transaction markers use offsets, so a position can move without
 a record being returned: "caught up" always means `position >= end`.
+
+A reader or member belongs to the topics that existed when it opened. If one is deleted and made
+again, it raises `Interrupted` rather than return a record of the new topic.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple, Protocol
 
@@ -13,6 +16,7 @@ from stream_nb.errors import StreamNBError
 Partition = tuple[str, int]
 Positions = dict[Partition, int]  # the next offset to read
 Headers = Sequence[tuple[str, bytes | None]]
+Row = tuple[bytes | None, bytes | None, Headers | None, int | None]  # value, key, headers, time
 
 MAX_POLL_BYTES = 32 << 20  # roughly the most that one poll returns
 RECORD_BYTES = 1_000_000  # what a topic with Kafka's default limit certainly takes
@@ -41,6 +45,10 @@ class OutOfRange(BrokerError):
     """A reader's position is no longer, or not yet, in its partition."""
 
 
+def made_again(topic: str) -> Interrupted:
+    return Interrupted(f"topic {topic} has been deleted, or made again")
+
+
 class Record(NamedTuple):
     topic: str
     partition: int
@@ -65,8 +73,7 @@ class Outgoing(NamedTuple):
     timestamps_ms: Sequence[int] | None = None  # now, if not given
     record_headers: Sequence[Headers | None] | None = None  # each record's own, instead
 
-    def rows(self) -> Iterator[tuple[bytes | None, bytes | None, Headers | None, int | None]]:
-        """Each record's value, key, headers and timestamp."""
+    def rows(self) -> Iterator[Row]:
         return zip(
             self.values,
             self.keys or repeat(None),
@@ -94,6 +101,9 @@ class Reader(Protocol):
     def positions(self) -> Positions:
         """Where each partition stands: past every record returned, and before every other."""
 
+    def seek(self, positions: Mapping[Partition, int]) -> None:
+        """Read these partitions from these offsets instead, with none paused."""
+
     def pause(self, partitions: Iterable[Partition]) -> None:
         """Hold back exactly these partitions, and resume all others."""
 
@@ -108,8 +118,12 @@ class Member(Protocol):
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]: ...
 
-    def commit(self, outgoing: Sequence[Outgoing]) -> None:
-        """Write `outgoing` and the offsets past the last poll: both or neither."""
+    def commit(self, outgoing: Sequence[Outgoing], then: Callable[[], None] | None = None) -> None:
+        """Write `outgoing` and the offsets past the last poll: both or neither.
+
+        Given `then`, it may return early, so that the next batch is scored meanwhile. `then` is
+        called on any thread once the commit has succeeded. A failure is raised by a later call.
+        """
 
     def caught_up(self, ends: Positions) -> bool:
         """Whether the group is stable and this member's own partitions have reached `ends`."""
@@ -138,6 +152,9 @@ class Broker(Protocol):
     def delete_topic(self, topic: str) -> None:
         """Remove a topic, if it exists, with its records."""
 
+    def delete_group(self, group: str) -> None:
+        """Remove a group that has no members, if it exists, with its offsets."""
+
     def topic_id(self, topic: str) -> str | None:
         """What tells a topic from an earlier one of the same name; None if there is none now."""
 
@@ -154,15 +171,29 @@ class Broker(Protocol):
         """The first offset at or after a time in each partition, or the partition's end."""
 
     def committed(self, group: str, topic: str) -> Positions:
-        """A group's offsets, for the partitions that have one."""
+        """A group's offsets, for the partitions that have one.
+
+        A group that was reading an earlier topic of this name is at the present one's start.
+        """
 
     def delete_before(self, partition: Partition, offset: int) -> None:
         """The embedded broker leaves no trace in its files. Kafka frees its disk later."""
 
     def reader(self, positions: Mapping[Partition, int]) -> Reader: ...
 
-    def member(self, group: str, topic: str, transactional_id: str, start: Positions) -> Member:
-        """Join a group. A partition with no committed offset begins at `start`, or its first."""
+    def member(
+        self,
+        group: str,
+        topic: str,
+        transactional_id: str,
+        start: Positions,
+        anchor: str | None = None,
+    ) -> Member:
+        """Join a group. A partition with no committed offset begins at `start`, or its first.
+
+        Kafka deletes a group's offsets with their topic. So that the group still knows which topic
+        it was reading, it also keeps an offset on `anchor`, a lasting topic that it may read.
+        """
 
     def writer(self, transactional_id: str | None = None) -> Writer:
         """With an id, fence its earlier holder and settle that one's open transaction first."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_serializer, model_validator
 
@@ -35,15 +36,49 @@ class TlsSettings(Table):
         return self
 
 
-class SaslSettings(Table):
+class PasswordSettings(Table):
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
     username: str = Field(min_length=1)
     password: SecretStr = Field(min_length=1)
 
 
+class OAuthSettings(Table):
+    """A token comes from an issuer's `token_url`, or else from the user's own function."""
+
+    mechanism: Literal["OAUTHBEARER"]
+    token_url: str | None = None
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+    scope: str | None = None
+    token_callback: str | None = None  # "module:function", which returns a token and its expiry
+    extensions: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        grant = (self.token_url, self.client_id, self.client_secret)
+        if any(grant) if self.token_callback else not all(grant):
+            raise ValueError("give token_url, client_id and client_secret, or else token_callback")
+        url = urlsplit(self.token_url or "https://")
+        is_local = url.scheme == "http" and url.hostname in ("localhost", "127.0.0.1", "::1")
+        if url.scheme != "https" and not is_local:
+            raise ValueError("token_url must be https, since the secret is sent to it")
+        return self
+
+
+class KerberosSettings(Table):
+    """The ticket comes from the usual cache, or from the keytab that KRB5_CLIENT_KTNAME names."""
+
+    mechanism: Literal["GSSAPI"]
+    service_name: str = "kafka"
+
+
 class KafkaSettings(Table):
     tls: TlsSettings = TlsSettings()
-    sasl: SaslSettings | None = None
+    sasl: PasswordSettings | OAuthSettings | KerberosSettings | None = Field(
+        default=None, discriminator="mechanism"
+    )
+    # Of the topics that stream-nb creates: three, or as many as there are brokers, if not given.
+    replication_factor: int | None = Field(default=None, ge=1)
 
     # How long to wait for any one answer from the broker.
     connect_timeout_s: float = Field(default=8, ge=0.5, le=300)

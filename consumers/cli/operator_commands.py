@@ -68,6 +68,7 @@ def export(
 class _Role(StrEnum):
     learner = "learner"
     scorer = "scorer"
+    server = "server"
 
 
 @command()

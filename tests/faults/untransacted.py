@@ -3,20 +3,19 @@
 Records go out through a plain producer, and the offsets are committed afterwards.
 """
 
-from consumers.brokers.kafka.broker import KafkaBroker
+from consumers.brokers.kafka import broker
+from consumers.brokers.kafka.producer import KafkaWriter
 from consumers.cli import main
-
-_real_writer = KafkaBroker._writer
 
 
 class _Untransacted:
-    def __init__(self, broker, transactional_id, timeout_s):
-        self._records = _real_writer(broker, None, timeout_s)
-        self._offsets = _real_writer(broker, transactional_id, timeout_s)
+    def __init__(self, broker, transactional_id, timeout_s, places):
+        self._records = KafkaWriter(broker, None, timeout_s)
+        self._offsets = KafkaWriter(broker, transactional_id, timeout_s)
 
-    def commit(self, outgoing, offsets=None):
+    def commit(self, outgoing, offsets, generation):
         self._records.commit(outgoing)
-        self._offsets.commit([], offsets)
+        self._offsets.commit([], offsets, generation)
 
     def close(self):
         self._records.close()
@@ -24,5 +23,5 @@ class _Untransacted:
 
 
 if __name__ == "__main__":
-    KafkaBroker._writer = lambda *arguments: _Untransacted(*arguments)
+    broker.KafkaWriter = _Untransacted
     main()

@@ -1,11 +1,15 @@
-"""The embedded broker, with its reader and writer."""
+"""The embedded broker, with its reader, writer and group member."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import hashlib
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from consumers.brokers.base import (
     MAX_POLL_BYTES,
     Fenced,
+    Interrupted,
     Outgoing,
     OutOfRange,
     Partition,
@@ -13,10 +17,11 @@ from consumers.brokers.base import (
     Record,
     TopicSpec,
 )
-from consumers.brokers.embedded.member import EmbeddedMember
-from consumers.brokers.embedded.store import Store
-from consumers.brokers.embedded.waiting import wait_for_records
+from consumers.brokers.embedded.store import Store, Topic, is_busy, unusable
+from consumers.brokers.ranges import warn_if_overtaken
 from consumers.brokers.settings import KafkaSettings
+
+_IDLE_INTERVAL_S = 0.02
 
 
 class EmbeddedBroker:
@@ -37,6 +42,10 @@ class EmbeddedBroker:
             if found := self._store.topic(topic):
                 self._store.delete_topic(found)
         self._store.empty_log()
+
+    def delete_group(self, group: str) -> None:
+        with self._store.transaction():
+            self._store.delete_group(group)
 
     def topic_id(self, topic: str) -> str | None:
         found = self._store.topic(topic)
@@ -69,12 +78,23 @@ class EmbeddedBroker:
             self._store.delete_before(topic, offset)
         self._store.empty_log()
 
+    def overwrite(self, topic: str, offsets: Iterable[int], value: bytes) -> None:
+        """Give records this value, and no key or headers. No trace is left of what they held."""
+        with self._store.transaction():
+            self._store.overwrite(self._store.existing_topic(topic), offsets, value)
+        self._store.empty_log()
+
     def reader(self, positions: Mapping[Partition, int]) -> "EmbeddedReader":
         return EmbeddedReader(self._new_store(), positions)
 
     def member(
-        self, group: str, topic: str, transactional_id: str, start: Positions
-    ) -> EmbeddedMember:
+        self,
+        group: str,
+        topic: str,
+        transactional_id: str,
+        start: Positions,
+        anchor: str | None = None,
+    ) -> "EmbeddedMember":
         patience_s = self._settings.session_timeout_s
         return EmbeddedMember(self._new_store(), group, topic, start.get((topic, 0)), patience_s)
 
@@ -91,14 +111,20 @@ class EmbeddedBroker:
 class EmbeddedReader:
     def __init__(self, store: Store, positions: Mapping[Partition, int]) -> None:
         self._store = store
-        self._positions = dict(positions)
-        self._paused: set[Partition] = set()
+        self._topics: dict[str, Topic | None] = {}  # as first seen
+        self.seek(positions)
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
-        return wait_for_records(self._read, timeout_s, max_records)
+        self._store.require_in_place()
+        return _wait_for_records(self._read, timeout_s, max_records)
 
     def positions(self) -> Positions:
         return dict(self._positions)
+
+    def seek(self, positions: Mapping[Partition, int]) -> None:
+        self._positions = dict(positions)
+        self._paused: set[Partition] = set()
+        self._topics = {name: self._store.topic(name) for name, _ in positions} | self._topics
 
     def pause(self, partitions: Iterable[Partition]) -> None:
         self._paused = set(partitions)
@@ -108,7 +134,7 @@ class EmbeddedReader:
 
     def _read(self, max_records: int) -> list[Record]:
         for partition, position in self._positions.items():
-            topic = None if partition in self._paused else self._store.topic(partition[0])
+            topic = None if partition in self._paused else self._topic(partition[0])
             if topic is None or position == topic.end:
                 continue
             records = self._store.read(topic, position, max_records)
@@ -118,6 +144,12 @@ class EmbeddedReader:
             self._positions[partition] = records[-1].offset + 1
             return records
         return []
+
+    def _topic(self, name: str) -> Topic | None:
+        if known := self._topics[name]:
+            return self._store.refresh(known)
+        self._topics[name] = self._store.topic(name)
+        return self._topics[name]
 
 
 class EmbeddedWriter:
@@ -142,3 +174,123 @@ class EmbeddedWriter:
             if self._id is not None and self._store.epoch(self._id) != self._epoch:
                 raise Fenced(f"another writer has taken over the transactional id {self._id}")
             return [self._store.append(records) for records in outgoing]
+
+
+class EmbeddedMember:
+    """One member of a consumer group.
+
+    A commit succeeds only if the group's offset is still where the poll found it, and that alone
+    makes delivery exactly once. So that members do not spoil one another's batches, they also take
+    turns: a lock is held from poll to commit, and dies with its process. A holder that makes no
+    progress for a session time-out is taken to be frozen, and ignored.
+    """
+
+    def __init__(
+        self, store: Store, group: str, topic: str, start: int | None, patience_s: float
+    ) -> None:
+        self._store = store
+        self._group = group
+        self._topic = topic
+        self._polled: tuple[int, int] | None = None  # the group's offset before and after
+        with store.transaction():
+            self._opened = store.existing_topic(topic)
+            if store.committed(group, topic) is None:
+                store.set_committed(group, topic, self._opened.start if start is None else start)
+        self._turn = _Turn(store, f"{group}\0{topic}", patience_s)
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]:
+        self._store.require_in_place()
+        return _wait_for_records(self._read, timeout_s, max_records)
+
+    def commit(self, outgoing: Sequence[Outgoing], then: Callable[[], None] | None = None) -> None:
+        with self._store.transaction():
+            if self._polled is not None:
+                self._store.refresh(self._opened)
+                before, after = self._polled
+                if self._committed() != before:
+                    raise Interrupted(f"another member of {self._group} took over this batch")
+                self._store.set_committed(self._group, self._topic, after)
+            for records in outgoing:
+                self._store.append(records)
+        self._polled = None
+        self._turn.release()
+        if then is not None:
+            then()
+
+    def caught_up(self, ends: Positions) -> bool:
+        first = self._store.refresh(self._opened).start
+        return max(self._committed(), first) >= ends.get((self._topic, 0), 0)
+
+    def close(self) -> None:
+        self._turn.close()
+        self._store.close()
+
+    def _committed(self) -> int:
+        return self._store.committed(self._group, self._topic) or 0
+
+    def _read(self, max_records: int) -> list[Record]:
+        topic = self._store.refresh(self._opened)
+        if topic.start == topic.end or (offset := self._committed()) == topic.end:
+            return []
+        if not self._turn.take(offset):
+            return []
+        offset = self._committed()  # the last holder may have moved it
+        records = self._store.read(topic, offset, max_records)
+        if records:
+            warn_if_overtaken((self._topic, 0), offset, records[0].offset)
+            self._polled = (offset, records[-1].offset + 1)
+        else:
+            self._turn.release()
+        return records
+
+
+class _Turn:
+    """The write lock of an empty database: portable, and good between threads and processes."""
+
+    def __init__(self, store: Store, name: str, patience_s: float) -> None:
+        self._folder = store.folder
+        self._patience_s = patience_s
+        self._stuck_at: int | None = None
+        self._stuck_since = 0.0
+        self._holder_frozen = False
+        file = store.folder / f"group-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock"
+        try:
+            self._db = sqlite3.connect(file, 0, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise unusable(self._folder, error) from error
+
+    def take(self, offset: int) -> bool:
+        """Whether this member may read on from the group's `offset`."""
+        if self._lock():
+            self._holder_frozen = False
+            return True
+        if offset != self._stuck_at:
+            self._stuck_at, self._stuck_since = offset, time.monotonic()
+        elif time.monotonic() - self._stuck_since > self._patience_s:
+            self._holder_frozen = True
+        return self._holder_frozen
+
+    def release(self) -> None:
+        self._db.rollback()
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _lock(self) -> bool:
+        try:
+            if not self._db.in_transaction:
+                self._db.execute("BEGIN IMMEDIATE")
+        except sqlite3.Error as error:
+            if not is_busy(error):
+                raise unusable(self._folder, error) from error
+        return self._db.in_transaction
+
+
+def _wait_for_records(
+    read: Callable[[int], list[Record]], timeout_s: float, max_records: int
+) -> list[Record]:
+    """SQLite cannot announce a write, so an idle consumer looks again at short intervals."""
+    deadline = time.monotonic() + timeout_s
+    while not (records := read(max_records)) and (left_s := deadline - time.monotonic()) > 0:
+        time.sleep(min(left_s, _IDLE_INTERVAL_S))
+    return records

@@ -7,7 +7,7 @@ import json
 import sqlite3
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from consumers.brokers.base import (
     Interrupted,
     Outgoing,
     Record,
+    made_again,
 )
 
 FORMAT_VERSION = 2
@@ -55,6 +56,7 @@ class Store:
         self._file = folder / "broker.sqlite"
         self._timeout_s = timeout_s
         self._db: sqlite3.Connection | None = None
+        self._inode: int | None = None
 
     def topic(self, name: str) -> Topic | None:
         row = self._row(
@@ -68,9 +70,24 @@ class Store:
             raise BrokerError(f"there is no topic {name} in {self.folder}")
         return topic
 
+    def refresh(self, topic: Topic) -> Topic:
+        """The same topic as it is now."""
+        now = self.topic(topic.name)
+        if now is None or now.id != topic.id:
+            raise made_again(topic.name)
+        return now
+
+    def require_in_place(self) -> None:
+        """A connection would stay with a deleted file, and never see the one that replaces it."""
+        if self._db is not None and self._inode != self._inode_now():
+            raise Interrupted(f"the embedded broker in {self.folder} has been deleted")
+
     def read(self, topic: Topic, offset: int, max_records: int) -> list[Record]:
         records, size, name = [], 0, topic.name
-        with self._explained():
+        assert self._db is not None
+        with self._explained(), self._db:
+            self._execute("BEGIN")  # so that the rows are certainly this topic's
+            self.refresh(topic)
             rows = self._execute(
                 f"SELECT * FROM {topic.table} WHERE offset >= ? LIMIT ?", offset, max_records
             )
@@ -133,15 +150,19 @@ class Store:
         return range(topic.end, topic.end + added)
 
     def delete_before(self, topic: Topic, offset: int) -> None:
-        """DELETE can leave copies of rows in the pages that stay, so the table is made anew."""
-        self._execute(f"CREATE TABLE kept ({_RECORD_COLUMNS})")
-        self._execute(f"INSERT INTO kept SELECT * FROM {topic.table} WHERE offset >= ?", offset)
-        self._execute(f"DROP TABLE {topic.table}")
-        self._execute(f"ALTER TABLE kept RENAME TO {topic.table}")
+        self._rebuild(topic, offset)
         self._execute("UPDATE topics SET start=max(start, ?) WHERE name=?", offset, topic.name)
+
+    def overwrite(self, topic: Topic, offsets: Iterable[int], value: bytes) -> None:
+        change = f"UPDATE {topic.table} SET key=NULL, value=?, headers=NULL WHERE offset=?"
+        if sum(self._execute(change, value, offset).rowcount for offset in offsets):
+            self._rebuild(topic, topic.start)
 
     def set_committed(self, group: str, topic: str, offset: int) -> None:
         self._execute("REPLACE INTO offsets VALUES (?, ?, ?)", group, topic, offset)
+
+    def delete_group(self, group: str) -> None:
+        self._execute("DELETE FROM offsets WHERE grp=?", group)
 
     def next_epoch(self, transactional_id: str) -> int:
         epoch = self.epoch(transactional_id) + 1
@@ -158,6 +179,13 @@ class Store:
         if self._db is not None:
             self._db.close()
             self._db = None
+
+    def _rebuild(self, topic: Topic, start: int) -> None:
+        """SQLite wipes the pages that it frees, but those that stay can hold old copies of rows."""
+        self._execute(f"CREATE TABLE kept ({_RECORD_COLUMNS})")
+        self._execute(f"INSERT INTO kept SELECT * FROM {topic.table} WHERE offset >= ?", start)
+        self._execute(f"DROP TABLE {topic.table}")
+        self._execute(f"ALTER TABLE kept RENAME TO {topic.table}")
 
     def _execute(self, sql: str, *parameters: object) -> sqlite3.Cursor:
         assert self._db is not None
@@ -204,10 +232,17 @@ class Store:
         db = sqlite3.connect(
             self._file, self._timeout_s, isolation_level=None, check_same_thread=False
         )
+        self._inode = self._inode_now()
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = ON")
         db.execute(f"PRAGMA journal_size_limit = {64 << 20}")  # shrink the log after a snapshot
         return db
+
+    def _inode_now(self) -> int | None:
+        try:
+            return self._file.stat().st_ino
+        except FileNotFoundError:
+            return None
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -34,6 +34,11 @@ def write(broker, prefix):
     broker.writer(f"{prefix}.writer").commit([Outgoing(f"{prefix}.out", values)])
 
 
+def write_patiently(_, prefix):
+    """Its transaction cannot become overdue."""
+    write(connect(address, client or None), prefix)
+
+
 def copy_one_batch(broker, prefix):
     member = broker.member(f"{prefix}.group", f"{prefix}.in", f"{prefix}.child", {})
     while not (records := member.poll(0.1, 100)):

@@ -69,14 +69,20 @@ class Rig(ExitStack):
         self.broker.ensure_topics([TopicSpec(f"{self.prefix}.{name}", partitions, permanent)])
         return f"{self.prefix}.{name}"
 
+    def make_again(self, topic, payloads):
+        self.broker.delete_topic(topic)
+        self.broker.ensure_topics([TopicSpec(topic, 1, False)])
+        self.send(topic, payloads)
+
     def writer(self, name=None):
         return self.own(self.broker.writer(name and f"{self.prefix}.{name}"))
 
     def reader(self, positions):
         return self.own(self.broker.reader(positions))
 
-    def member(self, topic, name="member", start=None):
-        return self.own(self.broker.member(self.group, topic, f"{self.prefix}.{name}", start or {}))
+    def member(self, topic, name="member", start=None, anchor=None):
+        name = f"{self.prefix}.{name}"
+        return self.own(self.broker.member(self.group, topic, name, start or {}, anchor))
 
     def send(self, topic, payloads, **columns):
         with closing(self.broker.writer()) as writer:
@@ -108,7 +114,7 @@ class Copier(threading.Thread):
 
     def __init__(self, rig, source, target, name):
         super().__init__(daemon=True)
-        self.copied = self.interruptions = 0
+        self.copied = self.interruptions = 0  # batches; times
         self._broker = rig.own(connect(rig.address, rig.client, QUICK))
         self._joining = (rig.group, source, f"{rig.prefix}.{name}", {})
         self._topic = target
@@ -122,10 +128,12 @@ class Copier(threading.Thread):
                 with closing(self._broker.member(*self._joining)) as member:
                     while not self._stopping.is_set():
                         if records := member.poll(0.05, 50):
-                            member.commit([Outgoing(self._topic, values(records))])
-                            self.copied += len(records)
+                            member.commit([Outgoing(self._topic, values(records))], self._count)
             except Interrupted:
                 self.interruptions += 1
+
+    def _count(self):
+        self.copied += 1
 
     def stop(self):
         self._stopping.set()

@@ -46,4 +46,4 @@ def test_acls_read_as_a_request():
     lines = [str(acl) for acl in least_acls(names_for("p"), ["scorer"])]
     assert "Describe on topic p.feedback" in lines
     assert "Write on transactional id p-*" in lines
-    assert "Read on topic p.feedback" in map(str, least_acls(names_for("p")))
+    assert "Read on topic p.feedback" in map(str, least_acls(names_for("p"), ["learner", "scorer"]))

@@ -3,6 +3,7 @@
 import random
 import time
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -102,6 +103,30 @@ def test_positions_follow_what_was_returned(rig):
     assert reader.poll(0, 1) == []
     rig.send(topic, [b"later"])
     assert values(until(lambda: reader.poll(0, 5))) == [b"later"]
+
+
+def test_a_reader_hops_back_forth_and_between_topics(rig):
+    topics, chance = [rig.topic("a"), rig.topic("b")], random.Random(0)
+    for topic in topics:
+        rig.send(topic, numbered(100))
+    reader = rig.reader({})
+    for _ in range(8):
+        topic, offset = chance.choice(topics), chance.randrange(98)
+        reader.seek({(topic, 0): offset})
+        assert [record[:3] for record in take(reader, 2)] == [
+            (topic, 0, offset + n) for n in (0, 1)
+        ]
+        assert reader.positions() == {(topic, 0): offset + 2}
+
+
+def test_a_reader_never_strays_into_a_topic_made_again(rig):
+    topic = rig.topic()
+    rig.send(topic, numbered(3))
+    reader = rig.reader({(topic, 0): 0})
+    take(reader, 3)
+    rig.make_again(topic, numbered(10))
+    with pytest.raises(Interrupted):
+        take(reader, 1)
 
 
 def test_a_reader_reaches_the_end_past_transaction_markers(rig):
@@ -223,6 +248,15 @@ def test_the_start_of_a_new_group_sticks(rig):
     assert values(until(lambda: member.poll(0.1, 5))) == [b"between"]
 
 
+def test_a_deleted_group_has_no_offsets(rig):
+    source = rig.topic()
+    rig.member(source, start={(source, 0): 0}).close()
+    assert rig.broker.committed(rig.group, source)
+    for _ in range(2):
+        rig.broker.delete_group(rig.group)
+    assert rig.broker.committed(rig.group, source) == {}
+
+
 def test_a_group_overtaken_by_retention_says_so_and_goes_on(rig, caplog):
     source = rig.topic()
     rig.send(source, numbered(10))
@@ -231,6 +265,41 @@ def test_a_group_overtaken_by_retention_says_so_and_goes_on(rig, caplog):
     member = rig.member(source)
     assert values(until(lambda: member.poll(0.1, 5))) == [b"7", b"8", b"9"]
     assert f"5 records in {source}:0 were deleted" in caplog.text
+
+
+@pytest.mark.parametrize("moment", ["stopped", "idle", "holding a batch"])
+def test_a_group_reads_a_topic_made_again_from_its_start(rig, moment):
+    source, anchor = rig.topic(), rig.topic("anchor")
+    rig.send(source, numbered(10))
+    member = rig.member(source, anchor=anchor)
+    until(lambda: member.poll(0.1, 10))
+    if moment != "holding a batch":
+        member.commit([])
+    if moment == "stopped":
+        member.close()
+    rig.make_again(source, numbered(30, 100))
+    if moment != "stopped":
+        with pytest.raises(Interrupted):
+            member.commit([])
+            take(member, 1)
+        member.close()
+    assert rig.broker.committed(rig.group, source) == {(source, 0): 0}
+    member = rig.member(source, anchor=anchor)
+    assert values(until(lambda: member.poll(0.1, 1))) == [b"100"]
+
+
+def test_a_commit_that_overlaps_the_next_poll_is_never_passed_over(rig):
+    source, target, done = rig.topic(), rig.topic("out"), []
+    rig.send(source, numbered(3))
+    member = rig.member(source)
+    with pytest.raises(BrokerError, match="no topic"):
+        for topic in target, f"{target}.missing", target:
+            batch = until(lambda: member.poll(0.1, 1))
+            member.commit([Outgoing(topic, values(batch))], partial(done.append, topic))
+    member.close()
+    assert done == [target]
+    assert values(rig.read(target)) == [b"0"]
+    assert rig.broker.committed(rig.group, source) == {(source, 0): 1}
 
 
 def test_members_join_and_leave_without_loss_doubling_or_interruption(rig):

@@ -80,6 +80,31 @@ def test_deleted_records_leave_no_trace_in_any_file(rig, folder):
     assert b"<kept>" in stored and b"<secret>" not in stored
 
 
+def test_overwritten_records_leave_no_trace_in_any_file(rig, folder):
+    topic, chance = rig.topic(), random.Random(0)
+    secret = set(chance.sample(range(600), 200))
+    texts = [
+        (b"<secret>" if n in secret else b"<kept>") * chance.choice([1, 900]) for n in range(600)
+    ]
+    rig.send(topic, texts, keys=texts)
+    rig.broker.overwrite(topic, secret, b"gone")
+    assert values(rig.read(topic)) == [b"gone" if n in secret else texts[n] for n in range(600)]
+    assert not any(b"<secret>" in file.read_bytes() for file in folder.iterdir())
+
+
+def test_a_folder_made_again_interrupts_and_is_left_whole(rig, folder):
+    topic = rig.topic()
+    reader, member = rig.reader({(topic, 0): 0}), rig.member(topic)
+    shutil.rmtree(folder)
+    with Rig(str(folder), None, "p") as new:
+        new.send(new.topic(), [b"x"])
+        for old in reader, member:
+            with pytest.raises(Interrupted, match="deleted"):
+                old.poll(0, 1)
+        rig.close()
+        assert values(new.read(topic)) == [b"x"]
+
+
 def test_a_damaged_file_is_named(rig, folder):
     folder.mkdir(parents=True)
     (folder / "broker.sqlite").write_bytes(b"not a database" * 100)

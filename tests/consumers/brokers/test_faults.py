@@ -65,13 +65,12 @@ def test_killing_members_at_random_loses_and_doubles_nothing(rig):
 
 def test_an_open_transaction_is_hidden_and_a_successor_aborts_it(kafka):
     topic = kafka.topic("out")
-    child = kafka.stalled_child("write")
+    child = kafka.stalled_child("write_patiently")
     until(lambda: kafka.broker.ends(topic)[topic, 0] > 0)
     child.send_signal(signal.SIGSTOP)
     reader = kafka.reader({(topic, 0): 0})
     kafka.writer("writer").commit([Outgoing(topic, [b"successor"])])
     assert values(take(reader, 1)) == [b"successor"]
-    time.sleep(1.5)  # so that the child's transaction is also overdue
     child.send_signal(signal.SIGCONT)
     assert outcome(child) == "Fenced"
     assert values(kafka.read(topic)) == [b"successor"]
@@ -138,14 +137,19 @@ def calls_that_need_the_broker(rig):
     return [*(partial(commit, w) for w in writers), partial(rig.writer, "late"), read]
 
 
-def test_a_kafka_python_reader_asks_to_be_replaced_when_its_brokers_are_gone(own_kafka, prefix):
+def test_a_reader_asks_to_be_replaced_when_its_brokers_are_gone(own_kafka, prefix):
     with Rig(own_kafka.address, "kafka-python", prefix) as owner:
         topic = owner.topic()
-    with Rig(own_kafka.address, "kafka-python", prefix, KafkaSettings(connect_timeout_s=1)) as rig:
-        reader = rig.reader({(topic, 0): 0})
+    with ExitStack() as stack:
+        brief = KafkaSettings(connect_timeout_s=1)
+        rigs = [
+            stack.enter_context(Rig(own_kafka.address, each, prefix, brief)) for each in CLIENTS
+        ]
+        readers = [rig.reader({(topic, 0): 0}) for rig in rigs]
         own_kafka.kill()
-        with pytest.raises(Interrupted, match="no broker answers"):
-            take(reader, 1)
+        for reader in readers:
+            with pytest.raises(Interrupted, match=r"no broker answers|nothing is listening"):
+                take(reader, 1)
 
 
 def test_both_clients_share_a_group_through_a_broker_crash(own_kafka, prefix):

@@ -2,11 +2,11 @@
 
 import random
 import time
+from contextlib import suppress
 
 import pytest
 from confluent_kafka import Producer
 from kafka import KafkaAdminClient
-from kafka.protocol.consumer import FetchRequest
 from kafka.record import MemoryRecords
 
 from consumers.brokers.base import BrokerError, Outgoing
@@ -26,24 +26,27 @@ def create(admin, topic, configs, partitions=1):
     return topic
 
 
-def raw_batches(rig, topic):
-    cluster = rig.broker.cluster
-    wanted = FetchRequest.FetchTopic.FetchPartition(
-        partition=0, fetch_offset=0, partition_max_bytes=1 << 20
-    )
-
-    def fetch():
-        (leader,) = cluster.by_leader([(topic, 0)])
-        request = FetchRequest(topics=[(topic, [wanted])], max_bytes=1 << 20, max_version=12)
-        return cluster.ask(leader, request).responses[0].partitions[0].records
-
-    return MemoryRecords(cluster.retrying(fetch))
+def raw_batches(server, topic):
+    """Straight from the broker's files."""
+    segments = (server.folder / "data" / f"{topic}-0").glob("*.log")
+    with suppress(FileNotFoundError):  # the cleaner has just replaced it
+        for segment in segments:
+            yield from MemoryRecords(segment.read_bytes())
 
 
 def test_confluent_is_used_unless_pinned(kafka_address, prefix):
     for pinned, used in [(None, "confluent"), ("kafka-python", "kafka-python")]:
         with Rig(kafka_address, pinned, prefix) as rig:
             assert rig.broker.description == f"{kafka_address} ({used})"
+
+
+def test_one_client_goes_on_from_the_offsets_of_the_other(kafka):
+    topic = kafka.topic()
+    kafka.send(topic, numbered(3))
+    kafka.member(topic, start={(topic, 0): 2}).close()
+    other = "confluent" if kafka.client == "kafka-python" else "kafka-python"
+    with Rig(kafka.address, other, kafka.prefix) as rig:
+        assert values(take(rig.member(topic), 1)) == [b"2"]
 
 
 def test_keys_partition_as_in_java(kafka):
@@ -85,9 +88,17 @@ def test_the_brokers_timestamps_are_used_where_the_topic_says_so(kafka, admin):
     assert abs(kafka.read(topic)[0].timestamp_ms / 1000 - time.time()) < 600
 
 
-def test_a_compacted_topic_with_emptied_markers_is_read(kafka, admin):
+@pytest.fixture
+def own(own_kafka, client, prefix):
+    with Rig(own_kafka.address, client, prefix) as rig:
+        yield rig
+
+
+def test_a_compacted_topic_with_emptied_markers_is_read(own_kafka, own):
+    kafka = own
     eager = {"segment.ms": "50", "delete.retention.ms": "0", "min.cleanable.dirty.ratio": "0"}
-    topic = create(admin, kafka.prefix, {"cleanup.policy": "compact", **eager})
+    with KafkaAdminClient(bootstrap_servers=kafka.address) as admin:
+        topic = create(admin, kafka.prefix, {"cleanup.policy": "compact", **eager})
     gone = Producer({"bootstrap.servers": kafka.address, "transactional.id": f"{topic}.gone"})
     gone.init_transactions(30)
     gone.begin_transaction()
@@ -99,7 +110,9 @@ def test_a_compacted_topic_with_emptied_markers_is_read(kafka, admin):
     def marker_is_emptied():
         writer.commit([Outgoing(topic, [b"later"], [b"key"])])
         time.sleep(0.1)
-        return any(b.is_control_batch and not b.records_count for b in raw_batches(kafka, topic))
+        return any(
+            b.is_control_batch and not b.records_count for b in raw_batches(own_kafka, topic)
+        )
 
     until(marker_is_emptied)
     assert set(values(kafka.read(topic))) == {b"later"}

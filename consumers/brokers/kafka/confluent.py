@@ -1,0 +1,582 @@
+"""The confluent-kafka client, which wraps librdkafka."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Set as AbstractSet
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import repeat
+from operator import itemgetter
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec  # type: ignore[attr-defined]
+
+from consumers.brokers.base import (
+    BrokerError,
+    Interrupted,
+    Partition,
+    Positions,
+    Record,
+    Row,
+)
+from consumers.brokers.kafka.client import (
+    BATCH_BYTES,
+    CLOSE_TIMEOUT_S,
+    END,
+    FIRST,
+    METADATA_MAX_AGE_MS,
+    NO_ANSWER,
+    Assignment,
+    Client,
+    Cluster,
+    Committed,
+    Missing,
+    Offsets,
+    ThrottleLog,
+    Topic,
+    address_of,
+    close_soon,
+    explain,
+    refuse_reserved,
+    result_of,
+    unreachable,
+    within,
+)
+from consumers.brokers.kafka.login import Login
+from consumers.brokers.settings import (
+    KafkaSettings,
+    KerberosSettings,
+    OAuthSettings,
+    PasswordSettings,
+)
+from stream_nb.errors import SettingsError
+
+
+class _DebugLog:
+    """Left alone, librdkafka writes every failed attempt to standard error."""
+
+    def log(self, level: int, message: str, *arguments: object) -> None:
+        logging.getLogger("librdkafka").debug(message, *arguments)
+
+
+_DEFAULTS = {
+    "client.id": "stream-nb",
+    "enable.metrics.push": False,
+    "logger": _DebugLog(),
+    "reconnect.backoff.max.ms": 1000,
+    "socket.nagle.disable": True,
+    "topic.metadata.refresh.interval.ms": METADATA_MAX_AGE_MS,
+}
+_CONSUMER_DEFAULTS = {
+    "fetch.max.bytes": 8 << 20,
+    "fetch.queue.backoff.ms": 10,
+    "fetch.wait.max.ms": 250,
+    "queued.max.messages.kbytes": 16 << 10,
+}
+_CONSUMER_FIXED = {
+    "allow.auto.create.topics": False,
+    "auto.offset.reset": "error",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "enable.partition.eof": True,
+    "group.protocol": "classic",
+    "isolation.level": "read_committed",
+    "partition.assignment.strategy": "range",
+}
+_PRODUCER_DEFAULTS = {
+    "compression.type": "lz4",
+    "message.max.bytes": 100_000_000,  # the topic's own limit decides
+    "queue.buffering.max.kbytes": 100_000,
+    "retry.backoff.ms": 5,  # each transaction may have to wait for the one before to end
+    "batch.size": BATCH_BYTES,
+}
+_PRODUCER_FIXED = {
+    "acks": "all",
+    "allow.auto.create.topics": False,
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # Java's
+}
+_RESERVED = [
+    *_CONSUMER_FIXED,
+    *_PRODUCER_FIXED,
+    *("auto.commit.enable", "bootstrap.servers", "delivery.*", "group.*", "*_cb"),
+    *("enable.ssl.certificate.verification", "message.timeout.ms", "metadata.broker.list"),
+    *("on_*", "logger", "request.required.acks", "sasl.*", "security.protocol", "transaction*"),
+    *("session.timeout.ms", "ssl.ca.*", "ssl.certificate.*", "ssl.endpoint.*", "ssl.key*"),
+]
+
+# The library insists on a group id. A reader never joins this group or commits to it.
+_NO_GROUP = "stream-nb.no-group"
+_AS_BROKER_CODE = {
+    KafkaError._AUTO_OFFSET_RESET: KafkaError.OFFSET_OUT_OF_RANGE,
+    KafkaError._LOG_TRUNCATION: KafkaError.OFFSET_OUT_OF_RANGE,
+    KafkaError._FENCED: KafkaError.PRODUCER_FENCED,
+    KafkaError._BAD_COMPRESSION: KafkaError.INVALID_MSG,
+    KafkaError._UNSUPPORTED_FEATURE: KafkaError.UNSUPPORTED_VERSION,
+}
+# librdkafka recovers from these by itself.
+_PASSING = (KafkaError._TRANSPORT, KafkaError._RESOLVE, KafkaError._ALL_BROKERS_DOWN)
+# These only say that the producer had already failed.
+_EFFECTS = (
+    KafkaError._PURGE_QUEUE,
+    KafkaError._PURGE_INFLIGHT,
+    KafkaError._STATE,
+    KafkaError._FATAL,
+)
+_GRACE_S = 0.5  # for the library to report its own time-out, which says more than ours
+
+
+def connect(servers: list[str], settings: KafkaSettings, login: Login, timeout_s: float) -> Client:
+    refuse_reserved("confluent", settings.confluent, _RESERVED)
+    for name, value in settings.confluent.items():
+        if problem := _problem_with(name, value):
+            if "No such configuration property" in problem:
+                raise SettingsError(f"kafka.confluent: unknown option {name}")
+            raise SettingsError(f"kafka.confluent: the value of {name} is not valid")
+    if isinstance(settings.sasl, KerberosSettings) and not has_kerberos():
+        raise SettingsError(
+            "this build of confluent-kafka has no Kerberos: leave `client` unset, or build it"
+            " against a librdkafka that has"
+        )
+    return ConfluentClient(servers, settings, login, timeout_s)
+
+
+def has_kerberos() -> bool:
+    """The wheels are built without it."""
+    return not _problem_with("builtin.features", "sasl_gssapi")
+
+
+class ConfluentClient:
+    def __init__(
+        self, servers: list[str], settings: KafkaSettings, login: Login, timeout_s: float
+    ) -> None:
+        self._settings, self._login = settings, login
+        self._timeout_s = timeout_s
+        self._troubles: list[KafkaError] = []
+        self._throttling = ThrottleLog()
+        config = self._config(servers, {"error_cb": self._troubles.append})
+        with _errors("start a client"):
+            self._admin: Any = AdminClient(config)
+        try:
+            self.cluster()
+        except BrokerError as error:
+            told = " ".join(trouble.str() for trouble in self._troubles)
+            self.close()
+            if not isinstance(error, Interrupted):
+                raise
+            refused, unknown_host = "refused" in told, "Failed to resolve" in told
+            raise unreachable(servers, refused=refused, unknown_host=unknown_host) from None
+        self._timeout_s = settings.connect_timeout_s
+
+    def cluster(self) -> Cluster:
+        found = self._ask("look up the cluster", "describe_cluster")
+        return Cluster(found.cluster_id, {n.id: address_of(n.host, n.port) for n in found.nodes})
+
+    def topic(self, name: str) -> Topic | None:
+        try:
+            found = self._ask(f"look up topic {name}", "describe_topics", TopicCollection([name]))
+        except Missing:
+            return None
+        halves = (
+            found.topic_id.get_most_significant_bits(),
+            found.topic_id.get_least_significant_bits(),
+        )
+        return Topic(
+            "".join(f"{half % 2**64:016x}" for half in halves),
+            sorted((name, partition.id) for partition in found.partitions),
+            min(len(partition.replicas) for partition in found.partitions),
+        )
+
+    def config(self, kind: str, name: str) -> dict[str, str]:
+        action = f"read the configuration of {kind} {name}"
+        found = self._ask(action, "describe_configs", [ConfigResource(kind, name)])
+        return {key: entry.value for key, entry in found.items()}
+
+    def create_topic(
+        self, name: str, partitions: int, replicas: int, config: dict[str, str], dry_run: bool
+    ) -> None:
+        topic = NewTopic(name, partitions, replicas, config=config)
+        self._ask(f"create topic {name}", "create_topics", [topic], validate_only=dry_run)
+
+    def delete_topic(self, name: str) -> None:
+        self._ask(f"delete topic {name}", "delete_topics", [name])
+
+    def delete_before(self, partition: Partition, offset: int) -> None:
+        action = f"delete records from {partition[0]}"
+        self._ask(action, "delete_records", [TopicPartition(*partition, offset)])
+
+    def offsets_at(self, partitions: list[Partition], timestamp_ms: int, stable: bool) -> Positions:
+        ends = {FIRST: OffsetSpec.earliest(), END: OffsetSpec.latest()}  # type: ignore[no-untyped-call]
+        spec = ends.get(timestamp_ms) or OffsetSpec.for_timestamp(timestamp_ms)
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        with _errors(f"look up the offsets of {partitions[0][0]}"):
+            answers = self._admin.list_offsets(
+                {TopicPartition(*partition): spec for partition in partitions},
+                isolation_level=level,
+                request_timeout=self._timeout_s,
+            )
+            return {(p.topic, p.partition): self._await(at).offset for p, at in answers.items()}
+
+    def delete_group(self, group: str) -> None:
+        self._ask(f"delete group {group}", "delete_consumer_groups", [group])
+
+    def group_offsets(self, group: str) -> Offsets:
+        return self._group_offsets(group, None) or {}
+
+    def stable_offsets(self, group: str, partitions: list[Partition]) -> Offsets | None:
+        return self._group_offsets(group, [TopicPartition(*partition) for partition in partitions])
+
+    def consumer(self, group: str | None) -> "ConfluentConsumer":
+        session_ms = int(self._settings.session_timeout_s * 1000)
+        defaults = _CONSUMER_DEFAULTS | {"heartbeat.interval.ms": min(session_ms // 4, 1000)}
+        config = self._config(self.cluster().brokers.values(), defaults) | _CONSUMER_FIXED
+        return ConfluentConsumer(config | {"session.timeout.ms": session_ms}, group)
+
+    def producer(
+        self, transactional_id: str | None, timeout_s: float, *, places: bool
+    ) -> "ConfluentProducer":
+        config = self._config(self.cluster().brokers.values(), _PRODUCER_DEFAULTS) | _PRODUCER_FIXED
+        config["delivery.report.only.error"] = not places  # a report on every record is costly
+        if transactional_id is not None:
+            config["transactional.id"] = transactional_id
+            config["transaction.timeout.ms"] = max(int(timeout_s * 1000), 1000)
+        return ConfluentProducer(config, self._timeout_s)
+
+    def close(self) -> None:
+        # It is destroyed with its last reference, which can take long with the broker down.
+        held, self._admin = [self._admin], None
+        close_soon(held.clear)
+
+    def _config(self, servers: Iterable[str], defaults: dict[str, Any]) -> dict[str, Any]:
+        tls, login, throttling = self._settings.tls, self._login, self._throttling
+        config = {
+            "bootstrap.servers": ",".join(servers),
+            "security.protocol": self._settings.security_protocol,
+            "ssl.endpoint.identification.algorithm": "https",
+            "ssl.ca.location": tls.ca_file and str(tls.ca_file),
+            "ssl.certificate.location": tls.certificate_file and str(tls.certificate_file),
+            "ssl.key.location": tls.key_file and str(tls.key_file),
+            "ssl.key.password": tls.key_password and tls.key_password.get_secret_value(),
+            "sasl.mechanism": self._settings.sasl and self._settings.sasl.mechanism,
+            "throttle_cb": lambda event: throttling.note(event.throttle_time),
+        }
+        given: dict[str, Any] = {name: value for name, value in config.items() if value is not None}
+        match self._settings.sasl:
+            case PasswordSettings(username=username, password=password):
+                given |= {"sasl.username": username, "sasl.password": password.get_secret_value()}
+            case OAuthSettings(extensions=extensions):
+                given["oauth_cb"] = lambda _: (*login.token(), "", extensions)
+            case KerberosSettings(service_name=service_name):
+                given["sasl.kerberos.service.name"] = service_name
+                given["sasl.kerberos.min.time.before.relogin"] = 0  # or it would run kinit
+        return _DEFAULTS | defaults | given | self._settings.confluent
+
+    def _group_offsets(self, group: str, partitions: list[TopicPartition] | None) -> Offsets | None:
+        action = f"read the offsets of group {group}"
+        wanted = [ConsumerGroupTopicPartitions(group, partitions)]
+        stable = partitions is not None
+        answer = self._ask(action, "list_consumer_group_offsets", wanted, require_stable=stable)
+        offsets = {}
+        for found in answer.topic_partitions:
+            if found.error and found.error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
+                return None
+            if found.error:
+                raise _translate(found.error, action)
+            if found.offset >= 0:
+                offsets[found.topic, found.partition] = Committed(
+                    found.offset, found.metadata or ""
+                )
+        return offsets
+
+    def _ask(self, action: str, method: str, *arguments: object, **options: object) -> Any:
+        """A request about one thing."""
+        with _errors(action):
+            ask = getattr(self._admin, method)
+            answer = ask(*arguments, request_timeout=self._timeout_s, **options)
+            return self._await(*answer.values() if isinstance(answer, dict) else [answer])
+
+    def _await(self, answer: Future[Any]) -> Any:
+        result = result_of(answer, self._timeout_s, self._raise_if_refused)
+        self._admin.poll(0)
+        self._troubles.clear()  # they have passed
+        return result
+
+    def _raise_if_refused(self) -> None:
+        """The library would go on trying with a wrong password or certificate."""
+        self._admin.poll(0)
+        for trouble in self._troubles:
+            code, text = trouble.code(), trouble.str()
+            if code == KafkaError._AUTHENTICATION and "Local: " not in text:
+                raise self._login.refusal(text)
+            if "certificate verify failed" in text:
+                raise BrokerError(
+                    "TLS with Kafka failed: the broker's certificate is not from a trusted"
+                    " authority, has expired, or is a mismatch for its host name"
+                )
+            if " alert " in text:
+                raise BrokerError(f"TLS with Kafka failed: {text}")
+
+
+class ConfluentConsumer:
+    def __init__(self, config: dict[str, Any], group: str | None) -> None:
+        self.assignment: Assignment | None = None
+        self._group = group
+        self._action = "start a consumer"
+        self._positions: Positions = {}
+        self._paused: set[Partition] = set()
+        self._fetching: list[TopicPartition] = []
+        with _errors(self._action):
+            self._consumer = Consumer(config | {"group.id": group or _NO_GROUP})
+
+    def subscribe(self, topic: str, before_rejoining: Callable[[], None]) -> None:
+        def assigned(consumer: Consumer, partitions: list[TopicPartition]) -> None:
+            consumer.assign([])  # until `start`
+            share = [(partition.topic, partition.partition) for partition in partitions]
+            self.assignment = Assignment(share, consumer.consumer_group_metadata())
+
+        def revoked(*_: object) -> None:
+            before_rejoining()
+            self.assignment, self._positions, self._fetching = None, {}, []
+
+        self._action = f"read {topic} in group {self._group}"
+        self._consumer.subscribe([topic], on_assign=assigned, on_revoke=revoked)
+
+    def start(self, positions: Positions) -> None:
+        if self._group is None:
+            self._action = f"read {', '.join(sorted({topic for topic, _ in positions}))}"
+        self._positions, self._paused = positions, set()
+        self._fetching = self._at(positions.keys())
+        with _errors(self._action):
+            self._consumer.assign([])
+            # The library forgets where it was a moment later, on its own thread.
+            deadline = time.monotonic() + CLOSE_TIMEOUT_S
+            while any(found.offset >= 0 for found in self._consumer.position(self._fetching)):
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+                time.sleep(0.0002)
+            self._consumer.assign(self._fetching)
+
+    def fetch(self, timeout_s: float, max_records: int) -> tuple[list[Record], Positions]:
+        with _errors(self._action):
+            # `consume` would wait for its full count, so only the first message is waited for.
+            messages = self._consumer.consume(max_records, 0)
+            before = dict(self._positions)
+            self._note_positions()
+            if not messages and timeout_s > 0 and self._positions == before:
+                if (first := self._consumer.poll(timeout_s)) is not None:
+                    messages = [first, *self._consumer.consume(max_records, 0)]
+                self._note_positions()
+        errors = list(map(Message.error, messages))
+        if any(errors):
+            messages = [
+                m
+                for m, error in zip(messages, errors, strict=True)
+                if not error or self._handle(m, error)
+            ]
+        return _records(messages), self._positions
+
+    def pause(self, partitions: AbstractSet[Partition]) -> None:
+        # Unlike `resume`, assigning says exactly where to go on from.
+        with _errors(self._action):
+            self._consumer.incremental_unassign(self._at(partitions - self._paused))
+            self._consumer.incremental_assign(self._at(self._paused - partitions))
+        self._paused = set(partitions)
+        self._fetching = self._at(self._positions.keys() - partitions)
+
+    def close(self) -> None:
+        close_soon(self._consumer.close)
+
+    def _at(self, partitions: AbstractSet[Partition]) -> list[TopicPartition]:
+        return [TopicPartition(*partition, self._positions[partition]) for partition in partitions]
+
+    def _note_positions(self) -> None:
+        """Transaction markers move the library's position without giving us a message."""
+        for found in self._consumer.position(self._fetching):
+            self._advance((found.topic, found.partition), found.offset)
+
+    def _advance(self, partition: Partition, offset: int) -> None:
+        if offset > self._positions.get(partition, offset):
+            self._positions[partition] = offset
+
+    def _handle(self, event: Any, error: KafkaError) -> bool:
+        code = error.code()
+        if code == KafkaError._PARTITION_EOF:  # the only sign of a tail emptied by compaction
+            self._advance((event.topic(), event.partition()), event.offset())
+        elif code == KafkaError.GROUP_AUTHORIZATION_FAILED and self._group is None:
+            pass  # the library looks for its placeholder group, and reads just as well without
+        elif code not in _PASSING:
+            raise _translate(error, self._action)
+        return False
+
+
+class ConfluentProducer:
+    def __init__(self, config: dict[str, Any], patience_s: float) -> None:
+        self._patience_s = patience_s
+        self._known_topics: set[str] = set()
+        self._in_transaction = False
+        self._refusals: list[tuple[KafkaError, str]] = []
+        config["on_delivery"] = partial(_report, self._refusals, None, 0)
+        with _errors("start a producer"):
+            self._producer: Any = Producer(config)
+        if name := config.get("transactional.id"):
+            try:
+                self._step(f"write as {name}", self._producer.init_transactions)
+            except BrokerError:
+                self.close()
+                raise
+
+    def begin(self) -> None:
+        with self._errors("begin a transaction"):
+            self._producer.begin_transaction()
+        self._in_transaction = True
+
+    def send(self, topic: str, rows: Iterable[Row], places: list[tuple[int, int]] | None) -> None:
+        produce, report = self._producer.produce, None
+        with self._errors(f"write to {topic}"):
+            if (
+                topic not in self._known_topics
+            ):  # left alone, it may look the topic up a second later
+                self._producer.list_topics(topic, self._patience_s)
+                self._known_topics.add(topic)
+            for value, key, headers, timestamp_ms in rows:
+                if places is not None:
+                    report = partial(_report, self._refusals, places, len(places))
+                    places.append((-1, -1))
+                while True:
+                    try:  # arguments by position are parsed much faster; a timestamp of 0 means now
+                        if headers:
+                            produce(
+                                topic,
+                                value,
+                                key,
+                                -1,
+                                report,
+                                None,
+                                timestamp_ms or 0,
+                                list(headers),
+                            )
+                        else:
+                            produce(topic, value, key, -1, report, None, timestamp_ms or 0)
+                        break
+                    except BufferError:
+                        self.flush()
+
+    def flush(self) -> None:
+        with self._errors("write"):
+            waiting, since = len(self._producer), time.monotonic()
+            while (left := self._producer.flush(0.1)) and not self._refusals:
+                if left < waiting:
+                    waiting, since = left, time.monotonic()
+                elif time.monotonic() - since > self._patience_s:
+                    raise TimeoutError
+            if self._refusals:
+                raise KafkaException(self._refusals[0][0])
+
+    def send_offsets(self, offsets: Offsets, generation: Any) -> None:
+        positions = [TopicPartition(*partition, *at) for partition, at in offsets.items()]
+        send = partial(self._producer.send_offsets_to_transaction, positions, generation)
+        self._step("commit the group's offsets", send)
+
+    def commit(self) -> None:
+        self._step("commit a transaction", self._producer.commit_transaction)
+        self._in_transaction = False
+
+    def close(self) -> None:
+        def close() -> None:
+            producer, self._producer = self._producer, None  # it ends with its last reference
+            producer.purge(blocking=False)
+            if self._in_transaction:
+                with suppress(KafkaException):
+                    producer.abort_transaction(CLOSE_TIMEOUT_S)
+
+        close_soon(close)
+
+    def _step(self, action: str, step: Callable[[float], object]) -> None:
+        with self._errors(action):
+            within(self._patience_s + _GRACE_S, partial(step, self._patience_s))
+
+    @contextmanager
+    def _errors(self, action: str) -> Iterator[None]:
+        """Looks behind an error that is only the effect of an earlier one."""
+        with _errors(action):
+            try:
+                yield
+            except KafkaException as failure:
+                for error, topic in self._refusals:
+                    if error.code() not in _EFFECTS:
+                        raise _translate(error, f"write to {topic}") from None
+                if failure.args[0].code() in _EFFECTS:  # using the producer again raises the cause
+                    self._producer.poll(0)
+                    if self._in_transaction:
+                        self._producer.begin_transaction()
+                raise
+
+
+def _report(refusals: list[Any], places: Any, row: int, error: Any, message: Any) -> None:
+    if error:
+        refusals.append((error, message.topic()))
+    elif places is not None:
+        places[row] = message.partition(), message.offset()
+
+
+def _records(messages: list[Message]) -> list[Record]:
+    """Column by column, which keeps the loops in C."""
+    try:
+        headers = list(map(Message.headers, messages))
+    except (UnicodeDecodeError, SystemError):
+        headers = list(map(_readable_headers, messages))
+    rows = zip(
+        map(Message.topic, messages),
+        map(Message.partition, messages),
+        map(Message.offset, messages),
+        map(itemgetter(1), map(Message.timestamp, messages)),
+        map(Message.key, messages),
+        map(Message.value, messages),
+        headers,
+        strict=True,
+    )
+    return list(map(tuple.__new__, repeat(Record), rows))
+
+
+def _readable_headers(message: Any) -> Any:
+    with suppress(UnicodeDecodeError, SystemError):  # a name that is not UTF-8 must not stop us
+        return message.headers()
+    return None
+
+
+@contextmanager
+def _errors(action: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as error:
+        raise _translate(error.args[0], action) from None
+    except TimeoutError:
+        raise Interrupted(f"cannot {action}: {NO_ANSWER}") from None
+
+
+def _translate(error: KafkaError, action: str) -> BrokerError:
+    if error.code() == KafkaError._INVALID_ARG:
+        return BrokerError(f"cannot {action}: {error.str()}")
+    detail = NO_ANSWER if error.code() == KafkaError._TIMED_OUT else error.str()
+    return explain(_AS_BROKER_CODE.get(error.code(), error.code()), action, detail)
+
+
+def _problem_with(option: str, value: object) -> str | None:
+    try:
+        Producer({option: value, "logger": _DebugLog()})  # with no address, it connects to nothing
+    except (KafkaException, TypeError, ValueError) as error:
+        return str(error)
+    return None

@@ -1,1 +1,0 @@
-"""The confluent-kafka client."""

@@ -1,0 +1,316 @@
+"""Reading from Kafka: from given offsets, or exactly once as a member of a group."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack
+from itertools import accumulate, groupby
+from operator import itemgetter
+from typing import TYPE_CHECKING
+
+from consumers.brokers.base import (
+    MAX_POLL_BYTES,
+    BrokerError,
+    Fenced,
+    Interrupted,
+    Outgoing,
+    OutOfRange,
+    Partition,
+    Positions,
+    Record,
+    made_again,
+)
+from consumers.brokers.kafka.client import Assignment, Committed, Consumer, in_background
+from consumers.brokers.kafka.producer import KafkaWriter
+from consumers.brokers.ranges import warn_if_overtaken
+
+if TYPE_CHECKING:
+    from consumers.brokers.kafka.broker import KafkaBroker
+
+_FETCH_RECORDS = 10_000
+_IDLE_CHECK_S = 2.0
+_JOIN_STEP_S = 0.1
+_ANCHOR_EVERY_S = 60
+
+
+class KafkaReader:
+    """Hands out what a consumer has fetched, in polls of bounded size.
+
+    Pausing happens here, not in the client, where it throws fetched records away and resuming waits
+    for the fetch in flight. The client is only told once a paused partition has piled up.
+    """
+
+    def __init__(
+        self,
+        broker: "KafkaBroker",
+        consumer: Consumer,
+        positions: Mapping[Partition, int],
+        topic_ids: dict[str, str],
+    ) -> None:
+        self._broker = broker
+        self._consumer = consumer
+        self._assignment = consumer.assignment
+        self._topic_ids = topic_ids
+        self._checked_at = time.monotonic()
+        self.seek(positions)
+
+    def seek(self, positions: Mapping[Partition, int]) -> None:
+        for topic in {topic for topic, _ in positions} - self._topic_ids.keys():
+            self._topic_ids[topic] = self._broker.existing_topic(topic).id
+        self._fetched = dict(positions)
+        self._backlogs: dict[Partition, _Backlog] = {}  # none is empty
+        self._pile_bytes = MAX_POLL_BYTES // max(len(positions), 2)
+        self._paused: set[Partition] = set()
+        self._piled_up: set[Partition] = set()
+        self._consumer.start(dict(positions))
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]:
+        deadline = time.monotonic() + timeout_s
+        while self._backlogs.keys() <= self._paused:
+            self._pause_piles()
+            records, positions = self._fetch(max(deadline - time.monotonic(), 0), max_records)
+            if self._consumer.assignment is not self._assignment:
+                return []  # the group has moved on, and its member will make a new reader
+            moved = {topic for (topic, _), _ in positions.items() - self._fetched.items()}
+            if time.monotonic() > self._checked_at + _IDLE_CHECK_S:
+                self._check_ids(self._topic_ids)  # which also notices that the cluster has gone
+                self._checked_at = time.monotonic()
+            else:
+                self._check_ids(moved)
+            for partition, run in groupby(records, itemgetter(0, 1)):
+                self._backlogs.setdefault(partition, _Backlog()).add(list(run))
+            self._fetched.update(positions)
+            # Passing a marker is news too: the caller may be waiting to reach an end offset.
+            if (moved and not records) or time.monotonic() >= deadline:
+                break
+        return self._take(max_records)
+
+    def positions(self) -> Positions:
+        return self._fetched | {p: held.records[0].offset for p, held in self._backlogs.items()}
+
+    def pause(self, partitions: Iterable[Partition]) -> None:
+        self._paused = set(partitions)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _fetch(self, timeout_s: float, max_records: int) -> tuple[list[Record], Positions]:
+        try:
+            return self._consumer.fetch(timeout_s, max(max_records, _FETCH_RECORDS))
+        except OutOfRange:
+            self._check_ids(self._topic_ids)
+            raise
+
+    def _check_ids(self, topics: Iterable[str]) -> None:
+        """After a fetch, since a client would carry on at its old offsets in a topic made again."""
+        for topic in topics:
+            if self._broker.existing_topic(topic).id != self._topic_ids[topic]:
+                raise made_again(topic)
+
+    def _take(self, max_records: int) -> list[Record]:
+        taken: list[Record] = []
+        room_bytes = MAX_POLL_BYTES
+        for partition in [p for p in self._backlogs if p not in self._paused]:
+            if len(taken) == max_records or room_bytes <= 0:
+                break
+            backlog = self._backlogs.pop(partition)
+            size_before = backlog.size
+            taken += backlog.take(max_records - len(taken), room_bytes)
+            room_bytes -= size_before - backlog.size
+            if backlog.records:
+                self._backlogs[partition] = backlog  # at the back, so that partitions take turns
+        self._pause_piles()
+        return taken
+
+    def _pause_piles(self) -> None:
+        piled_up = {
+            partition
+            for partition, backlog in self._backlogs.items()
+            if (partition in self._paused and backlog.size > self._pile_bytes)
+            or (partition in self._piled_up and backlog.size > self._pile_bytes // 2)
+        }
+        if piled_up != self._piled_up:
+            self._piled_up = piled_up
+            self._consumer.pause(piled_up)
+
+
+class _Backlog:
+    """One partition's records that are fetched but not yet returned."""
+
+    _OVERHEAD_BYTES = 100  # so that a pile of empty records also counts
+
+    def __init__(self) -> None:
+        self.records: list[Record] = []
+        self._totals = [0]  # the bytes before each record, and after the last
+
+    @property
+    def size(self) -> int:
+        return self._totals[-1] - self._totals[0]
+
+    def add(self, records: list[Record]) -> None:
+        overhead = self._OVERHEAD_BYTES
+        sizes = [len(record.value or b"") + overhead for record in records]
+        self._totals += accumulate(sizes, initial=self._totals.pop())
+        self.records += records
+
+    def take(self, max_records: int, max_bytes: int) -> list[Record]:
+        """At least one record, however large."""
+        fitting = bisect_right(self._totals, self._totals[0] + max_bytes)
+        count = min(max_records, fitting, len(self.records))
+        taken = self.records[:count]
+        del self.records[:count], self._totals[:count]
+        return taken
+
+
+class KafkaMember:
+    """Exactly-once consumption in a group.
+
+    Each generation of the group starts from nothing: whatever was fetched is dropped, and reading
+    resumes from the committed offsets, once no open transaction can change them. Offsets are
+    committed with the generation in which their records were polled, so the broker refuses a member
+    that has been replaced. A member rejoins only inside `poll`, once its last commit has ended, and
+    the group waits for it. So an ordinary rebalance never costs a batch.
+    """
+
+    def __init__(
+        self,
+        broker: "KafkaBroker",
+        writer: KafkaWriter,
+        group: str,
+        topic: str,
+        start: Positions,
+        anchor: str | None,
+    ) -> None:
+        self._broker, self._writer = broker, writer
+        self._group, self._topic, self._start = group, topic, start
+        self._anchor, self._anchor_due = anchor, 0.0
+        self._assignment: Assignment | None = None
+        self._reader: KafkaReader | None = None
+        self._committed: Positions = {}  # counting the commit in flight
+        self._in_flight: Future[None] | None = None
+        self._owes_commit = False
+        with ExitStack() as opened:
+            opened.callback(writer.close)
+            self._topic_id = broker.existing_topic(topic).id
+            is_new = not broker.committed(group, topic)
+            self._consumer = broker.client.consumer(group)
+            opened.callback(self._consumer.close)
+            self._consumer.subscribe(topic, self._wait_for_commit)
+            if is_new and start:  # joining commits `start`, which must outlive an early restart
+                self._join(time.monotonic() + broker.timeout_s)
+            self._opened = opened.pop_all()
+
+    def poll(self, timeout_s: float, max_records: int) -> list[Record]:
+        deadline = time.monotonic() + timeout_s
+        if self._owes_commit:  # going on would commit past it
+            raise Interrupted("the last batch was not committed")
+        while reader := self._join(deadline):
+            try:
+                records = reader.poll(max(deadline - time.monotonic(), 0), max_records)
+            except OutOfRange:
+                self._reader = None  # retention has overtaken us, and resuming deals with that
+                return []
+            if records:
+                self._owes_commit = True
+                return records
+            if self._consumer.assignment is self._assignment:
+                self.commit([])  # markers passed would otherwise look like lag
+                break
+        return []
+
+    def commit(self, outgoing: Sequence[Outgoing], then: Callable[[], None] | None = None) -> None:
+        self._finish_commit()
+        if self._reader is None or self._assignment is None:
+            if any(records.values for records in outgoing):
+                raise Interrupted(f"group {self._group} is rebalancing")
+            return
+        moved = dict(self._reader.positions().items() - self._committed.items())
+        metadata = self._broker.offset_metadata(self._topic, self._topic_id)
+        offsets = {p: Committed(at, metadata) for p, at in (moved | self._anchoring()).items()}
+        generation = self._assignment.generation
+
+        def transact() -> None:
+            try:
+                self._writer.commit(outgoing, offsets, generation)
+            except (
+                Fenced
+            ) as error:  # the group decides who goes on, and a new member may always try
+                raise Interrupted(str(error)) from None
+            if then is not None:
+                then()
+
+        if then is None:
+            transact()
+        else:
+            self._in_flight = in_background(transact)
+        self._committed.update(moved)
+        self._owes_commit = False
+
+    def caught_up(self, ends: Positions) -> bool:
+        if self._reader is None or self._consumer.assignment is not self._assignment:
+            return False
+        if any(at < ends.get(partition, 0) for partition, at in self._reader.positions().items()):
+            return False
+        self._finish_commit()
+        return True
+
+    def close(self) -> None:
+        self._wait_for_commit()
+        self._opened.close()
+
+    def _wait_for_commit(self) -> None:
+        if self._in_flight is not None:
+            wait([self._in_flight])
+
+    def _finish_commit(self) -> None:
+        """A failed one is kept, and fails every later call: no commit may pass over its batch."""
+        if self._in_flight is not None:
+            self._in_flight.result()
+
+    def _anchoring(self) -> Positions:
+        if self._anchor is None or time.monotonic() < self._anchor_due:
+            return {}
+        self._anchor_due = time.monotonic() + _ANCHOR_EVERY_S
+        return self._broker.ends(self._anchor)  # so that monitoring tools show no lag on it
+
+    def _join(self, deadline: float) -> KafkaReader | None:
+        """The reader for the current generation, or None if there is none by the deadline."""
+        while True:
+            if self._consumer.assignment is not self._assignment:
+                self._assignment, self._reader = self._consumer.assignment, None
+            if self._reader is None and self._assignment is not None:
+                self._resume(self._assignment)
+            if self._reader is not None:
+                return self._reader
+            self._consumer.fetch(min(max(deadline - time.monotonic(), 0), _JOIN_STEP_S), 1)
+            if time.monotonic() >= deadline:
+                self._broker.existing_topic(self._topic)  # fails if the cluster has gone
+                return None
+
+    def _resume(self, assignment: Assignment) -> None:
+        self._finish_commit()
+        broker, topic = self._broker, self._topic
+        offsets = broker.stable_offsets(self._group, assignment.partitions)
+        if offsets is None:
+            return
+        firsts, ends = broker.starts(topic), broker.ends(topic)
+        if broker.topic_id(topic) != self._topic_id:
+            raise made_again(topic)
+        earlier = broker.of_earlier_topic(offsets, topic, self._topic_id)
+        committed = {p: at.offset for p, at in offsets.items() if p not in earlier}
+        positions = {}
+        for partition in assignment.partitions:
+            if partition not in firsts or partition not in ends:
+                raise Interrupted(f"the partitions of {topic} have changed")
+            wanted = committed.get(partition, self._start.get(partition, firsts[partition]))
+            if wanted > ends[partition]:
+                raise BrokerError(
+                    f"group {self._group} is at offset {wanted} of {topic}:{partition[1]}, which"
+                    f" ends at {ends[partition]}: if the topic has lost records, reset the group"
+                )
+            warn_if_overtaken(partition, wanted, firsts[partition])
+            positions[partition] = max(wanted, firsts[partition])
+        self._committed = committed
+        self._reader = KafkaReader(broker, self._consumer, positions, {topic: self._topic_id})
+        self.commit([])

@@ -1,0 +1,75 @@
+"""Four defects of kafka-python 3.0 that its public interface gives no way around.
+
+This is the only file that touches the library's insides. Each patch has a test that fails without
+it, and one is passed over if a later release has moved what it patches.
+"""
+
+import pkgutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partialmethod
+from typing import Any
+
+_RECORDS = "kafka.record.default_records"
+_Wrapper = Callable[..., Any]  # takes the instance, the original method and its arguments
+
+
+class _Null(bytes):
+    """The producer refuses None as a header's value, and as the value of a record with no key."""
+
+
+NULL_HEADER, NULL_VALUE = _Null(), bytearray()
+
+
+def _patch(owner: str, method: str) -> Callable[[_Wrapper], _Wrapper]:
+    def apply(wrapper: _Wrapper) -> _Wrapper:
+        with suppress(ImportError, AttributeError):
+            kind = pkgutil.resolve_name(owner)
+            setattr(kind, method, partialmethod(wrapper, getattr(kind, method)))
+        return wrapper
+
+    return apply
+
+
+@_patch(f"{_RECORDS}:DefaultRecordBatchBuilder", "append")
+def _write_nulls(
+    builder: Any, append: Any, offset: int, timestamp: Any, key: Any, value: Any, headers: Any
+) -> Any:
+    """A route must copy a record untouched."""
+    headers = headers and [(name, None if v is NULL_HEADER else v) for name, v in headers]
+    return append(builder, offset, timestamp, key, None if value is NULL_VALUE else value, headers)
+
+
+@_patch("kafka.consumer.fetcher:Fetcher.PartitionRecords", "_contains_abort_marker")
+def _pass_emptied_markers(records: Any, contains_abort_marker: Any, batch: Any) -> Any:
+    """Compaction empties old transaction markers, and the consumer would stop at one for good."""
+    with suppress(StopIteration):
+        return contains_abort_marker(records, batch)
+    return False
+
+
+class _Lenient(bytearray):
+    def __getitem__(self, index: Any) -> Any:
+        part = super().__getitem__(index)
+        return _Lenient(part) if isinstance(index, slice) else part
+
+    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
+        return super().decode(encoding, errors)
+
+
+@_patch(f"{_RECORDS}:DefaultRecordBatch", "_read_msg")
+def _read_any_header_name(batch: Any, read: Any) -> Any:
+    """It would also stop for good at a header whose name is not UTF-8."""
+    try:
+        return read(batch)
+    except UnicodeDecodeError:
+        batch._buffer = _Lenient(batch._buffer)
+        return read(batch)
+
+
+@_patch("kafka.net.transport:KafkaTCPTransport", "_sock_recv")
+@_patch("kafka.net.transport:KafkaSSLTransport", "_sock_recv")
+def _keep_last_answer(transport: Any, receive: Any) -> Any:
+    """A broker hangs up just after "wrong password", which would then pass for an outage."""
+    data, error = receive(transport)
+    return data, None if data else error

@@ -1,0 +1,133 @@
+"""A commit, as a few ordered steps, and what it means when one fails."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from consumers.brokers.base import BrokerError, Fenced, Interrupted, Outgoing, Row, TooLarge
+from consumers.brokers.kafka.client import BATCH_BYTES, Denied, Missing, Offsets
+
+if TYPE_CHECKING:
+    from consumers.brokers.kafka.broker import KafkaBroker
+
+_FRAMING_BYTES = 24  # more than Kafka adds to a record, or to a header
+
+
+class KafkaWriter:
+    def __init__(
+        self,
+        broker: "KafkaBroker",
+        transactional_id: str | None,
+        timeout_s: float,
+        places: bool = True,
+    ) -> None:
+        self._broker = broker
+        self._transactional = transactional_id is not None
+        self._timeout_s = timeout_s
+        self._limits: dict[str, int] = {}
+        self._failure: BrokerError | None = None
+        self._producer = broker.client.producer(transactional_id, timeout_s, places=places)
+
+    def commit(
+        self,
+        outgoing: Sequence[Outgoing],
+        offsets: Offsets | None = None,
+        generation: Any = None,
+        places: list[tuple[int, int]] | None = None,
+    ) -> None:
+        if self._failure is not None:  # what the failed attempt left behind must never be committed
+            raise self._failure
+        outgoing = [records for records in outgoing if records.values]
+        if not outgoing and not offsets:
+            return
+        for topic in {records.topic for records in outgoing} - self._limits.keys():
+            self._look_up(topic)
+        began, producer = time.monotonic(), self._producer
+        try:
+            if self._transactional:
+                producer.begin()
+            for records in outgoing:
+                self._send(records, places)
+            producer.flush()
+            if offsets:
+                producer.send_offsets(offsets, generation)
+            if self._transactional:
+                producer.commit()
+        except BrokerError as error:
+            self._failure = error  # first, as explaining it may fail too
+            self._failure = self._explain(error, outgoing, time.monotonic() - began)
+            raise self._failure from None
+
+    def append(self, outgoing: Outgoing) -> list[tuple[int, int]]:
+        places: list[tuple[int, int]] = []
+        self.commit([outgoing], places=places)
+        return places
+
+    def close(self) -> None:
+        self._producer.close()
+
+    def _look_up(self, topic: str) -> None:
+        try:
+            self._broker.existing_topic(topic)
+        except Missing as error:
+            raise BrokerError(str(error)) from None
+        self._limits[topic] = self._broker.max_record_bytes(topic)
+
+    def _send(self, outgoing: Outgoing, places: list[tuple[int, int]] | None) -> None:
+        """Kafka's size limit is on a batch, so a topic with a low one gets a little at a time."""
+        topic, limit = outgoing.topic, self._limits[outgoing.topic]
+        if limit >= BATCH_BYTES:
+            self._producer.send(topic, outgoing.rows(), places)
+            return
+        for rows in _chunks(outgoing.rows(), limit):
+            self._producer.send(topic, rows, places)
+            self._producer.flush()
+
+    def _explain(
+        self, error: BrokerError, outgoing: Sequence[Outgoing], elapsed_s: float
+    ) -> BrokerError:
+        if isinstance(error, TooLarge):
+            return self._name_limit(outgoing)
+        if isinstance(error, Fenced) and not self._transactional:
+            return Interrupted(str(error))
+        # The broker ends an overdue transaction by fencing its writer, just as a successor would.
+        if isinstance(error, Fenced) and elapsed_s >= self._timeout_s:
+            return Interrupted(f"a transaction was not finished within {self._timeout_s:g} s")
+        return error
+
+    def _name_limit(self, outgoing: Sequence[Outgoing]) -> BrokerError:
+        limits = {
+            records.topic: self._broker.max_record_bytes(records.topic) for records in outgoing
+        }
+        if any(limit < self._limits[topic] for topic, limit in limits.items()):
+            return Interrupted("a topic's max.message.bytes has been lowered")
+        worst = max(outgoing, key=lambda o: max(map(_size, o.rows())) - limits[o.topic])
+        size = max(len(value or b"") for value in worst.values)
+        refused = f"topic {worst.topic} refused records of up to {size:,} bytes"
+        try:
+            limit = self._broker.size_limit(worst.topic)
+        except Denied:
+            return TooLarge(
+                f"{refused}, or a batch of them, for its max.message.bytes; with the right to"
+                " DescribeConfigs on the topics written, batches are made to fit"
+            )
+        return TooLarge(f"{refused}, for its max.message.bytes of {limit:,}")
+
+
+def _size(row: Row) -> int:
+    value, key, headers, _ = row
+    size = len(value or b"") + len(key or b"") + _FRAMING_BYTES
+    return size + sum(len(n.encode()) + len(v or b"") + _FRAMING_BYTES for n, v in headers or ())
+
+
+def _chunks(rows: Iterable[Row], limit: int) -> Iterator[list[Row]]:
+    chunk: list[Row] = []
+    room = limit
+    for row in rows:
+        size = _size(row)
+        if size > room and chunk:
+            yield chunk
+            chunk, room = [], limit
+        chunk.append(row)
+        room -= size
+    yield chunk

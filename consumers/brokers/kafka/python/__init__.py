@@ -1,1 +1,0 @@
-"""The kafka-python client. It reaches below the public classes, so its version is pinned."""
