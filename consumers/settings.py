@@ -149,6 +149,7 @@ class Settings(Table):
             self.scorer.group,
             self.learner.transactional_id,
             self.scorer.transactional_id_prefix,
+            tuple(dict.fromkeys(self.output.routes.values())),
         )
 
 

@@ -9,6 +9,7 @@ import orjson
 from consumers.server.backend import Backend
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
+from stream_nb.explanation import explain
 from stream_nb.inputs.records.messages import read_messages
 from stream_nb.inputs.records.writing import message_record
 from stream_nb.label_records import labelled, unlabelled
@@ -106,7 +107,7 @@ class Labeller:
                 results, read.ids[part], sources[part], version, backend.settings.output.top
             )
         if explained:
-            reasons = (to_json(backend.model.explain(content)) for content in read.contents)
+            reasons = (to_json(explain(backend.model, content)) for content in read.contents)
             records = [
                 _with(r, b"explanation", why) for r, why in zip(records, reasons, strict=True)
             ]
