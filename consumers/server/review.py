@@ -126,7 +126,7 @@ class ReviewQueue:
 def _least_sure_first(model: Model, messages: Sequence[Message]) -> list[Message]:
     """By the gap between the two likeliest classes. Empty until the model has two classes."""
     results = model.score([message.content for message in messages])
-    if len(results.labels) < 2:
+    if len(results.labels) < 2 or not messages:
         return []
     second, first = np.sort(results.probabilities)[:, -2:].T
     return [messages[at] for at in np.argsort(first - second, kind="stable")]

@@ -218,6 +218,7 @@ def _temporary_pipeline(settings: Settings, kafka: str | None) -> Iterator[tuple
             server=settings.server,
         )
         broker = stack.enter_context(own.open_broker())
+        stack.callback(broker.delete_group, own.scorer.group)
         for topic in own.topics.by_role.values():
             stack.callback(broker.delete_topic, topic)
         broker.ensure_topics(own.topics.specs())

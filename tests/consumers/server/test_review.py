@@ -90,7 +90,7 @@ def test_a_pick_is_held_from_others_for_a_time(monkeypatch):
     queue = queue_of(TEXTS[:10])
     first, second = ids(take(queue, 6)), ids(take(queue, 6))
     assert sorted(first + second) == list(range(10))
-    assert take(queue, 6) == [] and queue.has_held(lambda _: False)
+    assert take(queue, 6, model_of(TEXTS, LABELS)) == [] and queue.has_held(lambda _: False)
     assert not queue.has_held(lambda _: True)
     later = review.time.monotonic() + 601
     monkeypatch.setattr(review.time, "monotonic", lambda: later)
