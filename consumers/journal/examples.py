@@ -2,7 +2,6 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from consumers.times import iso
@@ -67,12 +66,24 @@ class Example(NamedTuple):
         return content_of(self.text, self.headers), self.label
 
     @property
+    def is_forgotten(self) -> bool:
+        return bool(self.earlier) and self.earlier[0].rank == self.vote.rank
+
+    @property
+    def votes(self) -> tuple[Vote, ...]:
+        """All that are remembered, the one in force first. Forgetting is not a vote."""
+        return self.earlier if self.is_forgotten else (self.vote, *self.earlier)
+
+    @property
     def label_given(self) -> str | None:
         """The label, even if it has since been forgotten."""
-        forgotten = self.earlier and self.earlier[0].rank == self.vote.rank
-        return self.earlier[0].label if forgotten else self.label
+        return self.votes[0].label
 
-    def with_votes(self, in_force: Vote, others: Iterable[Vote]) -> "Example":
+    def forgotten(self) -> "Example":
+        """It keeps its rank, so that older feedback stays outranked."""
+        return self._replace(label=None, earlier=self.votes)
+
+    def with_votes(self, in_force: Vote, *others: Vote) -> "Example":
         """Each labeller's latest vote for each label is kept. If too many, their latest of all."""
         distinct = {(in_force.by, in_force.label): in_force}
         for vote in sorted(others, key=lambda vote: vote.rank, reverse=True):
@@ -81,7 +92,9 @@ class Example(NamedTuple):
         while len(earlier) > MAX_EARLIER:
             names = [vote.by for vote in earlier]
             del earlier[max((n for n, by in enumerate(names) if by in names[:n]), default=-1)]
-        return Example._make((*in_force, *self[7:-1], tuple(earlier)))
+        after = Example._make((*in_force, *self[7:-1], tuple(earlier)))
+        stays_forgotten = self.is_forgotten and in_force.label and in_force.rank == self.vote.rank
+        return after.forgotten() if stays_forgotten else after
 
     def with_text(self, parts: Parts, joined: bool) -> "Example":
         return self._replace(

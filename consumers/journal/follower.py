@@ -49,6 +49,7 @@ class Follower:
         read = self._broker.starts(topic) | self.state.progress.positions
         if reached(read, self._broker.ends(topic, stable=True)):
             self._learner_seen = time.monotonic()
+            return not self.state.version
         return not self.state.version or time.monotonic() - self._learner_seen > _STALLED_AFTER_S
 
     def close(self) -> None:

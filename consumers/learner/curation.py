@@ -28,10 +28,10 @@ def rolled_back(ledger: Ledger, history: Iterable[Body]) -> Edits:
 def without_labeller(ledger: Ledger, name: str) -> Edits:
     folded = fold_label(name)
     for id, source, example in ledger.all('("by" IS NOT NULL OR earlier IS NOT NULL)'):
-        votes = [example.vote, *example.earlier]
+        votes = list(example.votes)
         others = [vote for vote in votes if vote.by is None or fold_label(vote.by) != folded]
         if others != votes:
-            after = example.with_votes(others[0], others[1:]) if others else None
+            after = example.with_votes(*others) if others else None
             if after and after.vote != example.vote:
                 after = after._replace(waiting_since=None, record=None)
             yield Change(id, source, example, after)
@@ -57,9 +57,9 @@ def relabelled(ledger: Ledger, old: str, new: str | None) -> Edits:
         return was._replace(label=label(was.label))
 
     for id, source, example in ledger.all():
-        said = example.label, example.predicted, *(its.label for its in example.earlier)
+        said = example.predicted, *(its.label for its in example.votes)
         if any(label(was) != was for was in said):
-            after = example.with_votes(vote(example.vote), map(vote, example.earlier))
+            after = example.with_votes(*map(vote, example.votes))
             predicted = label(example.predicted) or example.predicted
             yield Change(id, source, example, after._replace(predicted=predicted))
 
@@ -77,7 +77,7 @@ def given_up(example: Example) -> Example | None:
     retractions = [vote for vote in example.earlier if vote.label is None]
     if not retractions:
         return None
-    left = example.with_votes(retractions[0], retractions[1:])
+    left = example.with_votes(*retractions)
     return left._replace(waiting_since=None, record=None)
 
 

@@ -161,11 +161,11 @@ class Decisions:
         ]
         # Feedback may have named this one message in both ways, and then the later is in force.
         waiting.sort(key=lambda pair: pair[1].vote.rank)
-        votes = [vote for _, example in waiting for vote in (example.vote, *example.earlier)]
+        votes = [vote for _, example in waiting for vote in example.votes]
         for key, example in waiting[:-1]:
             self._write(Change(id, key, example, None))
         for key, example in waiting[-1:]:
-            whole = example.with_votes(example.vote, votes).with_text(parts, joined=True)
+            whole = example.with_votes(example.vote, *votes).with_text(parts, joined=True)
             self._write(Change(id, key, example, whole))
 
     def _indexed(self, id: str) -> Found:
@@ -246,9 +246,7 @@ class Decisions:
         before = examples.get(match.source)
         if before and vote.rank <= _believed(before.vote, horizon).rank:
             return self._outranked(id, match, before, vote)
-        after = (
-            before.with_votes(vote, (before.vote, *before.earlier)) if before else Example(*vote)
-        )
+        after = before.with_votes(vote, *before.votes) if before else Example(*vote)
         if match.parts:
             after = after.with_text(match.parts, match.joined)
         elif vote.label is None:
@@ -290,8 +288,8 @@ class Decisions:
     def _outranked(self, id: str, match: Match, before: Example, vote: Vote) -> bool:
         """The label in force stays. Unless this is a seed or says nothing new, that is reported."""
         sent_again = any(vote[:2] == earlier[:2] for earlier in before.earlier)
-        is_news = not (vote.seed or sent_again or vote.label == before.label)
-        after = before if is_news else before.with_votes(before.vote, (*before.earlier, vote))
+        is_news = not (vote.seed or sent_again or vote.label == before.label_given)
+        after = before if is_news else before.with_votes(*before.votes, vote)
         if before.text is None and match.parts:  # it brings the missing text
             after = after.with_text(match.parts, match.joined)
         if after != before:
@@ -322,14 +320,12 @@ class Decisions:
     # Limits
 
     def _apply_limits(self) -> Iterator[Decided]:
-        """Forgetting keeps the `ts`, so the same feedback stays forgotten."""
         self._index.trim(self._clock_ms, self._settings.learner)
         yield from self._drop_overdue()
         if forget_after := self._settings.learner.forget_after:
             while rows := self._ledger.forgettable(self._clock_ms - int(forget_after * 1000)):
                 for id, source, old in rows:
-                    after = old.with_votes(old.vote._replace(label=None), (old.vote, *old.earlier))
-                    self._write(Change(id, source, old, after))
+                    self._write(Change(id, source, old, old.forgotten()))
                 yield from self._taken_if_full()
 
     def _drop_overdue(self) -> Iterator[Decided]:

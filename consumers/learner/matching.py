@@ -32,10 +32,9 @@ def match_with_text(source: str | None, parts: Parts, examples: Examples) -> Mat
         return Match(key, parts, examples[key].joined)
     if source is not None or not examples:
         return Match(source or "", parts, False)
-    words = _words(parts[0])
-    for key, example in examples.items():
-        if example.text is None or _words(example.text) == words:
-            return Match(key, parts, False)
+    textless = [key for key, example in examples.items() if example.text is None]
+    if alike := _worded_alike(parts, examples) or textless:
+        return Match(alike[0], parts, False)
     if _MAIL_TOKEN.search(parts[1] or ""):  # whose id its sender chose
         return Match(id_from_content(parts), parts, False)
     raise BadRecord(
@@ -58,13 +57,14 @@ def match_by_id(source: str | None, examples: Examples, held: Held) -> Match:
     parts = held.get(source)
     if source in examples or parts is None:
         return _kept_or(source, examples, parts)
-    if same := _holding(parts, examples):
+    if same := _holding(parts, examples) or (not shared and _worded_alike(parts, examples)):
         return _kept_or(same[0], examples, parts)
     return _kept_or("" if "" in examples and not shared else source, examples, parts)
 
 
-def _words(text: str) -> list[str]:
-    return text.casefold().split()
+def _worded_alike(parts: Parts, examples: Examples) -> list[str]:
+    words = parts[0].casefold().split()
+    return [key for key, e in examples.items() if e.text and e.text.casefold().split() == words]
 
 
 def _holding(parts: Parts, examples: Examples) -> list[str]:

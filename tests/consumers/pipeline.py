@@ -21,6 +21,7 @@ from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
 from consumers.learner.service import Learner
 from consumers.monitor import Monitor
+from consumers.replay.topics import evaluation_of_topics
 from consumers.scorer import Scorer
 from consumers.settings import Settings
 from stream_nb.encoder import new_model
@@ -45,12 +46,18 @@ def trained(settings, examples):
 
 
 def not_their_versions_answers(labels, entries, text_of):
-    """The label records that differ from what the journal's model of their version gives."""
+    """The label records that differ from what the journal's model of their version gives.
+
+    Those from before the first model that the entries make are passed over.
+    """
     by_version, state, wrong = defaultdict(list), JournalState(), []
+    skipped = entries[0].seq - 1 if entries else 0
     for label in labels:
         by_version[label["model_version"]].append(label)
     for version, given in sorted(by_version.items()):
-        state.apply(entries[state.version : version])
+        state.apply(entries[max(0, state.version - skipped) : max(0, version - skipped)])
+        if skipped and not state.journal_id:
+            continue
         ids, sources = [label["id"] for label in given], [label["source"] for label in given]
         again = labelled(state.model.score(list(map(text_of, given))), ids, sources, version)
         wrong += [
@@ -129,12 +136,27 @@ class Pipeline(ExitStack):
         return [letter["reason"] for letter in self.read("dead_letters")]
 
     def entries(self):
-        """Those still held."""
-        oldest = journal.oldest_version(self.broker, self.topics.journal)
-        return journal.decode(self.records("journal"), oldest)
+        """From the journal's first entry, or from the oldest base that it still holds."""
+        first = journal.first_offset(self.broker, self.topics.journal)
+        records = self.records("journal")
+        entries = journal.decode(records, journal.oldest_version(self.broker, self.topics.journal))
+        if not first:
+            return entries
+        bases = [body.base for _, body in entries if isinstance(body, journal.Progress)]
+        start = min(base for base in bases if base >= first)
+        _, (seq, _) = next(journal.scan(self.broker, self.topics.journal, start))
+        return entries[seq - entries[0].seq :]
 
     def state(self):
         return current_state(self.broker, self.topics)
+
+    def replayed_model(self):
+        """The model that a replay of everything ends with."""
+        with evaluation_of_topics(self.broker, self.settings) as evaluation:
+            playback = evaluation.candidates[0][1]()
+            for batch in evaluation.batches():
+                playback.answer(batch)
+            return playback.model
 
     def classes(self):
         return self.state().model.class_counts

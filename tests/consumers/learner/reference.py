@@ -5,22 +5,37 @@ A key names one example: an id, or an id and a source where messages share the i
 
 from typing import NamedTuple
 
+DAY_MS = 86_400_000
+
 
 class Said(NamedTuple):
     label: str | None
-    text: str | None
+    by: str | None
     seed: bool
     ts: int
+    stamp: int
     offset: int
-    sent: int
 
     @property
     def rank(self):
-        return not self.seed, self.ts, self.offset
+        return not self.seed, self.ts, self.stamp, self.offset
+
+
+class Known(NamedTuple):
+    said: tuple = ()  # the one in force first
+    text: str | None = None
+    joined: bool = False
+    since: int | None = None  # when it began to wait
 
     @property
     def is_waiting(self):
-        return self.label is not None and self.text is None
+        return self.said[0].label is not None and self.text is None
+
+    def saying(self, first, *others):
+        """Of what one labeller has said for one label, only the latest is remembered."""
+        latest = {said[:2]: said for said in sorted(others, key=lambda said: said.rank)}
+        latest.pop(first[:2], None)
+        return self._replace(said=(first, *sorted(latest.values(), key=lambda s: s.rank)[::-1]))
 
 
 class Reference:
@@ -28,11 +43,16 @@ class Reference:
         self._grace_ms, self._keep_ms, self._forget_ms = grace_ms, keep_ms, forget_ms
         self.now = 0
         self.messages = {}  # each one's text, and when it last came
-        self.said = {}
+        self.known, self.renamed, self.erased = {}, {}, set()
         self.dead = []  # the feedback's offsets, with reasons
+        self.repeats = []  # outranked, but seeds or nothing new
 
     def examples(self):
-        return {key: (s.text, s.label) for key, s in self.said.items() if s.text and s.label}
+        return [
+            (text, said.label, said.by)
+            for (said, *_), text, _, _ in self.known.values()
+            if text and said.label and (said.seed or said.ts >= self.now - self._forget_ms)
+        ]
 
     def held(self, key):
         text, came = self.messages.get(key, (None, 0))
@@ -40,37 +60,109 @@ class Reference:
 
     def advance(self, now):
         self.now = now
-        for key, said in list(self.said.items()):
-            if said.is_waiting and self._is_overdue(said):
-                self.dead.append((said.offset, "message_not_found"))
-                del self.said[key]
-            elif said.text and not said.seed and said.ts < now - self._forget_ms:
-                self.said[key] = said._replace(label=None)
+        for key, known in list(self.known.items()):
+            if self._is_overdue(known):
+                self.dead.append((known.said[0].offset, "message_not_found"))
+                self._give_up(key)
 
     def message(self, key, text):
+        if _id(key) in self.erased:
+            return
         self.messages[key] = text, self.now
-        if key in self.said and self.said[key].is_waiting:
-            self.said[key] = self.said[key]._replace(text=text)
+        if key in self.known and self.known[key].is_waiting:
+            self.known[key] = self.known[key]._replace(text=text, joined=True)
 
-    def feedback(self, key, new):
-        old = self.said.get(key)
-        new = new._replace(text=new.text or (old and old.text) or self.held(key))
-        if old and old.rank > new.rank:
-            self.said[key] = old._replace(text=old.text or new.text)
-        elif new.is_waiting and key in self.messages:
-            self.dead.append((new.offset, "message_expired"))
-        else:
-            self.said[key] = new
+    def feedback(self, key, new, text):
+        if reason := self._try_feedback(key, new, text):
+            self.dead.append((new.offset, reason))
 
-    def roll_back(self, earlier):
-        present, self.said = self.said, {}
-        for key, said in earlier.items():
-            if said.is_waiting and key in self.messages:
-                text = self.messages[key][0]
-                if self.held(key) or (key in present and present[key].text == text):
-                    said = said._replace(text=text)
-            if not (said.is_waiting and self._is_overdue(said)):
-                self.said[key] = said
+    def _try_feedback(self, key, new, text):
+        old = self.known.get(key, Known())
+        if _id(key) in self.erased:
+            return "erased"
+        if new.ts > max(self.now, new.stamp) + DAY_MS:
+            return "future_ts"
+        if self.renamed.get(new.label) == "dropped":
+            return "class_dropped"
+        new = new._replace(label=self.renamed.get(new.label, new.label))
+        if text and old.text and text.lower().split() != old.text.lower().split():
+            return "id_in_use"
+        known = old
+        if text and text != old.text:
+            known = old._replace(text=text, joined=False)
+        elif not old.text and self.held(key):
+            known = old._replace(text=self.held(key), joined=True)
 
-    def _is_overdue(self, said):
-        return said.sent + self._grace_ms < self.now
+        if old.said and self._outranks(old.said[0], new):
+            known = old if old.text else known
+            sent_before = any((said.label, said.ts) == (new.label, new.ts) for said in old.said)
+            if not (new.seed or sent_before or new.label == old.said[0].label):
+                self.known[key] = known
+                return "outranked"
+            self.known[key] = known.saying(*old.said, new)
+            self.repeats.append(new)
+            return None
+        known = known.saying(new, *old.said)._replace(since=max(self.now, new.stamp))
+        if known.is_waiting and key in self.messages:
+            return "message_expired"
+        self.known[key] = known
+        return None
+
+    def roll_back(self, known, renamed):
+        present, self.known, self.renamed = self.known, dict(known), dict(renamed)
+        for key, then in known.items():
+            if then.is_waiting and key in present and present[key].joined:
+                self.known[key] = then._replace(text=present[key].text, joined=True)
+            self._look_again(key)
+
+    def undo(self, name):
+        for key, known in list(self.known.items()):
+            others = [said for said in known.said if said.by != name]
+            if not others:
+                del self.known[key]
+            elif len(others) < len(known.said):
+                since = known.since if others[0] == known.said[0] else self.now
+                self.known[key] = known.saying(*others)._replace(since=since)
+                self._look_again(key)
+
+    def relabel(self, old, new):
+        self.renamed.pop(new, None)
+        self.renamed = {
+            name: (new or "dropped") if meant == old else meant
+            for name, meant in self.renamed.items()
+        }
+        if old != new:
+            self.renamed[old] = new or "dropped"
+        for key, known in self.known.items():
+            said = [s._replace(label=new) if s.label == old else s for s in known.said]
+            self.known[key] = known.saying(*said)
+
+    def erase(self, id):
+        self.erased.add(id)
+        self.known = {key: known for key, known in self.known.items() if _id(key) != id}
+        self.messages = {key: came for key, came in self.messages.items() if _id(key) != id}
+
+    def _outranks(self, old, new):
+        """A time from a clock that was far ahead counts for nothing."""
+        limit = max(self.now, new.stamp) + DAY_MS
+        if old.stamp > limit:
+            old = old._replace(stamp=0, ts=0 if old.ts > limit else old.ts)
+        return old.rank > new.rank
+
+    def _look_again(self, key):
+        if self.known[key].is_waiting and self.held(key):
+            self.known[key] = self.known[key]._replace(text=self.held(key), joined=True)
+        elif self._is_overdue(self.known[key]):
+            self._give_up(key)
+
+    def _give_up(self, key):
+        known = self.known.pop(key)
+        if retractions := [said for said in known.said if said.label is None]:
+            self.known[key] = known.saying(*retractions)
+
+    def _is_overdue(self, known):
+        return known.is_waiting and known.since + self._grace_ms < self.now
+
+
+def _id(key):
+    return key[0] if isinstance(key, tuple) else key

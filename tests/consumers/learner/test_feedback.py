@@ -1,7 +1,7 @@
 """What each kind of feedback does to the model."""
 
-from consumers.journal import Change
-from consumers.learner.controls import ROLLBACK, SEED
+from consumers.journal import Change, Receipt
+from consumers.learner.controls import RECEIPT, ROLLBACK, SEED
 from consumers.times import now_ms
 from stream_nb.content import Document
 from stream_nb.inputs.records.messages import read_message
@@ -34,6 +34,49 @@ def test_an_old_record_sent_again_does_not_undo_its_correction(pipeline):
     pipeline.learn(first, {"id": 1, "label": "ham", "ts": "2024-05-01T11:00Z"})
     pipeline.learn(first)
     assert pipeline.has_learned((OFFER, "ham"))
+
+
+def test_a_correction_older_than_the_label_in_force_is_a_dead_letter_with_both_times(pipeline):
+    first = {"id": 1, "text": OFFER, "label": "spam", "ts": "2024-05-02T10:00Z"}
+    older = first | {"ts": "2024-05-01T09:00Z"}
+    pipeline.learn(first, older, older | {"label": "ham", "seed": True}, older | {"label": "eggs"})
+    assert pipeline.has_learned((OFFER, "spam"))
+    [letter] = pipeline.read("dead_letters")
+    assert (letter["reason"], letter["offset"]) == ("outranked", 3)
+    assert "2024-05-01T09:00" in letter["detail"] and "2024-05-02T10:00" in letter["detail"]
+
+
+def test_a_retraction_stands_when_later_feedback_waits_and_is_dropped(pipeline):
+    at(pipeline, "feedback", 4 * HOUR, {"id": 1, "label": None})
+    at(pipeline, "feedback", 3 * HOUR, {"id": 1, "label": "ham"})
+    pipeline.learn({"id": 1, "text": OFFER, "label": "spam", "ts": now_ms() - 5 * HOUR})
+    assert pipeline.classes() == {}
+    assert pipeline.reasons() == ["message_not_found", "outranked"]
+
+
+def test_examples_sent_to_another_pipeline_lose_nothing(pipeline):
+    pipeline.configure(learner={"forget_after": "7d"})
+    old_seed = {"text": "seed", "label": "a", "ts": now_ms() - 9 * DAY}
+    pipeline.send("feedback", [old_seed], headers=[(SEED, b"")])
+    pipeline.learn(
+        {"id": 1, "text": "one", "label": "b", "by": "team-a", "random": True, "predicted": "a"},
+        *({"id": 2, "text": text, "headers": "from:x", "label": "b"} for text in ("two", "three")),
+    )
+    kept = pipeline.folder / "kept.jsonl"
+    kept.write_text(pipeline.command("examples").stdout)
+    assert kept.read_text().count("\n") == 4 and '"by":"team-a"' in kept.read_text()
+    pipeline.command("send", "feedback", kept, prefix="other")
+    pipeline.command("learner", "--until-idle", prefix="other")
+    assert pipeline.command("examples", prefix="other").stdout == kept.read_text()
+
+
+def test_feedback_that_asks_is_told_what_became_of_it(pipeline):
+    rows = [{"text": OFFER, "label": "a"}, {"id": 2, "label": "a"}, {"id": 3}]
+    pipeline.send("feedback", rows, headers=[(RECEIPT, b"")])
+    pipeline.learn({"text": "does not ask", "label": "b"})
+    receipts = [body for _, body in pipeline.entries() if isinstance(body, Receipt)]
+    told = [(receipt.offset, receipt.outcome) for receipt in receipts]
+    assert told == [(0, "learned"), (1, "waiting"), (2, "no_label")]
 
 
 def test_retracting_twice_or_what_was_never_labelled_changes_nothing(pipeline):

@@ -165,6 +165,56 @@ def test_a_damaged_cache_is_rebuilt(pipeline, part):
     assert pipeline.has_learned(*learned(299))
 
 
+def make_again(pipeline, role):
+    pipeline.broker.delete_topic(pipeline.topics.by_role[role])
+    pipeline.broker.ensure_topics(pipeline.topics.specs(role))
+
+
+def test_a_messages_topic_that_is_made_again_is_read_from_its_start(anywhere):
+    def send_and_label(age, count):
+        anywhere.send("messages", [f"{age} n{n}".encode() for n in range(count)])
+        records = anywhere.records("messages")[-count:]
+        sources = {record.value.decode(): record.source for record in records}
+        anywhere.learn(*({"id": at, "source": at, "label": age} for at in sources.values()))
+        return [(text, age) for text in sources]
+
+    anywhere.configure(topics={"partitions": 1})
+    anywhere.topics = anywhere.settings.topics
+    old = send_and_label("old", 100)
+    make_again(anywhere, "messages")
+    anywhere.send("messages", [{"id": "first", "text": "by id"}])
+    new = send_and_label("new", 299)
+    anywhere.learn({"id": "first", "label": "new"})
+    assert anywhere.has_learned(*old, *new, ("by id", "new"))
+
+
+def test_a_feedback_topic_that_is_made_again_is_read_from_its_start(anywhere):
+    anywhere.learn(*map(example, range(100)))
+    make_again(anywhere, "feedback")
+    anywhere.learn(*map(example, range(100, 250)))
+    assert anywhere.has_learned(*learned(250))
+
+
+def test_a_running_learner_notices_that_a_topic_is_made_again(pipeline):
+    pipeline.learn(*map(example, range(100)))
+    with pipeline.in_background(learner := pipeline.learner()):
+        until(lambda: learner.gauges.is_working)
+        make_again(pipeline, "feedback")
+        pipeline.send("feedback", map(example, range(100, 250)))
+        until(lambda: sum(pipeline.classes().values()) == 250)
+    assert pipeline.has_learned(*learned(250))
+
+
+def test_an_example_that_the_counts_do_not_hold_stops_both_consumers(pipeline):
+    """As it would be if its text no longer gave the same features."""
+    pipeline.learn(example(0), example(1))
+    change = next(body for _, body in pipeline.entries() if isinstance(body, journal.Change))
+    unknown = change._replace(before=change.after._replace(text="other words"), after=None)
+    pipeline.send("journal", [journal.encode(journal.Entry(pipeline.state().version + 1, unknown))])
+    for role in "learner", "scorer":
+        assert "do not hold an example" in pipeline.command(role, "--until-idle", code=1).stderr
+
+
 def test_a_learner_that_reconnects_does_not_fence_its_successor(anywhere):
     older = anywhere.learner(until_idle=True)
     older.run(anywhere.broker, Event())

@@ -1,0 +1,230 @@
+"""`relabel`, `rollback --by`, `erase` and `compact`, as a user runs them."""
+
+import subprocess
+import sys
+
+from consumers import journal
+from consumers.brokers import is_kafka
+from consumers.brokers.base import BrokerError
+from consumers.brokers.embedded.broker import EmbeddedBroker
+from consumers.journal import Vote
+from consumers.journal.examples import MAX_EARLIER
+from consumers.learner.controls import CONTROL
+from consumers.times import DAY_MS, now_ms
+from tests.consumers.brokers.support import until
+from tests.consumers.pipeline import json_lines
+from tests.consumers.replay.history import mark
+
+SECRET = "zyxwvut qponmlk"
+
+
+def said(id, label, **marks):
+    return {"id": id, "text": f"text n{id}", "label": label, **marks}
+
+
+def run(pipeline, *arguments):
+    notes = pipeline.command(*arguments).stderr
+    pipeline.learn()
+    return " ".join(notes.split())
+
+
+def refusal(pipeline, *arguments):
+    before = pipeline.records("feedback")
+    notes = pipeline.command(*arguments, code=1).stderr
+    assert pipeline.records("feedback") == before
+    return " ".join(notes.split())
+
+
+def test_a_merged_class_takes_later_feedback_with_it_until_that_is_rolled_back(pipeline):
+    reviewed = said(2, "bills", random=True, predicted="bills")
+    pipeline.learn(said(1, "billing"), reviewed, said(3, "other"))
+    version = pipeline.state().version
+    assert "1 examples of 'Bills' and merge" in run(pipeline, "relabel", "Bills", "billing")
+    pipeline.delete_cache()
+    pipeline.learn(said(4, "BILLS"))
+    assert pipeline.classes() == {"billing": 3, "other": 1}
+    [_, row, _] = json_lines(pipeline.command("examples", "--label", "billing").stdout)
+    assert (row["id"], row["predicted"]) == ("2", "billing")
+
+    run(pipeline, "rollback", "--to", version)
+    pipeline.learn(said(5, "bills"))
+    assert pipeline.classes() == {"billing": 1, "bills": 2, "other": 1}
+
+
+def test_a_dropped_class_refuses_later_feedback_until_it_is_named_again(pipeline):
+    pipeline.learn(said(1, "a"), said(2, "junk"), {"id": "waits", "label": "junk"})
+    run(pipeline, "relabel", "junk", "--drop")
+    run(pipeline, "compact", "--keep", "0", "--yes")
+    pipeline.delete_cache()
+    pipeline.learn(said(3, "junk"))
+    assert pipeline.has_learned(("text n1", "a")) and pipeline.reasons() == ["class_dropped"]
+    assert pipeline.state().progress.waiting == 0
+    run(pipeline, "relabel", "junk", "junk")
+    pipeline.learn(said(3, "junk"))
+    assert pipeline.classes() == {"a": 1, "junk": 1}
+
+
+def test_a_class_can_be_renamed_to_one_of_new_allowed_labels(pipeline):
+    pipeline.learn(said(1, "pos"), said(2, "neg"))
+    pipeline.configure(model={"labels": ["Positive", "neg"]})
+    pipeline.learn(apply_settings=True)
+    assert "not one of" in refusal(pipeline, "relabel", "pos", "good")
+    run(pipeline, "relabel", "pos", "positive")
+    pipeline.learn(said(3, "pos"))
+    assert (pipeline.classes(), pipeline.reasons()) == ({"Positive": 2, "neg": 1}, [])
+
+
+def test_undoing_a_labeller_restores_what_others_said_even_after_compaction(pipeline):
+    pipeline.learn(said(1, "a"), said(2, "a", by="team-a"), said(3, "a", by="team-a"))
+    pipeline.learn(*(said(id, "x", by="night-shift") for id in (1, 2, 4, 5)))
+    pipeline.learn(said(3, None, by="night-shift"), said(5, "b", by="team-a"))
+    run(pipeline, "compact", "--keep", "0", "--yes")
+    assert len(pipeline.command("examples", "--by", "night-shift").stdout.splitlines()) == 3
+    assert "on 5 examples" in run(pipeline, "rollback", "--by", "Night-Shift")
+    assert pipeline.has_learned(*[(f"text n{id}", "a") for id in (1, 2, 3)], ("text n5", "b"))
+    run(pipeline, "rollback", "--by", "team-a")
+    assert pipeline.has_learned(("text n1", "a"))
+
+
+def test_one_labellers_many_changes_do_not_push_out_anothers_label():
+    example = journal.Example("true", 0, 0, 0, 0, "team-a")
+    for n in range(1, 100):
+        example = example.with_votes(Vote(f"c{n}", n, n, 0, n, "night-shift"), *example.votes)
+    assert len(example.earlier) == MAX_EARLIER and example.earlier[-1].label == "true"
+
+
+def test_mistaken_requests_are_refused_before_they_are_sent(pipeline):
+    assert "holds no model yet" in pipeline.command("erase", "1", "--yes", code=1).stderr
+    pipeline.learn(said(1, "a", by="team-a"))
+    for arguments, cause in {
+        ("relabel", "typo", "b"): "no class 'typo'",
+        ("relabel", "a"): "either the new name or --drop",
+        ("relabel", "a", " "): "new",
+        ("rollback",): "either --to",
+        ("rollback", "--by", "team-b"): "no feedback is by 'team-b'",
+        ("compact", "--keep", "30", "--yes"): "expected a duration",
+        ("compact", "--keep", "0"): "give --yes",
+        ("erase", "1"): "versions 0 to",
+    }.items():
+        assert cause in refusal(pipeline, *arguments)
+
+
+def test_a_request_that_cannot_be_read_is_a_dead_letter(pipeline):
+    requests = [b"", {"command": "relabel", "old": "a"}, {"command": "erase", "hashes": ["1"]}]
+    pipeline.send("feedback", requests, headers=[(CONTROL, b"")])
+    pipeline.learn({"command": "compact", "before_ms": 0})
+    assert pipeline.reasons() == ["bad_command"] * 3 + ["no_label"]
+
+
+def files_with_the_secret(pipeline):
+    """Looked for by another process: to close a database's file here would drop our locks on it."""
+    search = (
+        "import pathlib, sys\n"
+        "for file in filter(pathlib.Path.is_file, pathlib.Path(sys.argv[1]).rglob('*')):\n"
+        "    if any(word.encode() in file.read_bytes() for word in sys.argv[2:]): print(file.name)"
+    )
+    command = [sys.executable, "-c", search, pipeline.folder, *SECRET.split()]
+    return subprocess.check_output(command, text=True).split()
+
+
+def test_an_erased_message_is_gone_and_cannot_come_back(anywhere):
+    anywhere.configure(output={"routes": {"*": f"{anywhere.settings.prefix}.routed"}})
+    kept = [("text n1", "a"), ("text n2", "b")]
+    anywhere.learn(said(1, "a"), said(2, "b"))
+    anywhere.score({"id": "gone", "text": SECRET}, {"id": "unlabelled", "text": SECRET})
+    anywhere.learn(
+        {"id": "gone", "label": "a"},
+        {"id": "gone", "text": SECRET, "label": "b"},
+        {"id": "gone", "text": SECRET},
+    )
+    version, labels = anywhere.state().version, anywhere.read("labels")
+    assert files_with_the_secret(anywhere)
+
+    notes = run(anywhere, "erase", "gone", "unlabelled", "--yes")
+    assert "2 ids, of which 1 have been labelled" in notes
+    assert (anywhere.topics.messages in notes) == is_kafka(anywhere.settings.broker)
+    for _ in range(2):
+        assert anywhere.has_learned(*kept) and not files_with_the_secret(anywhere)
+        for record in anywhere.records("journal") + anywhere.records("snapshots"):
+            assert not any(word.encode() in record.value for word in SECRET.split())
+        anywhere.delete_cache()
+        anywhere.learn(*(label | {"label": "a"} for label in labels))
+    anywhere.learn({"id": "gone", "text": SECRET, "label": "a"})
+    assert anywhere.has_learned(*kept)
+    assert [(d["reason"], d["value"]) for d in anywhere.read("dead_letters")[-5:]] == [
+        ("erased", None)
+    ] * 5
+    assert "has been given up" in refusal(anywhere, "rollback", "--to", version)
+
+
+def test_erasing_leaves_no_trace_while_the_consumers_run(pipeline):
+    pipeline.send("messages", [{"id": "gone", "text": SECRET}])
+    pipeline.learn(said(1, "a"), said(2, "b"), {"id": "gone", "label": "a"})
+    with pipeline.in_background(pipeline.learner(), pipeline.scorer()):
+        until(lambda: pipeline.records("labels"))
+        pipeline.command("erase", "gone", "--yes")
+        until(lambda: pipeline.status()["feedback"]["lag"] == 0)
+        pipeline.send("messages", [{"id": "later", "text": "text n1"}])
+        until(lambda: len(pipeline.records("labels")) == 2)
+        assert not files_with_the_secret(pipeline)
+    assert pipeline.read("labels")[-1]["label"] == "a"
+
+
+def test_compacting_keeps_the_examples_and_the_recent_history(anywhere, monkeypatch):
+    anywhere.learn(said(1, "a"))
+    first = anywhere.state().version
+    anywhere.learn(said(1, "b"), said(2, "a"))
+    second, cut = anywhere.state().version, mark()
+    anywhere.learn(said(2, "c"), said(3, "c"))
+    monkeypatch.setattr("consumers.times.ago", lambda _: cut)
+    assert f"{second - 1} journal entries" in run(anywhere, "compact", "--keep", "1h", "--yes")
+    assert journal.oldest_version(anywhere.broker, anywhere.topics.journal) == second - 1
+
+    [(partition, end)] = anywhere.broker.ends(anywhere.topics.snapshots).items()
+    anywhere.broker.delete_before(partition, end)
+    anywhere.delete_cache()
+    assert anywhere.has_learned(("text n1", "b"), ("text n2", "c"), ("text n3", "c"))
+    assert anywhere.replayed_model().class_counts == {"b": 1, "c": 2}
+    assert "has been given up" in refusal(anywhere, "rollback", "--to", first)
+    run(anywhere, "rollback", "--to", second)
+    assert anywhere.has_learned(("text n1", "b"), ("text n2", "a"))
+
+
+def test_compacting_trims_only_what_the_embedded_broker_has_handled(pipeline):
+    pipeline.learn(said(1, "a"), said(2, "b"))
+    pipeline.score({"id": "scored", "text": "one"}, b"")
+    pipeline.send("messages", [{"id": "unscored", "text": "two"}])
+    mark()
+    notes = run(pipeline, "compact", "--keep", "0", "--yes")
+    assert f"1 records of {pipeline.topics.labels}" in notes
+    assert [row["id"] for row in pipeline.read("messages")] == ["unscored"]
+    assert pipeline.records("labels") == pipeline.records("dead_letters") == []
+    pipeline.score()
+    assert [label["id"] for label in pipeline.read("labels")] == ["unscored"]
+
+
+def test_keep_history_compacts_unattended_and_only_when_it_is_due(pipeline, monkeypatch):
+    def bases():
+        return sum(isinstance(body, journal.Base) for _, body in pipeline.entries())
+
+    pipeline.configure(learner={"keep_history": "30d"})
+    pipeline.learn(said(1, "a"), said(2, "b"))
+    assert bases() == 0
+    later = now_ms() + 31 * DAY_MS
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time_ns", lambda: later * 1_000_000)
+        pipeline.learn(said(3, "b"))
+        pipeline.learn(said(4, "b"))
+    assert bases() == 1 and journal.first_offset(pipeline.broker, pipeline.topics.journal) > 0
+    assert pipeline.classes() == {"a": 1, "b": 3}
+
+
+def test_without_the_right_to_delete_it_is_reported_and_learning_goes_on(pipeline, monkeypatch):
+    def not_allowed(*_):
+        raise BrokerError("no right to delete")
+
+    pipeline.learn(said(1, "a"))
+    monkeypatch.setattr(EmbeddedBroker, "delete_before", not_allowed)
+    run(pipeline, "erase", "1", "--yes")
+    pipeline.learn(said(2, "b"))
+    assert (pipeline.classes(), pipeline.reasons()) == ({"b": 1}, ["not_deleted"])
