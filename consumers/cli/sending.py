@@ -5,8 +5,8 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Literal
 
-from consumers.brokers.base import Broker, Outgoing
-from consumers.learner.controls import SEED
+from consumers.brokers.base import Broker, BrokerError, Interrupted, Outgoing
+from consumers.journal import Progress, last_progress
 from consumers.settings import Settings
 from stream_nb import terminal
 from stream_nb.errors import BadRecord
@@ -16,7 +16,7 @@ from stream_nb.inputs.records.feedback import Feedback, marks_in, read_feedback
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.records.writing import MAX_RAW_BYTES, feedback_record, message_record
 from stream_nb.inputs.records.writing import as_json as as_json
-from stream_nb.inputs.settings import FileOptions
+from stream_nb.inputs.settings import FileOptions, InputSettings, Remembered
 from stream_nb.labels import fold_label
 
 _MAX_IDS_REMEMBERED = 500_000
@@ -39,9 +39,9 @@ def send(
     """
     broker.ensure_topics(settings.topics.specs(role))
     marks = marks_in(dict(marks))
-    topic, headers = settings.topics.by_role[role], [(SEED, b"")] if "seed" in marks else []
+    topic, model = settings.topics.by_role[role], _remembered(broker, settings)
     summary = ReadSummary()
-    rows = batches(paths, options, role, "Sending", summary=summary)
+    rows = batches(paths, options.for_model(model), role, "Sending", summary=summary)
 
     def record(row: Row) -> bytes:
         if role == "messages":
@@ -59,11 +59,23 @@ def send(
                 if isinstance(row, Row):
                     keys.append(row.id.encode() if row.id else None)
                     values.append(record(row))
-                elif _will_be_dead_letter(row, role, options):
+                elif _will_be_dead_letter(row, role, settings.input.for_model(model)):
                     keys.append(None)
                     values.append(row.raw or b"")
-            writer.commit([Outgoing(topic, values, keys, headers)])
+            writer.commit([Outgoing(topic, values, keys)])
             yield len(values)
+
+
+def _remembered(broker: Broker, settings: Settings) -> Remembered:
+    """The fields of the pipeline's model, so that a table is read as its records would be."""
+    try:
+        progress = last_progress(broker, settings.topics.journal)
+    except Interrupted:
+        raise
+    except BrokerError:  # a producer need not have the right to read the journal
+        progress = Progress()
+    said = {key: settings.model[key] for key in ("text_fields", "facts") if key in settings.model}
+    return progress.model_copy(update=said)
 
 
 def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row | BadRow]]:
@@ -86,12 +98,12 @@ def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row 
         )
 
 
-def _will_be_dead_letter(row: BadRow, role: Role, options: FileOptions) -> bool:
+def _will_be_dead_letter(row: BadRow, role: Role, settings: InputSettings) -> bool:
     """A bad row is always reported. It is also sent if the consumers would refuse it likewise."""
     if row.raw is None or len(row.raw) > MAX_RAW_BYTES:
         return False
     try:
-        (read_message if role == "messages" else read_feedback)(row.raw, options.input)
+        (read_message if role == "messages" else read_feedback)(row.raw, settings)
     except BadRecord:
         return True
     return False

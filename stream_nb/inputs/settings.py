@@ -1,17 +1,24 @@
 """What a user can say about the shape of their input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr, field_validator
 
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.columns import Fields, Wanted, plain
 
-if TYPE_CHECKING:
-    from stream_nb.settings import ModelSettings
+
+class Remembered(Protocol):
+    """The fields that a model was trained on, as its settings name them."""
+
+    @property
+    def text_fields(self) -> Sequence[str]: ...
+    @property
+    def facts(self) -> Sequence[str]: ...
 
 
 def _as_list(value: Any) -> Any:
@@ -65,7 +72,7 @@ class InputSettings(BaseModel):
             facts=Wanted(self.facts, "our name") if self.facts else Wanted(),
         )
 
-    def for_model(self, model: "ModelSettings") -> "InputSettings":
+    def for_model(self, model: Remembered) -> "InputSettings":
         """These settings, with the fields that the model remembers wherever they name none."""
         if not (model.text_fields or model.facts):
             return self
@@ -95,7 +102,7 @@ class FileOptions:
     input: InputSettings = DEFAULT_SETTINGS
     fact_columns: tuple[str, ...] = ()
     label: str | None = None
-    model: "ModelSettings | None" = None
+    model: Remembered | None = None
 
     def __post_init__(self) -> None:
         if self.label is not None and (self.label_column or not self.label.strip()):
@@ -116,7 +123,7 @@ class FileOptions:
         """Whether a consumer would find the same message in a record of JSON."""
         return not (self.text_column or self.id_column or self.fact_columns)
 
-    def for_model(self, model: "ModelSettings") -> Self:
+    def for_model(self, model: Remembered) -> Self:
         """These options, with the fields that the model remembers wherever they name none."""
         return replace(self, model=model)
 
@@ -125,14 +132,14 @@ class FileOptions:
         return _to_remember(self.fields)
 
 
-def _with_remembered(fields: Fields, model: "ModelSettings") -> Fields:
+def _with_remembered(fields: Fields, model: Remembered) -> Fields:
     """Input that has none of the model's fields is read as usual: the user named nothing wrong."""
     if not fields.text.names:
-        fields = fields._replace(text=Wanted(model.text_fields))
+        fields = fields._replace(text=Wanted(tuple(model.text_fields)))
     # A fact's name is part of its token, so it is spelled as the model learned it.
     spellings = {plain(name): name for name in model.facts}
     names = tuple(spellings.get(plain(name), name) for name in fields.facts.names)
-    return fields._replace(facts=fields.facts._replace(names=names or model.facts))
+    return fields._replace(facts=fields.facts._replace(names=names or tuple(model.facts)))
 
 
 def _to_remember(fields: Fields) -> dict[str, tuple[str, ...]]:

@@ -45,7 +45,7 @@ def _dialect(head: str, delimiter: str, file: InputFile) -> Dialect:
     width = usual_width(top) if header_at is None else len(first)
     regularity = [len(cells) for cells in rows].count(width) / len(rows) if width > 1 else 0
     if header_at is not None and (first is rows[0] or width == usual_width(top) > 1):
-        is_named = any(is_usual(name, "text") for name in first) or first[0].isidentifier()
+        is_named = any(is_usual(name, "text") for name in first) or (width == 1 and "_" in first[0])
         if width > 1 or delimiter == ",":
             return Dialect(True, regularity, is_named or regularity > 0.9, delimiter)
     # In prose, a space follows a comma.

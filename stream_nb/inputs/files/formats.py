@@ -244,7 +244,7 @@ def _holds(head: bytes, file: InputFile) -> Holds:
             return "mail"
         case "mbox":
             # A single mail may start with a `From ` line too, but not with Thunderbird's.
-            is_many = head.startswith(b"From - ") or text_files.has_several_mails(head)
+            is_many = head[5:6] in b"-\r\n" or text_files.has_several_mails(head)
             is_named = suffix in _MBOX_SUFFIXES or PurePath(file.name).name == "mbox"
             return "mailbox" if is_many or is_named else "mail"
         case "text" if suffix not in _DATA_SUFFIXES:

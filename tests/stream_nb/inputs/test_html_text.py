@@ -27,7 +27,9 @@ def test_text_that_looks_like_a_reference_stays_escaped_for_the_tokenizer():
     assert html_to_text("write &amp;lt; or &amp;#60;") == "write &amp;lt; or &amp;#60;"
 
 
-@pytest.mark.parametrize("piece", ["<div>", "<b x=1><p>", "<a ", '<a b="', "<!--", "<style", "<title>", ""<style", "&a"])a"])
+@pytest.mark.parametrize(
+    "piece", ["<div>", "<b x=1><p>", "<a ", '<a b="', "<!--", "<style", "<title>", "&a"]
+)
 def test_unclosed_markup_takes_linear_time(piece):
     started = time.process_time()
     assert html_to_text("seen " + piece * 100_000).startswith("seen")

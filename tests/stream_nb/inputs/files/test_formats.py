@@ -6,53 +6,27 @@ import lzma
 import sys
 import tarfile
 import tracemalloc
+from importlib import import_module
 
 import openpyxl
+import pandas as pd
 import pytest
 
 from stream_nb.content import text_of
 from stream_nb.errors import BadFile
 from stream_nb.inputs.files import streams, text_files
 from stream_nb.inputs.files.formats import read_files, total_bytes
-from stream_nb.inputs.files.rows import BadRow
 from stream_nb.inputs.settings import FileOptions, InputSettings
+from tests.stream_nb.inputs.files.support import SEPARATOR, mail, read, summary
+
+zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 EXAMPLES = [("Win €500, don’t wait", "spam"), ("See you at the café", "ham")]
 RECORDS = [{"text": text, "label": label} for text, label in EXAMPLES]
 CSV = 'text,label\n"Win €500, don’t wait",spam\nSee you at the café,ham\n'
 TSV = "text\tlabel\nWin €500, don’t wait\tspam\nSee you at the café\tham\n"
 JSON_LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
-SEPARATOR = "From a@example.org Fri Mar  1 10:00:00 2024\n"
 BY_POSITION = {"text_column": "2", "label_column": "1"}
-
-
-def mail(subject, body="body"):
-    return f"From: a@example.org\nSubject: {subject}\n\n{body}\n"
-
-
-def read(path, kind="examples", **options):
-    return list(read_files([path], FileOptions(**options), kind))
-
-
-def summary(rows):
-    """Text and label for a row; line and reason for a bad one."""
-    return [
-        (row.line, row.error.reason)
-        if isinstance(row, BadRow)
-        else (text_of(row.content), row.label)
-        for row in rows
-    ]
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(name, data):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return path
-
-    return save
 
 
 FORMS = {
@@ -73,6 +47,12 @@ FORMS = {
     "blank-rows.csv": "\n" + CSV.replace("spam\n", "spam\n\n,\n  \n"),
     "title.csv": "Export of March 1, 2024\n\n" + CSV,
     "title-like-a-header.csv": "Review,\n" + CSV,
+    "camel-case.csv": CSV.replace("text,label", "OriginalTweet,UserSentiment"),
+    "run-together.csv": CSV.replace("text,label", "REVIEWTEXT,Is Spam"),
+    "twice.jsonl": "".join(json.dumps(json.dumps(record)) + "\n" for record in RECORDS),
+    "lists.jsonl": JSON_LINES.replace('"spam"', '["spam"]').replace('"ham"', '["ham"]'),
+    "lists.csv": CSV.replace("spam", "['spam']").replace(",ham", ',"[""ham""]"'),
+    "fasttext.csv": "".join(f"__label__{label} , {text}\n" for text, label in EXAMPLES),
     "repeated-header.csv": CSV.replace("spam\n", "spam\ntext,label\n"),
 }
 SAVED_AS = {
@@ -85,6 +65,7 @@ SAVED_AS = {
     "utf-16": lambda text: text.encode("utf-16"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "xz": lambda text: lzma.compress(text.encode()),
+    "zstd": lambda text: zstd.compress(text.encode()),
     "bz2": lambda text: bz2.compress(text.encode()),
 }
 
@@ -319,8 +300,11 @@ def test_a_live_feed_of_json_lines_is_not_read_ahead(monkeypatch):
         (gzip.compress(CSV.encode())[:-12], "ended before"),
         (b"PK\x03\x04 not a workbook", "not a readable workbook"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not text"),
+        (zstd.compress(CSV.encode())[:-4], "ended before"),
+        (b"SQLite format 3\0", "an SQLite database; convert it"),
+        (b"PAR1\x15 cut short", "not a readable Parquet file"),
     ],
-    ids=["cut gzip", "zip", "image"],
+    ids=["cut gzip", "zip", "image", "cut zstd", "sqlite", "parquet"],
 )
 def test_an_unusable_file_is_refused_with_the_cause(save, data, cause):
     with pytest.raises(BadFile, match=cause):
@@ -358,3 +342,132 @@ def test_memory_does_not_grow_with_the_file(save, start, row):
     tracemalloc.stop()
     assert count == 2000
     assert peak < path.stat().st_size / 2
+
+
+def test_zstd_is_read_with_the_longest_window(save):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    data = packer.compress(JSON_LINES.encode()) + packer.flush()
+    assert summary(read(save("in.zst", data))) == EXAMPLES
+
+
+@pytest.mark.parametrize("kind", ["messages", "examples", "feedback"])
+def test_parquet_gives_what_the_same_rows_do_in_csv(tmp_path, kind):
+    frame = pd.DataFrame({"id": [7, None, 9], "text": ["a", "b", None], "label": ["x", None, "y"]})
+    frame.to_parquet(tmp_path / "in.parquet")
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    parquet, csv = read(tmp_path / "in.parquet", kind), read(tmp_path / "in.csv", kind)
+    assert parquet[0][:2] == ("7", "a")
+    assert [row[:3] for row in parquet if row[0] == "9"] == [
+        row[:3] for row in csv if row[0] == "9"
+    ]
+    assert [type(row) for row in parquet] == [type(row) for row in csv]
+
+
+def test_parquets_structs_and_lists_are_read(tmp_path):
+    row = {"post": {"words": "hi", "tags": ["a", "b"]}, "label": ["x"]}
+    pd.DataFrame([row]).to_parquet(tmp_path / "in")
+    [row] = read(tmp_path / "in", text_column="post.words", fact_columns=("post.tags",))
+    assert (row.content, row.label) == (("hi", "post.tags=a post.tags=b"), "x")
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+def test_pandas_other_layouts_of_json_get_the_advice_that_works(save, orient):
+    with pytest.raises(BadFile, match='orient="records"'):
+        read(save("in.json", pd.DataFrame(RECORDS).to_json(orient=orient)))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        '<?xml version="1.0"?>\n<row>hi</row>\n',
+        "<rows>\n  <row>hi</row>\n</rows>\n",
+        "{'text': 'hi'}\n{'text': 'there'}\n",
+        '["hi", "there"]\n',
+        '[\n ["1", "hi"]\n]\n',
+        "- words: hi\n  key: 1\n",
+        "key,words\n1,hi there\n2,see you\n",
+    ],
+)
+def test_structured_text_is_never_scored_as_prose_unasked(save, data):
+    with pytest.raises(BadFile, match=r"input\.format=text"):
+        read(save("in.txt", data), "messages")
+    rows = read(save("in.txt", data), "messages", input=InputSettings(format="text"))
+    assert [row.content for row in rows] == data.splitlines()
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["what a great tweet", "<3 you", "nobody", "hello, nice review", "[deleted]", '"so" he said'],
+)
+def test_prose_keeps_its_first_line(save, first):
+    rows = read(save("in.txt", f"{first}\nsee you\nall the best\n"), "messages")
+    assert [row.content for row in rows] == [first, "see you", "all the best"]
+
+
+@pytest.mark.parametrize("label_first", [True, False])
+def test_stray_quotes_in_unquoted_csv_swallow_no_rows(save, label_first):
+    rows = [("one", "a"), ('"two', "b"), ("three", "a"), ('four"', "b"), ("five", "b")]
+    lines = [("text", "label"), *rows]
+    data = "".join(",".join(row[::-1] if label_first else row) + "\n" for row in lines)
+    found = read(save("in.csv", data))
+    assert summary(found) == [(text.strip('"'), label) for text, label in rows]
+    assert [row.line for row in found] == [2, 3, 4, 5, 6]
+
+
+def test_without_labels_the_ids_tell_swallowed_rows_from_a_long_text(save):
+    path = save("in.csv", 'id,text\n1,"a\n2,b\n3,c"\n4,"it costs\n1,000"\n')
+    assert [row.content for row in read(path, "messages")] == ["a", "b", "c", "it costs\n1,000"]
+
+
+def test_quotes_escaped_with_a_backslash_are_read(save):
+    path = save("in.csv", 'text,label\n"a 5\\" disk,\nso \\"big\\"",x\n"C:\\\\",y\n')
+    assert summary(read(path)) == [('a 5" disk,\nso "big"', "x"), ("C:\\", "y")]
+
+
+def test_a_backslash_in_standard_csv_is_kept(save):
+    path = save("in.csv", 'text,label\n"C:\\",x\n"say \\""hi",y\n')
+    assert summary(read(path)) == [("C:\\", "x"), ('say \\"hi', "y")]
+
+
+def test_rejected_rows_and_several_labels_are_no_examples(save):
+    answers = [("a", "accept"), ("a", "reject"), ("a", "ignore"), (["a", "b"], "accept"), ([], "")]
+    frame = pd.DataFrame([{"text": "hi", "label": a, "answer": b} for a, b in answers])
+    jsonl = save("in.jsonl", "\n" + frame.to_json(orient="records", lines=True))
+    expected = [("hi", "a"), (3, "rejected"), (4, "rejected"), (5, "bad_label"), (6, "bad_label")]
+    assert summary(read(jsonl)) == summary(read(save("in.csv", frame.to_csv()))) == expected
+
+
+def test_a_page_with_some_errors_gives_its_posts(save):
+    page = {"data": [{"id": "1", "text": "a"}], "errors": [{"title": "x"}], "description": "page"}
+    assert [row[:2] for row in read(save("in", json.dumps(page)), "messages")] == [("1", "a")]
+
+
+def test_a_from_line_starts_a_mail_only_before_headers(save):
+    body = "hello\n\nFrom Monday we open at 9:30\nNote: bring a badge"
+    data = "From \r\n" + mail("one", body) + "\nFrom \r\n" + mail("two")
+    assert summary(read(save("ham", data))) == [(f"one\n{body}", "ham"), ("two\nbody", "ham")]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [CSV, "text\nWin €500, don’t wait\nSee you at the café\n", JSON_LINES.replace("label", "x")],
+)
+def test_one_label_may_be_given_for_a_whole_file(save, data):
+    assert summary(read(save("in", data), label="z")) == [(text, "z") for text, _ in EXAMPLES]
+
+
+@pytest.mark.parametrize("kind", ["examples", "feedback"])
+@pytest.mark.parametrize("data", [mail("hi"), SEPARATOR + mail("hi")])
+def test_mail_from_a_pipe_takes_the_label_given(monkeypatch, kind, data):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data.encode())))
+    assert summary(read("-", kind, label="spam")) == [("hi\nbody", "spam")]
+
+
+@pytest.mark.parametrize("shape", ['{"text": "a", "x": [%s{}]}', "[[%s{}]]", '[{"x": [%s{}]}]'])
+def test_a_small_file_of_countless_objects_is_refused(save, shape):
+    path = save("in.json.gz", gzip.compress((shape % ("{}," * 5_000_000)).encode(), 1))
+    try:
+        [refusal] = [str(row.error) for row in read(path, "messages")]
+    except BadFile as error:
+        refusal = str(error)
+    assert "more than 2,000,000 values" in refusal

@@ -97,3 +97,27 @@ def test_the_marks_are_read():
 
 def test_other_uses_of_the_marks_names_are_ignored():
     assert read(id=1, label="a", by={}, seed=1, random=0.5) == read(id=1, label="a")
+
+
+@pytest.mark.parametrize(
+    ("ts", "iso"),
+    [
+        (20240101, "2024-01-01"),
+        ("20240101", "2024-01-01"),
+        (20240101.0, "2024-01-01"),
+        ("20240101T120000Z", "2024-01-01T12:00Z"),
+        (202401011230, "2024-01-01T12:30Z"),
+        ("20240101123045", "2024-01-01T12:30:45Z"),
+    ],
+)
+def test_a_date_without_dashes_is_a_date(ts, iso):
+    assert read(id=1, label="a", ts=ts).ts_ms == read(id=1, label="a", ts=iso).ts_ms > 1.7e12
+
+
+def test_a_list_of_one_label_is_that_label():
+    assert read(id=1, label=["spam"]).label == "spam"
+
+
+def test_only_our_own_key_retracts():
+    with pytest.raises(BadRecord, match="found no label"):
+        read(id=1, category=None)

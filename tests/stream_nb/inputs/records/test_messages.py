@@ -5,8 +5,8 @@ from pydantic import ValidationError
 
 from stream_nb.content import Document
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_DEPTH, MAX_RECORD_BYTES
-from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_DEPTH, MAX_JSON_VALUES, MAX_RECORD_BYTES
+from stream_nb.inputs.records.messages import read_message, read_messages
 from stream_nb.inputs.settings import InputSettings
 
 WHOLE = "the whole text, to its last word"
@@ -202,3 +202,59 @@ def test_an_oversized_record_is_refused(byte):
 def test_an_unknown_setting_is_named():
     with pytest.raises(ValidationError, match="text_field"):
         InputSettings(text_field="body")
+
+
+def test_jetstreams_second_version_gives_posts_and_notices():
+    def event(**payload):
+        common = {"did": "did:plc:abc", "collection": "app.bsky.feed.post", "rkey": "3k"}
+        return {"$type": "message", "payload": common | payload}
+
+    post = event(operation="create", record={"text": WHOLE})
+    assert read(post) == ("at://did:plc:abc/app.bsky.feed.post/3k", WHOLE)
+    assert refusal(event(operation="delete")).reason == "notice"
+    assert refusal(event(collection="app.bsky.feed.like", record={})).reason == "notice"
+
+
+REPOST = {"id": "7", "text": CUT, "referenced_posts": [{"type": "retweeted", "id": "2"}]}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"id": "7", "text": CUT, "note_post": {"text": WHOLE}},
+        {"data": REPOST, "includes": {"posts": INCLUDED}},
+        RETWEET | {"referenced_tweets": [{"type": "retweeted", "id": "2", "text": WHOLE}]},
+    ],
+)
+def test_other_spellings_of_a_post_give_the_whole_text(record):
+    assert read(record) == ("7", WHOLE)
+
+
+def test_json_serialised_twice_is_read_as_json():
+    assert read(json.dumps(json.dumps({"id": 1, "text": "hi"})).encode()) == ("1", "hi")
+    assert read(b'"{braces}" he said') == (None, '"{braces}" he said')
+
+
+def test_countless_values_are_refused_but_not_countless_commas():
+    assert refusal(b'{"text": "a", "x": [%s0]}' % (b"0," * MAX_JSON_VALUES)).reason == "too_large"
+    assert read({"text": '",' * (MAX_JSON_VALUES + 1)}).content.startswith('",",')
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"id_from_key": True}, {"format": "text"}, {"id_path": "n"}]
+)
+def test_a_batch_gives_what_its_records_do_alone(settings):
+    ids = ['"7"', '" 7 "', '" "', "7", "0", "1.10", "9" * 30, "null", "[1]", f'"{"x" * 2000}"']
+    values = [f'{{"id": {id}, "text": "hi", "n": 1}}'.encode() for id in ids]
+    values += [None, b"", b"hi", b"{", b'{"id": 1}', b'{"id": 1, "text": "\\ud83d"}']
+    values += [
+        b'{"id": 1, "text": "a", "full_text": "b"}',
+        b'{"id": 1, "text": "", "headers": "a"}',
+    ]
+    keys = [b"key"] * len(values)
+    ids, contents, refused = read_messages(values, InputSettings(**settings), keys)
+    for at, value in enumerate(values):
+        if at in refused:
+            assert refused[at].reason == refusal(value, **settings).reason
+        else:
+            assert (ids[at], contents[at]) == read(value, b"key", **settings)
