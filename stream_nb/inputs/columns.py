@@ -31,6 +31,7 @@ _USUAL_NAMES = {
 _MAX_NAME_WORDS = 4
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\d]*?[^\W\d_]\S*")
 _SAMPLE_CHARS = 300
+_FEWEST_ROWS = 5  # to rule a column out by
 _FEWEST_WORDS = 1.5  # to a cell of text, on average
 
 
@@ -128,7 +129,9 @@ class Sample:
 
     def could_be_text(self, at: int, label_at: int | None) -> bool:
         """Single words, or the label over again, lose to any column of real text."""
-        if texts := self.texts(label_at, _FEWEST_WORDS):
+        if len(self._columns[at]) >= _FEWEST_ROWS and (
+            texts := self.texts(label_at, _FEWEST_WORDS)
+        ):
             return at in texts
         return not self._copies(at, label_at) or (
             at != label_at and self._mean_words(at) >= _FEWEST_WORDS
