@@ -74,7 +74,7 @@ def _remembered(broker: Broker, settings: Settings) -> Remembered:
         raise
     except BrokerError:  # a producer need not have the right to read the journal
         progress = Progress()
-    said = {key: settings.model[key] for key in ("text_fields", "facts") if key in settings.model}
+    said = {key: names for key, names in settings.model.items() if key in ("text_fields", "facts")}
     return progress.model_copy(update=said)
 
 

@@ -22,6 +22,9 @@ _PARQUET_ROWS = 4096
 
 # An integer id as pandas writes it beside a blank, or as a spreadsheet writes a long one.
 _FLOAT = re.compile(r"(?P<whole>[0-9]+)\.0|[0-9](?:[.,][0-9]+)?[Ee]\+[0-9]{2}")
+# A spreadsheet's date that has lost its format: days since 1899, for the years 1982 to 2064.
+_DAY_NUMBER = re.compile(r"[345][0-9]{4}(?:\.[0-9]+)?")
+_DAY_OF_1970 = 25569
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|(\d+)""")
 _LIST = re.compile(rf"\[(?:(?:{_LIST_ITEM.pattern})[, ]*+)*+\]")
 
@@ -34,6 +37,12 @@ def read_table(table: NumberedCells, file: InputFile, delimiter: str = "") -> Ro
     table = islice(table, 0 if header_at is None else header_at + 1, None)
     if delimiter:
         table = _unswallowed(table, layout, top, delimiter)
+    if (ts_at := layout.others.get("ts")) is not None and file.kind != "messages":
+        times = [
+            cells[ts_at] for cells in top if cells != header and cells[ts_at : ts_at + 1] > [""]
+        ]
+        if times and all(map(_DAY_NUMBER.fullmatch, times)):
+            table = _with_days_as_seconds(table, ts_at)
     label = file.given_label
     for line, cells in table:
         try:
@@ -105,6 +114,13 @@ def _fit(cells: Cells, layout: Layout, delimiter: str) -> Cells:
     if (len(cells) > width and delimiter) or any(at and at >= len(cells) for at in layout.texts):
         raise BadRecord("bad_row", f"expected {width} cells, got {len(cells)}")
     return cells + [""] * (width - len(cells))
+
+
+def _with_days_as_seconds(table: NumberedCells, at: int) -> NumberedCells:
+    for line, cells in table:
+        if type(cells) is list and at < len(cells) and _DAY_NUMBER.fullmatch(cells[at]):
+            cells[at] = str(round((float(cells[at]) - _DAY_OF_1970) * 86400))
+        yield line, cells
 
 
 def _unswallowed(

@@ -21,7 +21,7 @@ def as_id(value: Any) -> str | None:
     if type(value) is not str:
         if value is None:
             return None
-        value = _scalar_text(value, "id")
+        value = _scalar_text(value, "id").removesuffix(".0")  # as pandas writes one beside a blank
     if len(value) > MAX_ID_CHARS:
         raise BadRecord("bad_id", f"the id is over the limit of {MAX_ID_CHARS} characters")
     return value.strip() or None
@@ -81,7 +81,7 @@ def _parse_ts_ms(value: Any) -> int:
     if _NUMBER.fullmatch(text):
         number = float(text)
         return round(number if number >= _SMALLEST_EPOCH_MS else number * 1000)
-    time = datetime.fromisoformat(text)
+    time = datetime.fromisoformat(text.replace("/", "-"))
     return round((time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp() * 1000)
 
 

@@ -471,3 +471,14 @@ def test_a_small_file_of_countless_objects_is_refused(save, shape):
     except BadFile as error:
         refusal = str(error)
     assert "more than 2,000,000 values" in refusal
+
+
+@pytest.mark.parametrize("ts", ["45352.5", "2024/03/01 12:00"])
+def test_a_date_may_be_a_spreadsheets_day_number_or_have_slashes(save, ts):
+    [row] = read(save("in.csv", f"id,label,ts\n1,a,{ts}\n"), "feedback")
+    assert row.ts_ms == 1709294400000
+
+
+def test_a_whole_id_written_as_a_float_is_that_integer(save):
+    paths = save("in.csv", "id,text\n17.0,hi\n"), save("in.jsonl", '{"id": 17.0, "text": "hi"}')
+    assert [read(path, "messages")[0].id for path in paths] == ["17", "17"]
