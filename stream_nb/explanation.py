@@ -8,12 +8,12 @@ import numpy as np
 
 from stream_nb.content import Content
 from stream_nb.core import features as f
-from stream_nb.core.alphabet import CODE_POINT, UNSPACED
 from stream_nb.core.featurizer import Extracted
 from stream_nb.core.jit import Array, as_python
 from stream_nb.core.model import Model
 from stream_nb.core.scoring import LIKELIHOOD, STRONGEST, evidence_of_each, length_term
 from stream_nb.core.steps import RAW, SCORE
+from stream_nb.core.tokenizer import CODE_POINT, UNSPACED
 from stream_nb.inspection import lexicon_name
 from stream_nb.labels import Label
 

@@ -109,9 +109,9 @@ def warm(rows: Array, features: Array) -> None:
     """Ask for a message's rows all at once, so that their cache misses overlap."""
     for feature in features:
         slot = _home(rows, feature.key)
-        prefetch(rows, slot, u64(0))
+        prefetch(rows, (slot, u64(0)))
         if rows.shape[1] > KEY_COLUMNS + 2:  # a wider row may run into the next cache line
-            prefetch(rows, slot, u64(rows.shape[1] - 1))
+            prefetch(rows, (slot, u64(rows.shape[1] - 1)))
 
 
 @inlined

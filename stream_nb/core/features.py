@@ -6,18 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES
-from stream_nb.core.alphabet import (
+from stream_nb.core.jit import U64, Array, compiled, i64, inlined, record, u64
+from stream_nb.core.tokenizer import (
     CODE_POINT,
+    EMOTICON,
     HEADERS_FOLLOW,
     LETTER,
     LOOKAHEAD,
     PUNCTUATION,
     STEMS_FOLLOW,
+    TOKEN,
     UNSPACED,
+    ascii_codes,
     decode,
+    mix,
+    spells,
+    split_headers,
+    tokenize,
 )
-from stream_nb.core.jit import U64, Array, compiled, i64, inlined, record, u64
-from stream_nb.core.tokens import EMOTICON, TOKEN, ascii_codes, mix, spells, split_fields, tokenize
 
 # Features come in this order. Group 0 is not used, so that no key is zero.
 WORDS, PAIRS, TRIPLES, GRAMS, HEADERS, LEXICON = range(1, 7)
@@ -288,7 +294,7 @@ def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int,
             first_stem = words if section == STEMS_FOLLOW else first_stem
             start = end + LOOKAHEAD
             at, end = decode(data, at + 1, recipe.characters, chars, work.offsets, start)
-            fields = split_fields(chars, start, end, tokens, fields)
+            fields = split_headers(chars, start, end, tokens, fields)
 
     words = _select(recipe, chars, tokens, words, first_stem)
     count = _words_and_pairs(tokens, words, recipe.pairs, features)

@@ -10,15 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES, Document, cut
-from stream_nb.core import alphabet
-from stream_nb.core.alphabet import (
-    CODE_POINT,
-    LETTER,
-    PUNCTUATION,
-    all_normalised,
-    decode,
-    normalised,
-)
+from stream_nb.core import tokenizer
 from stream_nb.core.features import (
     LISTED,
     MAX_STEM_BYTES,
@@ -28,7 +20,17 @@ from stream_nb.core.features import (
     listed_slot,
 )
 from stream_nb.core.jit import Array, entry, i64
-from stream_nb.core.tokens import HANDLE, URL, tokenize
+from stream_nb.core.tokenizer import (
+    CODE_POINT,
+    HANDLE,
+    LETTER,
+    PUNCTUATION,
+    URL,
+    all_normalised,
+    decode,
+    normalised,
+    tokenize,
+)
 from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,7 @@ log = logging.getLogger(__name__)
 _TEXTBOOK_NEGATION = ("no", "not", "never"), MAX_TEXT_BYTES
 _WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
 _USUAL_UNUSABLE_SHARE = 0.05  # VADER's own list has a few phrases and unusual emoticons
-SEPARATOR = bytes([alphabet.END_OF_MESSAGE])
+SEPARATOR = bytes([tokenizer.END_OF_MESSAGE])
 
 # Every rule of the tokenizer should leave a trace in this message's features.
 _PROBE = Document(
@@ -69,7 +71,7 @@ class Featurizer:
         }
         negators, reach = _WEIGHTED_NEGATION if settings.weighted else _TEXTBOOK_NEGATION
         self.recipe = Recipe(
-            alphabet.character_table(),
+            tokenizer.character_table(),
             _word_table(tuple(settings.lexicon.items()), settings.stop_words, negators),
             dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
             binary=settings.binary,
@@ -89,7 +91,7 @@ class Featurizer:
             return data + self._stems(data, self._stem) if self._stem else data
         if isinstance(content, Document):
             headers = cut(content.headers, MAX_HEADER_BYTES).encode()
-            return self.encode(content.text) + bytes([alphabet.HEADERS_FOLLOW]) + headers
+            return self.encode(content.text) + bytes([tokenizer.HEADERS_FOLLOW]) + headers
         if isinstance(content, Mapping) and (len(content) == 1 or "text" in content):
             return self.encode(content.get("text", next(iter(content.values()))))  # river's form
         raise TypeError(f"expected text as a str or a Document, got {type(content).__name__}")
@@ -112,13 +114,13 @@ class Featurizer:
         return hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16]
 
     def _stems(self, data: bytes, stem: Callable[[str], str]) -> bytes:
-        size = len(data) + alphabet.LOOKAHEAD
+        size = len(data) + tokenizer.LOOKAHEAD
         chars, tokens = np.zeros(size, np.int32), np.empty(size, WORKSPACE.tokens.dtype)
         count = _tokenize.call(data, self.recipe.characters, chars, WORKSPACE.offsets, tokens)
         text = (chars & CODE_POINT).astype("<u4").tobytes().decode("utf-32-le")
         spans = tokens[["start", "end", "kind"]][:count].tolist()
         stems = " ".join([stem(text[start:end]) for start, end, kind in spans if kind == LETTER])
-        return bytes([alphabet.STEMS_FOLLOW]) + cut(stems, MAX_STEM_BYTES).encode()
+        return bytes([tokenizer.STEMS_FOLLOW]) + cut(stems, MAX_STEM_BYTES).encode()
 
 
 # Compiled calls hold the interpreter's lock, so one workspace serves every model and thread.
@@ -147,7 +149,7 @@ def _word_table(
     table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
     data, entered = all_normalised(words), np.zeros(len(words), np.bool_)
     _list_words.call(
-        data, np.array(rows, LISTED), alphabet.character_table(), WORKSPACE, table, entered
+        data, np.array(rows, LISTED), tokenizer.character_table(), WORKSPACE, table, entered
     )
     _warn_of_unusable("rated", words[: len(ratings)], entered)
     _warn_of_unusable("stop", stop_words, entered[len(ratings) :])

@@ -1,16 +1,22 @@
-"""How this package uses numba.
+"""How this package uses numba, and the only file that touches numba's private parts.
 
 Compiled functions allocate nothing and check no index: Python makes every array, large enough,
-beforehand. In return they run without reference counting, which would otherwise cost more than
-the work itself.
+beforehand. Set NUMBA_BOUNDSCHECK=1 to have indexes checked.
+
+| Private part | Why | Without it |
+|---|---|---|
+| `_nrt=False` | No reference counting of arrays | GAIN1 |
+| `entry_point` | The dispatcher works out every array's type at every call | GAIN2 |
+| `pack` | Arrays are taken from Python once, not at every call | GAIN3 |
+| `_load_overload` | The cache is read without importing the compiler | GAIN4 |
 """
 
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
@@ -33,8 +39,11 @@ i64 = cast(Callable[[Any], int], np.int64)
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-# numba notices a change only in the file of the function it cached, not in those it calls.
-_SOURCES = zlib.crc32(b"".join(p.read_bytes() for p in sorted(Path(__file__).parent.glob("*.py"))))
+# numba's cache notices neither a change in the file of a function that is called, nor the checks.
+_SOURCES = zlib.crc32(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))),
+    bool(numba.config.BOUNDSCHECK),
+)
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
@@ -56,16 +65,19 @@ def as_python(function: Callable[P, R]) -> Callable[P, R]:
 class entry(Generic[P, R]):
     """Compile a function that Python calls, always with the same types of argument.
 
-    After the first call, `call` is the machine code itself. numba's own dispatcher would work
-    out the type of every array on every call, which takes longer than scoring a tweet.
+    After the first call, `call` is the machine code itself. Other threads run meanwhile.
     """
 
+    # Run once when the cache proves empty, so that nothing is left to compile at a worse moment.
+    warm_ups: ClassVar[list[Callable[[], None]]] = []
+
+    _releases_gil = False
     _has_compiled = False
     _loaded: Any = None  # owns the machine code
 
     def __init__(self, function: Callable[P, R]) -> None:
         function.__qualname__ += f"_{_SOURCES:08x}"
-        self._dispatcher = numba.njit(**_OPTIONS)(function)
+        self._dispatcher = numba.njit(nogil=self._releases_gil, **_OPTIONS)(function)
         with suppress(RuntimeError):  # with no folder to write to, every process compiles
             self._dispatcher.enable_caching()
         self.call = cast(Callable[P, R], self._first_call)
@@ -78,7 +90,6 @@ class entry(Generic[P, R]):
         return cast(Callable[..., R], self.call)(*args)
 
     def _from_cache(self, types: tuple[Any, ...]) -> Any:
-        """numba's own way first imports all that compiling would need: a third of our start-up."""
         load = getattr(self._dispatcher._cache, "_load_overload", None)
         return load and load(types, self._dispatcher.targetctx)
 
@@ -87,28 +98,87 @@ class entry(Generic[P, R]):
         if first:
             log.warning("compiling the model for this machine: about 20 seconds, once")
         machine_code = self._dispatcher.compile(types)
-        if first:
-            from stream_nb.core.warm_up import compile_everything
-
-            compile_everything()
+        for warm_up in entry.warm_ups if first else ():
+            warm_up()
         return machine_code
 
 
+class brief_entry(entry[P, R]):
+    """An `entry` that keeps the interpreter's lock, since it is over in microseconds."""
+
+    _releases_gil = False
+
+
+_PACKED_WORDS = 512
+_packed_types: list[Any] = []  # only ever the one: that of `steps.Arrays`
+
+
+def pack(arrays: Any) -> Array:
+    """A tuple of arrays as one argument, for `unpack`. The caller must keep the arrays alive."""
+    if not _packed_types:
+        _packed_types.append(numba.typeof(arrays))
+    buffer = np.empty(_PACKED_WORDS, np.int64)
+    _pack.call(arrays, buffer)
+    return buffer
+
+
+@brief_entry
+def _pack(arrays: Any, buffer: Array) -> None:
+    _store(arrays, buffer)
+
+
+def _packed_address(context: Any, builder: Any, buffer_type: Any, buffer: Any) -> Any:
+    native = context.get_value_type(_packed_types[0])
+    assert context.get_abi_sizeof(native) <= 8 * _PACKED_WORDS
+    data = context.make_array(buffer_type)(context, builder, buffer).data
+    return builder.bitcast(data, native.as_pointer())
+
+
 @intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, rows: Any, index: Any, column: Any) -> Any:
-    """Start loading `rows[index, column]` into the processor's cache, without waiting for it."""
+def _store(_: Any, arrays: Any, buffer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[0], _packed_address(context, builder, buffer, args[1]))
+
+    return numba.void(arrays, buffer), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def unpack(_: Any, buffer: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_packed_address(context, builder, buffer, args[0]))
+
+    return _packed_types[0](buffer), generate
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, count: int) -> Any:
+    """For an intrinsic: where `count` items begin at `array[index]`, a 64-bit number or several."""
+    native = context.make_array(kind)(context, builder, array)
+    indexes: Sequence[Any] = [index] if kind.ndim == 1 else cgutils.unpack_tuple(builder, index)
+    if context.enable_boundscheck and count:
+        last = [*indexes[:-1], builder.add(indexes[-1], indexes[-1].type(count - 1))]
+        cgutils.get_item_pointer(context, builder, kind, native, last, boundscheck=True)
+    return cgutils.get_item_pointer(context, builder, kind, native, indexes)
+
+
+def call_llvm(builder: Any, name: str, returns: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(returns, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the processor's cache. The index may be out of range."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        array = context.make_array(rows)(context, builder, args[0])
-        address = cgutils.get_item_pointer(context, builder, rows, array, args[1:])
-        int32 = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, int32, int32, int32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for_reading, keep_close, is_data = int32(0), int32(3), int32(1)
-        pointer = builder.bitcast(address, cgutils.voidptr_t)
-        builder.call(function, [pointer, for_reading, keep_close, is_data])
+        pointer = builder.bitcast(
+            address(context, builder, array, args[0], args[1], 0), cgutils.voidptr_t
+        )
+        for_reading, keep_close, is_data = map(ir.IntType(32), (0, 3, 1))
+        call_llvm(
+            builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, is_data
+        )
 
-    return numba.void(rows, index, column), generate
+    return numba.void(array, index), generate
 
 
 def record(**fields: type) -> Array:
@@ -116,8 +186,20 @@ def record(**fields: type) -> Array:
     return np.zeros(1, np.dtype(list(fields.items()), align=True))
 
 
+def native(array: Array, dtype: Any) -> Array:
+    """An array as compiled code expects it, copied only if it must be."""
+    return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
+
+
 def grown(array: Array, length: int) -> Array:
     """A copy of `array` with room for `length` items and half as many again."""
     larger = np.zeros(length + length // 2, array.dtype)
     larger[: len(array)] = array
     return larger
+
+
+def gathered(array: Array, starts: Array, lengths: Array) -> Array:
+    """The slices of `array` that have these starts and lengths, end to end."""
+    sources = np.repeat(starts - lengths.cumsum() + lengths, lengths)
+    sources += np.arange(len(sources))
+    return array.take(sources)

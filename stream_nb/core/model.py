@@ -14,11 +14,10 @@ from stream_nb.core.batch import in_order as in_order
 from stream_nb.core.counts import KEY_COLUMNS, Counts
 from stream_nb.core.features import GROUPS
 from stream_nb.core.featurizer import WORKSPACE, Featurizer
-from stream_nb.core.jit import Array
+from stream_nb.core.jit import Array, entry, pack
 from stream_nb.core.names import Names
-from stream_nb.core.packing import pack
 from stream_nb.core.sample import GONE, Sample
-from stream_nb.core.scoring import Scoring
+from stream_nb.core.scoring import Scoring, evidence_of_each
 from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN, run_one
 from stream_nb.fitted import Weights
 from stream_nb.labels import Label
@@ -265,3 +264,15 @@ class Model:
 def _by_class(values: dict[str, float], classes: list[Label]) -> Array:
     folded = {fold_label(label): value for label, value in values.items()}
     return np.array([folded.get(fold_label(label), 0.0) for label in classes])
+
+
+@entry.warm_ups.append
+def _compile_everything() -> None:
+    """Take a tiny model through every `entry`."""
+    model = Model(ModelSettings.of(stemming=True, max_features=10))
+    model.run(["one example", "and another"], LEARN, ["a", "b"])
+    model.step("a third", SCORE)
+    keys = model.featurizer.extract("one").features["key"]
+    model.arrays.counts.lookup(keys)
+    model.arrays.names.tidied(model.arrays.counts)
+    evidence_of_each(model.arrays.counts, model.arrays.scoring, keys)

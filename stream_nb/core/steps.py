@@ -12,9 +12,8 @@ from stream_nb.core import names as naming
 from stream_nb.core import sample as sampling
 from stream_nb.core.counts import MAX_LOAD, Counts, add, put_back, sweep, take_out, warm
 from stream_nb.core.features import HEADERS, WORDS, Recipe, Workspace, extract, group_of
-from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record
+from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record, unpack
 from stream_nb.core.names import Names
-from stream_nb.core.packing import unpack
 from stream_nb.core.sample import Sample
 from stream_nb.core.scoring import Scoring, decide, informed, score
 
