@@ -122,14 +122,15 @@ class Results(NamedTuple):
     probabilities: NDArray[Any]  # [step, label]
     choices: NDArray[Any]  # an index into `labels`, or -1 for no answer
     trained: NDArray[Any]  # whether the model had two classes to choose from by then
-    no_evidence: NDArray[Any] = np.zeros(0, bool)  # no feature was known, so the prior answered
-    not_unlearned: NDArray[Any] = np.zeros(0, bool)  # the counts did not hold the example
+    no_evidence: NDArray[Any]  # no feature was known, so the prior answered
+    not_unlearned: NDArray[Any]  # the counts did not hold the example
+    recalled: NDArray[Any]  # this very text has been labelled, and its labels answered
 
     @classmethod
     def blank(cls, labels: list[Label], size: int, scored: bool = True) -> "Results":
         """Results to be filled in. If nothing is `scored`, `probabilities` has no columns."""
         probabilities = np.zeros((size, len(labels) * scored))
-        return cls(labels, probabilities, np.full(size, -1), *np.zeros((3, size), bool))
+        return cls(labels, probabilities, np.full(size, -1), *np.zeros((4, size), bool))
 
     @property
     def answers(self) -> list[Label | None]:

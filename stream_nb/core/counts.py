@@ -1,226 +1,563 @@
-"""How often each feature was seen in each class: an open-addressed table, probed linearly.
+"""How often each feature was seen in each class. Memory follows the counts that are not zero.
 
-A row holds its key, as two 32-bit halves, and then a count for each class, so that one cache
-miss fetches all there is to know about a feature. A row of zeros is empty.
+A class keeps one column for as long as it lives, and four neighbouring columns make a *tile*.
+The table is open-addressed and probed linearly. A row is a key and one 64-bit word of counts:
+
+    inline   12 bits: the tile | 4 × 13 bits: its counts
+    pooled   12 bits: POOLED   | 12 bits: how many tiles | 40 bits: where they are in the pool
+
+Most features are rare or belong to one tile, and stay inline. The others have a *run* in the
+pool: their total, how many classes have them, and then for each tile, in order, its first column
+and four counts. A run has room for a power of two of tiles. One that outgrows it moves to the end,
+and `with_room` closes the gaps.
+
+Each slot also has a tag, one byte of its key's hash. Sixteen tags are compared at once, so a
+search takes no loop, and one for an unknown feature touches no row.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.core.features import GROUP_SHIFT, GROUPS, group_of
-from stream_nb.core.jit import U64, Array, compiled, entry, i64, inlined, prefetch, u64
+from stream_nb.core.features import GROUPS, TEXTS, group_of
+from stream_nb.core.jit import (
+    U64,
+    Array,
+    as_python,
+    compiled,
+    entry,
+    i64,
+    inlined,
+    native,
+    prefetch,
+    record,
+    u64,
+)
+from stream_nb.core.lanes import BYTE_LANES, LANES, Lanes, bit_fields, bytes_before, load
 
-KEY_COLUMNS = 2
-MAX_COUNT = 0xFFFFFFFF  # counts stop here rather than wrap round
-NOWHERE = 0xFFFFFFFF  # in place of a slot
+MAX_COUNT = 2**31 - 1  # a feature's total stops here rather than wrap round
 MAX_LOAD = 0.625
 _MIN_SLOTS = 1 << 12
-_SMALL_BYTES = 8 << 20
-_NATIVE: Any = ("C_CONTIGUOUS", "ALIGNED", "WRITEABLE")  # as compiled code expects
+_SMALL_SLOTS = 1 << 19
 _GOLDEN = u64(0x9E3779B97F4A7C15)
+
+_ROW = np.dtype([("key", np.uint64), ("word", np.uint64)])
+_COUNT_BITS, _TILE_SHIFT, _LENGTH_SHIFT = 13, u64(52), u64(40)
+_MAX_INLINE = (1 << _COUNT_BITS) - 1  # the total
+_SUM_OF_FIELDS = u64(sum(1 << _COUNT_BITS * lane for lane in range(LANES)))
+_POOLED = 0xFFF
+_HEAD, _TILE = 2, 1 + LANES  # their lengths in the pool
+MAX_COLUMNS = _POOLED * LANES
+
+
+class Cells(NamedTuple):
+    """The counts that are not zero, feature by feature."""
+
+    keys: Array
+    sizes: Array  # [feature]: how many of the cells are its own
+    columns: Array  # [cell]
+    amounts: Array  # [cell]
+
+
+CELL_TYPES = Cells(*map(np.dtype, ("<u8", "<u2", "<u2", "<u4")))  # type: ignore[arg-type]
 
 
 class Counts(NamedTuple):
-    rows: Array  # [slot, KEY_COLUMNS + class]
-    totals: Array  # [group, class]: the sum of the counts
+    tags: Array  # [slot]: zero if it is empty. Zeros follow the last, to be read past
+    rows: Array  # [slot]
+    pool: Array
+    totals: Array  # [group, column]: the sum of the counts
     vocabulary: Array  # [group]: the number of features
-    examples: Array  # [class]
+    examples: Array  # [column]
+    state: Array
 
     @classmethod
-    def of(cls, rows: Array, examples: Array, room: int = 0) -> "Counts":
-        """A table of `rows`, with room for as many more features. Rows that share a key add up."""
-        counts = cls.empty(examples, int(np.count_nonzero(rows[:, 1])) + room)
-        _add_rows.call(counts, np.require(rows, np.uint32, _NATIVE))
-        return counts
-
-    @classmethod
-    def empty(cls, examples: Array, room: int) -> "Counts":
-        slots = max(_MIN_SLOTS, 1 << int(room / MAX_LOAD).bit_length())
+    def empty(cls) -> "Counts":
         return cls(
-            np.zeros((slots, KEY_COLUMNS + len(examples)), np.uint32),
-            np.zeros((GROUPS, len(examples)), np.int64),
+            *_new_table(0),
+            np.zeros(0, np.int32),
+            np.zeros((GROUPS, MAX_COLUMNS), np.int64),
             np.zeros(GROUPS, np.int64),
-            np.array(examples, np.int64),
+            np.zeros(MAX_COLUMNS, np.int64),
+            record(cells=np.int64, pool_used=np.int64, pool_abandoned=np.int64),
         )
 
     @property
-    def size(self) -> int:
+    def n_features(self) -> int:
         return int(self.vocabulary.sum())
 
-    def enlarged(self, room: int) -> "Counts":
-        """A small table grows four times over, since growing costs more than its memory."""
-        spare = 2 * self.size if self.rows.nbytes <= _SMALL_BYTES else 0
-        return self.of(self.rows, self.examples, room + spare)
+    @property
+    def n_cells(self) -> int:
+        return int(self.state["cells"][0])
 
-    def occupied(self) -> Array:
-        return self.rows.compress(self.rows[:, 1] != 0, axis=0)
+    def with_room(self, features: int, width: int) -> "Counts":
+        """These counts, able to take an example of so many features. `self` is then spent."""
+        return self._with_slots(features)._with_pool(features, width)
 
-    def lookup(self, keys: Array) -> Array:
-        """[key, class]: the counts of some features, which are zero for unknown ones."""
-        found = np.zeros((len(keys), len(self.examples)), np.uint32)
-        _lookup.call(self.rows, np.require(keys, np.uint64, _NATIVE), found)
+    def _with_slots(self, features: int) -> "Counts":
+        needed = self.n_features + features
+        if needed <= MAX_LOAD * len(self.rows):
+            return self
+        # A small table grows four times over, since growing costs more than its memory.
+        tags, rows = _new_table(needed + 2 * self.n_features * (len(self.rows) <= _SMALL_SLOTS))
+        larger = self._replace(tags=tags, rows=rows)
+        _move_rows.call(self, larger)
+        return larger
+
+    def _with_pool(self, features: int, width: int) -> "Counts":
+        _, used, abandoned = self.state[0].item()
+        needed = as_python(_pool_needed)(used, features, width)
+        if used + needed <= len(self.pool):
+            return self
+        # Going through the table must be paid for by what the spare room then takes in.
+        spare = (used - abandoned) // 2 + len(self.rows)
+        packed = self._replace(pool=np.zeros(used - abandoned + needed + spare, np.int32))
+        _move_runs.call(self.pool, packed)
+        return packed
+
+    def plus(self, cells: Cells, width: int) -> "Counts":
+        """These counts with `cells` added. `self` is then spent."""
+        cells = Cells(*map(native, cells, CELL_TYPES))
+        counts, feature, cell = self._with_slots(len(cells.keys)), 0, 0
+        while feature < len(cells.keys):
+            feature, cell = _add_cells.call(counts, cells, feature, cell, width)
+            counts = counts._with_pool(1, width)
+        return counts
+
+    def cells(self) -> Cells:
+        sizes = self.n_features, self.n_features, self.n_cells, self.n_cells
+        cells = Cells(*map(np.empty, sizes, CELL_TYPES))
+        _list_cells.call(self, cells)
+        return cells
+
+    def lookup(self, keys: Array, places: Array) -> Array:
+        """[key, place]: the counts of some features, with each column's added at its place."""
+        found = np.zeros((len(keys), places.max(initial=0) + 1), np.int64)
+        _lookup.call(self, native(keys, np.uint64), places, found)
         return found
 
     def evict(self, keep: int) -> None:
-        """Remove all but the `keep` commonest features. Ties go by hash, never by age."""
-        ranks = np.empty(self.size, np.uint64)
-        _ranks.call(self.rows, ranks)
-        last = len(ranks) - keep - 1
-        ranks.partition(last)
-        _remove_up_to.call(self, ranks[last])
+        """Remove all but the `keep` commonest features. Ties go by hash, never by age.
+
+        Whole texts are nearly all seen once, so up to a quarter of the room is set aside for them.
+        """
+        ranks, texts = np.empty(self.n_features, np.uint64), int(self.vocabulary[TEXTS])
+        _list_ranks.call(self, ranks)
+        kept_texts = min(texts, max(keep // 4, keep - len(ranks) + texts))
+        last_ranks = np.full(GROUPS, _last_to_go(ranks[texts:], keep - kept_texts), np.uint64)
+        last_ranks[TEXTS] = _last_to_go(ranks[:texts], kept_texts)
+        _remove_up_to.call(self, last_ranks)
 
 
-def groups_of_rows(rows: Array) -> Array:
-    return rows[:, 1] >> int(GROUP_SHIFT) - 32
+def _last_to_go(ranks: Array, keep: int) -> int:
+    last = len(ranks) - keep - 1
+    return int(np.partition(ranks, last)[last]) if last >= 0 else 0
+
+
+def _new_table(features: int) -> tuple[Array, Array]:
+    slots = max(_MIN_SLOTS, 1 << int(features / MAX_LOAD).bit_length())
+    return np.zeros(slots + BYTE_LANES, np.uint8), np.zeros(slots, _ROW)
+
+
+# Finding a feature
 
 
 @inlined
-def key_at(rows: Array, slot: U64) -> U64:
-    return u64(rows[slot, 0]) | u64(rows[slot, 1]) << u64(32)
+def _home(counts: Counts, key: U64) -> U64:
+    return (key * _GOLDEN >> u64(32)) * u64(len(counts.rows)) >> u64(32)
 
 
 @inlined
-def _home(rows: Array, key: U64) -> U64:
-    return (key * _GOLDEN >> u64(32)) * u64(len(rows)) >> u64(32)
+def _tag(key: U64) -> U64:
+    return max(key * _GOLDEN >> u64(24) & u64(0xFF), u64(1))
 
 
 @inlined
-def find(rows: Array, key: U64) -> U64:
-    """The slot that holds `key`, or the empty one where it would go."""
-    slot = _home(rows, key)
-    while key_at(rows, slot) != key and rows[slot, 1] != 0:
-        slot = (slot + u64(1)) & u64(len(rows) - 1)
+def _next(counts: Counts, slot: U64) -> U64:
+    return (slot + u64(1)) & u64(len(counts.rows) - 1)
+
+
+@inlined
+def _guess(counts: Counts, key: U64) -> U64:
+    """Nearly always the slot that `_find` gives, and never past it."""
+    home = _home(counts, key)
+    return u64(home + bytes_before(counts.tags, home, _tag(key))) & u64(len(counts.rows) - 1)
+
+
+@inlined
+def _find_from(counts: Counts, key: U64, slot: U64) -> U64:
+    while counts.tags[slot] and counts.rows[slot].key != key:
+        slot = _next(counts, slot)
     return slot
 
 
 @inlined
-def total_at(rows: Array, slot: U64) -> int:
-    if rows.shape[1] == KEY_COLUMNS + 2:  # setting up the loop costs more than two classes do
-        return i64(rows[slot, KEY_COLUMNS]) + i64(rows[slot, KEY_COLUMNS + 1])
-    total = 0
-    for column in range(u64(KEY_COLUMNS), u64(rows.shape[1])):
-        total += i64(rows[slot, column])
-    return total
-
-
-@inlined
-def warm(rows: Array, features: Array) -> None:
-    """Ask for a message's rows all at once, so that their cache misses overlap."""
-    for feature in features:
-        slot = _home(rows, feature.key)
-        prefetch(rows, (slot, u64(0)))
-        if rows.shape[1] > KEY_COLUMNS + 2:  # a wider row may run into the next cache line
-            prefetch(rows, (slot, u64(rows.shape[1] - 1)))
-
-
-@inlined
-def add(counts: Counts, key: U64, column: int, amount: int) -> bool:
-    """Add to one count, and tell whether the feature is new."""
-    rows, slot, cell = counts.rows, find(counts.rows, key), u64(KEY_COLUMNS + column)
-    new = rows[slot, 1] == 0
-    if new:
-        rows[slot, 0], rows[slot, 1] = key & u64(MAX_COUNT), key >> u64(32)
-        counts.vocabulary[group_of(key)] += 1
-    amount = min(amount, MAX_COUNT - i64(rows[slot, cell]))
-    rows[slot, cell] += amount
-    counts.totals[group_of(key), u64(column)] += amount
-    return bool(new)
+def _find(counts: Counts, key: U64) -> U64:
+    """The slot that holds `key`, or the empty one where it would go."""
+    return _find_from(counts, key, _guess(counts, key))
 
 
 @compiled
-def take_out(counts: Counts, features: Array, column: int) -> bool:
-    """Subtract an example, stopping at zero, and tell whether all of it was there.
+def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> int:
+    """Put the features that may be known in `found`, with their words, and return their number.
 
-    Rows that become zero stay in place until `put_back` or `sweep`.
+    It goes in two passes, each asking for all the memory that the next will read, so that the
+    cache misses overlap. Neither branches on whether a feature is known, which no processor could
+    predict. The rare one that proves unknown gets a word of zero.
     """
-    rows, whole = counts.rows, True
+    count = u64(0)
     for feature in features:
-        slot, group = find(rows, feature.key), group_of(feature.key)
-        if rows[slot, KEY_COLUMNS + column] == 0:
-            feature.place, whole = NOWHERE, False
-            continue
-        feature.place = slot
-        rows[slot, KEY_COLUMNS + column] -= 1
-        counts.totals[group, column] -= 1
-        counts.vocabulary[group] -= total_at(rows, slot) == 0
-    return whole
+        slot = _guess(counts, feature.key)
+        likely = counts.tags[slot] != 0
+        prefetch(counts.rows, slot * u64(likely | to_change))
+        found[count].key, found[count].slot = feature.key, slot
+        count += u64(likely)
+    for index in range(count):
+        one = found[index]
+        one.word = counts.rows[_find_from(counts, one.key, one.slot)].word
+        prefetch(counts.pool, _start(one.word) * u64(is_pooled(one.word)))
+    return i64(count)
 
 
-@compiled
-def put_back(counts: Counts, features: Array, column: int) -> None:
-    for feature in features:
-        if feature.place != NOWHERE:
-            slot, group = u64(feature.place), group_of(feature.key)
-            counts.vocabulary[group] += total_at(counts.rows, slot) == 0
-            counts.rows[slot, KEY_COLUMNS + column] += 1
-            counts.totals[group, column] += 1
-
-
-@compiled
-def sweep(rows: Array, features: Array) -> None:
-    """Free the rows that `take_out` left at zero."""
-    for feature in features:
-        slot = find(rows, feature.key)
-        if rows[slot, 1] != 0 and total_at(rows, slot) == 0:
-            _free(rows, slot)
-
-
-@compiled
-def _free(rows: Array, hole: U64) -> None:
-    """Empty a slot, moving up the later rows that would be lost behind the gap."""
-    mask = u64(len(rows) - 1)
-    slot = (hole + u64(1)) & mask
-    while rows[slot, 1] != 0:
-        if (slot - _home(rows, key_at(rows, slot))) & mask >= (slot - hole) & mask:
-            for column in range(rows.shape[1]):
-                rows[hole, column] = rows[slot, column]
-            hole = slot
-        slot = (slot + u64(1)) & mask
-    for column in range(rows.shape[1]):
-        rows[hole, column] = 0
-
-
-@entry
-def _add_rows(counts: Counts, rows: Array) -> None:
-    for slot in range(len(rows)):
-        for column in range(len(counts.examples)):
-            amount = i64(rows[slot, KEY_COLUMNS + column])
-            if amount:
-                add(counts, key_at(rows, slot), column, amount)
-
-
-@entry
-def _lookup(rows: Array, keys: Array, found: Array) -> None:
-    for index in range(len(keys)):
-        slot = find(rows, keys[index])
-        for column in range(found.shape[1]):
-            found[index, column] = rows[slot, KEY_COLUMNS + column]
+# Reading its counts
 
 
 @inlined
-def _rank(rows: Array, slot: U64) -> U64:
-    """The count in the top 20 bits, over bits of the key that do not follow the slot."""
-    count = u64(min(total_at(rows, slot), (1 << 20) - 1))
-    return count << u64(44) | key_at(rows, slot) & u64((1 << 44) - 1)
+def is_pooled(word: U64) -> bool:
+    return word >> _TILE_SHIFT == _POOLED
+
+
+@inlined
+def _start(word: U64) -> U64:
+    return word & (u64(1) << _LENGTH_SHIFT) - u64(1)
+
+
+@inlined
+def run_length(word: U64) -> U64:
+    return word >> _LENGTH_SHIFT & u64(_POOLED)
+
+
+@inlined
+def _tile_at(word: U64, index: int) -> U64:
+    """Where in the pool one of a run's tiles is."""
+    return _start(word) + u64(_HEAD) + u64(_TILE) * u64(index)
+
+
+@inlined
+def inline_tile(word: U64) -> tuple[U64, Lanes]:
+    """Its first column and its counts."""
+    return (word >> _TILE_SHIFT) * u64(LANES), bit_fields(word, _COUNT_BITS)
+
+
+@inlined
+def pooled_tile(counts: Counts, word: U64, index: int) -> tuple[U64, Lanes]:
+    at = _tile_at(word, index)
+    return u64(counts.pool[at]), load(counts.pool, at + u64(1))
+
+
+@inlined
+def total_of(counts: Counts, word: U64) -> int:
+    if is_pooled(word):
+        return i64(counts.pool[_start(word)])
+    return i64(word * _SUM_OF_FIELDS >> u64(_COUNT_BITS * (LANES - 1)) & u64(_MAX_INLINE))
+
+
+@inlined
+def classes_of(counts: Counts, word: U64) -> int:
+    """How many classes have seen the feature."""
+    if is_pooled(word):
+        return i64(counts.pool[_start(word) + u64(1)])
+    classes = 0
+    for lane in range(LANES):
+        classes += word >> u64(_COUNT_BITS * lane) & u64(_MAX_INLINE) != 0
+    return classes
+
+
+@inlined
+def cells_of(word: U64) -> int:
+    return LANES * i64(run_length(word)) if is_pooled(word) else LANES
+
+
+@inlined
+def cell_at(counts: Counts, word: U64, index: int) -> tuple[int, int]:
+    """The column and count of one of a feature's `cells_of` cells, which may be zero."""
+    lane = index % LANES
+    if is_pooled(word):
+        at = i64(_tile_at(word, index // LANES))
+        return counts.pool[at] + lane, i64(counts.pool[at + 1 + lane])
+    count = word >> u64(_COUNT_BITS * lane) & u64(_MAX_INLINE)
+    return i64(word >> _TILE_SHIFT) * LANES + lane, i64(count)
+
+
+# Changing them
+
+
+@inlined
+def _pool_needed(used: int, features: int, width: int) -> int:
+    """The most that an example can take: each run is made, or doubles, at most once."""
+    longest_run = _HEAD + 2 * _TILE * (width // LANES)
+    return min(features * longest_run, 2 * used + features * (_HEAD + 2 * _TILE)) + longest_run
+
+
+@inlined
+def has_room(counts: Counts, features: int, width: int) -> bool:
+    used = counts.state[0].pool_used
+    fits_pool = used + _pool_needed(used, features, width) <= len(counts.pool)
+    return bool(fits_pool and counts.vocabulary.sum() + features <= MAX_LOAD * len(counts.rows))
+
+
+@inlined
+def _run_size(tiles: int) -> int:
+    room = 1
+    while room < tiles:
+        room *= 2
+    return _HEAD + _TILE * room
+
+
+@inlined
+def _run_word(start: int, tiles: int) -> U64:
+    return u64(_POOLED) << _TILE_SHIFT | u64(tiles) << _LENGTH_SHIFT | u64(start)
+
+
+@inlined
+def _place_in_run(counts: Counts, word: U64, first_column: int) -> int:
+    """How many of a run's tiles come before the one of `first_column`."""
+    low, high = 0, min(i64(run_length(word)), first_column // LANES)
+    if high and counts.pool[_tile_at(word, high - 1)] < first_column:  # as in any full run
+        return high
+    while low < high:
+        middle = (low + high) // 2
+        before = counts.pool[_tile_at(word, middle)] < first_column
+        low, high = (middle + 1, high) if before else (low, middle)
+    return low
+
+
+@compiled
+def _with_tile(pool: Array, state: Array, word: U64, place: int, first_column: int) -> U64:
+    """A run with a tile of zeros put in at `place`."""
+    start, tiles, sizes = i64(_start(word)), i64(run_length(word)), state[0]
+    size, new_size = _run_size(tiles), _run_size(tiles + 1)
+    if new_size > size:
+        if start + size < sizes.pool_used:  # the last run can grow where it is
+            for at in range(size):
+                pool[sizes.pool_used + at] = pool[start + at]
+            start = sizes.pool_used
+            sizes.pool_abandoned += size
+        sizes.pool_used = start + new_size
+    gap = start + _HEAD + _TILE * place
+    for at in range(start + _HEAD + _TILE * tiles - 1, gap - 1, -1):
+        pool[at + _TILE] = pool[at]
+    pool[gap] = first_column
+    for lane in range(LANES):
+        pool[gap + 1 + lane] = 0
+    return _run_word(start, tiles + 1)
+
+
+@inlined
+def _moved_to_pool(counts: Counts, word: U64) -> U64:
+    start = counts.state[0].pool_used
+    counts.state[0].pool_used += _run_size(1)
+    counts.pool[start], counts.pool[start + 1] = total_of(counts, word), classes_of(counts, word)
+    counts.pool[start + _HEAD] = cell_at(counts, word, 0)[0]
+    for lane in range(LANES):
+        counts.pool[start + _HEAD + 1 + lane] = cell_at(counts, word, lane)[1]
+    return _run_word(start, 1)
+
+
+@inlined
+def _add(counts: Counts, key: U64, column: int, amount: int) -> tuple[int, bool]:
+    """Add to one count, or take from it as far as zero.
+
+    Returns the amount applied, and whether the feature is new. Rows and tiles that become zero
+    stay until `sweep`, so adding back what was taken needs no room.
+    """
+    slot, tile, lane = _find(counts, key), column // LANES, column % LANES
+    row, is_new = counts.rows[slot], counts.tags[slot] == 0
+    if is_new and amount <= 0:
+        return 0, False
+    word = u64(tile) << _TILE_SHIFT if is_new else row.word
+    total = total_of(counts, word)
+    if i64(word >> _TILE_SHIFT) == tile and total + amount <= _MAX_INLINE:
+        shift = u64(_COUNT_BITS * lane)
+        before = i64(word >> shift & u64(_MAX_INLINE))
+        amount = max(amount, -before)
+        word += u64(amount) << shift
+    else:
+        amount = min(amount, MAX_COUNT - total)
+        if not is_pooled(word):
+            if amount <= 0:
+                return 0, False
+            word = _moved_to_pool(counts, word)
+        place = _place_in_run(counts, word, column - lane)
+        if place == run_length(word) or counts.pool[_tile_at(word, place)] != column - lane:
+            if amount <= 0:
+                return 0, False
+            word = _with_tile(counts.pool, counts.state, word, place, column - lane)
+        at = _tile_at(word, place) + u64(1 + lane)
+        before = i64(counts.pool[at])
+        amount = max(amount, -before)
+        counts.pool[at] += amount
+        counts.pool[_start(word)] += amount
+        counts.pool[_start(word) + u64(1)] += (before == 0) - (before + amount == 0)
+    counts.tags[slot], row.key, row.word = _tag(key), key, word
+    counts.totals[group_of(key), u64(column)] += amount
+    counts.vocabulary[group_of(key)] += (total == 0) - (total + amount == 0)
+    counts.state[0].cells += (before == 0) - (before + amount == 0)
+    return amount, is_new
+
+
+@compiled
+def _add_each(counts: Counts, features: Array, column: int, amount: int) -> int:
+    """`_add` each feature that is `counted`. Those to which nothing was applied no longer are."""
+    applied = 0
+    for feature in features:
+        if feature.counted:
+            done, feature.is_new = _add(counts, feature.key, column, amount)
+            feature.counted = done != 0
+            applied += done != 0
+    return applied
+
+
+@inlined
+def add_example(counts: Counts, features: Array, column: int, amount: int) -> bool:
+    """Add an example's features (1), or subtract them (-1), and tell whether all of them were."""
+    for feature in features:
+        feature.counted = True
+    return _add_each(counts, features, column, i64(amount)) == len(features)
+
+
+@inlined
+def put_back(counts: Counts, features: Array, column: int) -> None:
+    """Undo the subtraction of an example."""
+    _add_each(counts, features, column, i64(1))
+
+
+@compiled
+def sweep(counts: Counts, features: Array, column: int) -> None:
+    """Free the rows and tiles that subtracting an example left at zero."""
+    pool = counts.pool
+    for feature in features:
+        slot = _find(counts, feature.key)
+        word = counts.rows[slot].word
+        if counts.tags[slot] and total_of(counts, word) == 0:
+            _free(counts, slot)
+        elif is_pooled(word):
+            tiles, place = i64(run_length(word)), _place_in_run(counts, word, column & -LANES)
+            at = i64(_tile_at(word, place))
+            if place < tiles and not pool[at + 1 : at + _TILE].any():
+                for to in range(at, i64(_tile_at(word, tiles - 1))):
+                    pool[to] = pool[to + _TILE]
+                counts.rows[slot].word = _run_word(i64(_start(word)), tiles - 1)
+                counts.state[0].pool_abandoned += _run_size(tiles) - _run_size(tiles - 1)
+
+
+@compiled
+def _free(counts: Counts, hole: U64) -> None:
+    """Empty a slot, moving up the later rows that would be lost behind the gap."""
+    tags, rows, mask = counts.tags, counts.rows, u64(len(counts.rows) - 1)
+    if is_pooled(rows[hole].word):
+        counts.state[0].pool_abandoned += _run_size(i64(run_length(rows[hole].word)))
+    slot = _next(counts, hole)
+    while tags[slot]:
+        if (slot - _home(counts, rows[slot].key)) & mask >= (slot - hole) & mask:
+            tags[hole], rows[hole], hole = tags[slot], rows[slot], slot
+        slot = _next(counts, slot)
+    tags[hole], rows[hole].key, rows[hole].word = 0, 0, 0
+
+
+# Work on the whole table
 
 
 @entry
-def _ranks(rows: Array, ranks: Array) -> None:
-    count = 0
-    for slot in range(u64(len(rows))):
-        if rows[slot, 1] != 0:
-            ranks[count] = _rank(rows, slot)
-            count += 1
+def _move_rows(old: Counts, new: Counts) -> None:
+    for source in range(u64(len(old.rows))):
+        if old.tags[source]:
+            slot = _home(new, old.rows[source].key)
+            while new.tags[slot]:
+                slot = _next(new, slot)
+            new.tags[slot], new.rows[slot] = old.tags[source], old.rows[source]
 
 
 @entry
-def _remove_up_to(counts: Counts, last_rank: U64) -> None:
-    rows = counts.rows
-    for slot in range(u64(len(rows))):
-        while rows[slot, 1] != 0 and _rank(rows, slot) <= last_rank:  # another may move in
-            group = group_of(key_at(rows, slot))
+def _move_runs(old_pool: Array, counts: Counts) -> None:
+    used = 0
+    for row in counts.rows:
+        if is_pooled(row.word):
+            start, tiles = i64(_start(row.word)), i64(run_length(row.word))
+            for at in range(_HEAD + _TILE * tiles):
+                counts.pool[used + at] = old_pool[start + at]
+            row.word = _run_word(used, tiles)
+            used += _run_size(tiles)
+    counts.state[0].pool_used, counts.state[0].pool_abandoned = used, 0
+
+
+@entry
+def _add_cells(counts: Counts, cells: Cells, first: int, cell: int, width: int) -> tuple[int, int]:
+    """Returns the feature and the cell to go on from, if the pool fills."""
+    for feature in range(first, len(cells.keys)):
+        used = counts.state[0].pool_used
+        if used + _pool_needed(used, 1, width) > len(counts.pool):
+            return feature, cell
+        for _ in range(cells.sizes[feature]):
+            _add(counts, cells.keys[feature], i64(cells.columns[cell]), i64(cells.amounts[cell]))
+            cell += 1
+    return len(cells.keys), cell
+
+
+@entry
+def _list_cells(counts: Counts, cells: Cells) -> None:
+    feature = cell = 0
+    for row in counts.rows:
+        if row.key:
+            first = cell
+            for index in range(cells_of(row.word)):
+                column, amount = cell_at(counts, row.word, index)
+                if amount:
+                    cells.columns[cell], cells.amounts[cell] = column, amount
+                    cell += 1
+            cells.keys[feature], cells.sizes[feature] = row.key, cell - first
+            feature += 1
+
+
+@entry
+def _lookup(counts: Counts, keys: Array, places: Array, found: Array) -> None:
+    for feature in range(len(keys)):
+        word = counts.rows[_find(counts, keys[feature])].word
+        for index in range(cells_of(word)):
+            column, amount = cell_at(counts, word, index)
+            if amount:
+                found[feature, places[column]] += amount
+
+
+@inlined
+def _rank(counts: Counts, key: U64, word: U64) -> U64:
+    """The total in the top 20 bits, over bits of the key that do not follow the slot."""
+    total = u64(min(total_of(counts, word), (1 << 20) - 1))
+    return total << u64(44) | key & u64((1 << 44) - 1)
+
+
+@entry
+def _list_ranks(counts: Counts, ranks: Array) -> None:
+    """Those of whole texts first."""
+    text, other = 0, counts.vocabulary[TEXTS]
+    for row in counts.rows:
+        if row.key:
+            is_text = group_of(row.key) == TEXTS
+            ranks[text if is_text else other] = _rank(counts, row.key, row.word)
+            text, other = text + is_text, other + (not is_text)
+
+
+@entry
+def _remove_up_to(counts: Counts, last_ranks: Array) -> None:
+    for slot in range(u64(len(counts.rows))):
+        while counts.tags[slot]:  # another may move in
+            key, word = counts.rows[slot].key, counts.rows[slot].word
+            group = group_of(key)
+            if _rank(counts, key, word) > last_ranks[group]:
+                break
             counts.vocabulary[group] -= 1
-            for column in range(len(counts.examples)):
-                counts.totals[group, column] -= rows[slot, KEY_COLUMNS + column]
-            _free(rows, slot)
+            for index in range(cells_of(word)):
+                column, amount = cell_at(counts, word, index)
+                counts.totals[group, column] -= amount
+                counts.state[0].cells -= amount > 0
+            _free(counts, slot)

@@ -1,4 +1,8 @@
-"""From tokens to features. A feature is a 64-bit key whose top three bits name its group."""
+"""From tokens to features. A feature is a 64-bit key whose top bits name its group.
+
+To add a group, name it in GROUP_NAMES and emit its features together in `extract`, for a new
+tokenizer version only. Counting, scoring, fitting and storing then follow by themselves.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,6 +12,7 @@ import numpy as np
 from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES
 from stream_nb.core.jit import U64, Array, compiled, i64, inlined, record, u64
 from stream_nb.core.tokenizer import (
+    BREAK,
     CODE_POINT,
     EMOTICON,
     HEADERS_FOLLOW,
@@ -25,15 +30,17 @@ from stream_nb.core.tokenizer import (
     tokenize,
 )
 
-# Features come in this order. Group 0 is not used, so that no key is zero.
-WORDS, PAIRS, TRIPLES, GRAMS, HEADERS, LEXICON = range(1, 7)
-GROUPS = 7
-GROUP_NAMES = ["", "word", "pair", "triple", "gram", "header", "lexicon"]
-GROUP_SHIFT = u64(61)
+# Stored keys hold these numbers, so a new group goes at the end. None is 0, so that no key is.
+GROUP_NAMES = ("", "word", "pair", "triple", "gram", "header", "lexicon", "text")
+GROUPS = len(GROUP_NAMES)
+WORDS, PAIRS, TRIPLES, GRAMS, HEADERS, LEXICON, TEXTS = range(1, 8)
+# Groups up to 7 take the top three bits. Groups 8 to 31 take eight, of which those three are zero.
+_SHORT_SHIFT, _LONG_SHIFT = u64(61), u64(56)
 
 # A lexicon feature's key is a small code: these flags, plus an ordinal or a total's size.
 POSITIVE, NEGATED, STRONG, TOTAL = 16, 32, 64, 128
-NO_SENTIMENT = u64(LEXICON << 61 | TOTAL | 15)
+LEXICON_KEY = u64(LEXICON) << _SHORT_SHIFT
+NO_SENTIMENT = LEXICON_KEY | u64(TOTAL | 15)
 _MAX_ORDINAL = 8
 _STRONG_RATING = 2.0
 
@@ -47,12 +54,20 @@ LISTED = np.dtype(
     [("hash", np.uint64), ("rating", np.float32), ("stop", np.bool_), ("negator", np.bool_)],
     align=True,
 )
-# `place` is where in its token a gram begins. `counts.take_out` borrows it for a slot.
-FEATURE = np.dtype([("key", np.uint64), ("token", np.int32), ("place", np.uint32)], align=True)
+FEATURE = np.dtype(
+    [
+        ("key", np.uint64),
+        ("token", np.int32),  # the last that it covers, or -1
+        ("place", np.uint16),  # where in its token a gram begins
+        ("counted", np.bool_),  # whether the last change to the counts included it
+        ("is_new", np.bool_),  # whether that change brought it into the model
+    ]
+)
+FOUND = np.dtype([("key", np.uint64), ("slot", np.uint64), ("word", np.uint64)])
 
 MAX_STEM_BYTES = 3 * MAX_TEXT_BYTES
 _MAX_CHARS = MAX_TEXT_BYTES + MAX_STEM_BYTES + MAX_HEADER_BYTES + 3 * LOOKAHEAD
-_MAX_FEATURES = 5 * MAX_TEXT_BYTES + MAX_HEADER_BYTES
+MAX_FEATURES = 5 * MAX_TEXT_BYTES + MAX_HEADER_BYTES
 _NT = ascii_codes("n't")
 _EDGE, _NOT = u64(1), u64(2)
 
@@ -70,6 +85,7 @@ class Recipe(NamedTuple):
     negation_reach: int  # in words; zero for no negation
     lexicon: bool
     graded: bool  # lexicon features tell strength, order and total
+    whole_text: bool
 
 
 class Workspace(NamedTuple):
@@ -79,6 +95,7 @@ class Workspace(NamedTuple):
     offsets: Array
     tokens: Array
     features: Array
+    found: Array  # for `counts.locate`
     seen: Array
     state: Array
 
@@ -88,21 +105,33 @@ class Workspace(NamedTuple):
             np.zeros(_MAX_CHARS, np.int32),
             np.zeros(_MAX_CHARS, np.int64),
             np.zeros(_MAX_CHARS, TOKEN),
-            np.zeros(_MAX_FEATURES, FEATURE),
-            np.zeros(1 << (4 * _MAX_FEATURES).bit_length(), np.int64),
+            np.zeros(MAX_FEATURES, FEATURE),
+            np.zeros(MAX_FEATURES, FOUND),
+            np.zeros(1 << (4 * MAX_FEATURES).bit_length(), np.int64),
             record(stamp=np.int64),
         )
 
 
 @inlined
 def group_of(key: U64) -> U64:
-    return key >> GROUP_SHIFT
+    return key >> _SHORT_SHIFT or key >> _LONG_SHIFT
+
+
+def groups_of(keys: Array) -> Array:
+    short = keys >> _SHORT_SHIFT
+    return np.where(short, short, keys >> _LONG_SHIFT).astype(np.int64)
+
+
+@inlined
+def key_of(group: int, hashed: U64) -> U64:
+    shift = _SHORT_SHIFT if group < 8 else _LONG_SHIFT
+    return u64(group) << shift | hashed >> u64(64) - shift
 
 
 @inlined
 def _emit(features: Array, count: int, group: int, hashed: U64, token: int) -> int:
     feature = features[u64(count)]
-    feature.key = u64(group) << GROUP_SHIFT | hashed >> u64(3)
+    feature.key = key_of(group, hashed)
     feature.token = token
     return count + 1
 
@@ -142,6 +171,8 @@ def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int)
                 stem += 1
         elif token.kind in (PUNCTUATION, EMOTICON):
             to_negate = 0
+        elif token.kind == BREAK:  # it stands for the end of one field and the start of the next
+            token.hash, to_negate = _EDGE, 0
         if not listed.stop and not recipe.dropped_kinds >> token.kind & 1:
             if kept < index:
                 tokens[kept] = token
@@ -159,12 +190,14 @@ def _marked(tokens: Array, index: int) -> U64:
 def _words_and_pairs(tokens: Array, length: int, pairs: bool, features: Array) -> int:
     count = i64(0)
     for index in range(length):
-        count = _emit(features, count, i64(WORDS), _marked(tokens, index), index)
+        if tokens[u64(index)].kind != BREAK:
+            count = _emit(features, count, i64(WORDS), _marked(tokens, index), index)
     if pairs and length:
         for index in range(length + 1):
             before = _marked(tokens, index - 1) if index else _EDGE
             hashed = tokens[index].hash if index < length else _EDGE
-            count = _emit(features, count, i64(PAIRS), mix(mix(before, _EDGE), hashed), index)
+            if before != _EDGE or hashed != _EDGE:  # which would be an empty field
+                count = _emit(features, count, i64(PAIRS), mix(mix(before, _EDGE), hashed), index)
     return count
 
 
@@ -278,10 +311,18 @@ def _drop_repeats(work: Workspace, count: int) -> int:
     return kept
 
 
+@inlined
+def _hash_all(state: U64, tokens: Array) -> U64:
+    for token in tokens:
+        state = mix(state, token.hash)
+    return mix(state, _EDGE)
+
+
 @compiled
 def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int, int, int]:
     """Put the features of the message at `data[at]` into `work.features`.
 
+    They come group by group, with the whole text last.
     Returns their number, the number of the text's tokens, and where the next message begins.
     """
     chars, tokens, features = work.chars, work.tokens, work.features
@@ -300,7 +341,8 @@ def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int,
     count = _words_and_pairs(tokens, words, recipe.pairs, features)
     if recipe.triples and words >= _LONG_TEXT:
         for index in range(2, words):
-            count = _emit(features, count, i64(TRIPLES), _triple(tokens, index), index)
+            if BREAK not in (tokens[index - 2].kind, tokens[index - 1].kind, tokens[index].kind):
+                count = _emit(features, count, i64(TRIPLES), _triple(tokens, index), index)
     if recipe.grams:
         count = _grams(chars, tokens, words, features, count)
     for index in range(first_header, fields):
@@ -309,4 +351,7 @@ def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int,
         count = _sentiment(tokens, words, recipe.graded, features, count)
     if recipe.binary:
         count = _drop_repeats(work, count)
+    if recipe.whole_text and count and group_of(features[0].key) != LEXICON:
+        hashed = _hash_all(_hash_all(_NOT, tokens[:words]), tokens[first_header:fields])
+        count = _emit(features, count, i64(TEXTS), hashed, i64(-1))
     return count, words, at + 1

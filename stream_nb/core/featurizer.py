@@ -2,8 +2,8 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from stream_nb.core.features import (
     extract,
     listed_slot,
 )
-from stream_nb.core.jit import Array, entry, i64
+from stream_nb.core.jit import Array, brief_entry, i64
 from stream_nb.core.tokenizer import (
     CODE_POINT,
     HANDLE,
@@ -51,6 +51,17 @@ _PROBE = Document(
     + " until here",
     "from:example.org",
 )
+# Every major script, and every general category of character. All are from Unicode 6.1 or before,
+# and so mean the same to every Python.
+_CHARACTER_PROBE = (
+    "Straße ÉTÉ ǅem İı ªʰ ΆΣΣΟΣ ЁЛКА Հայերեն ქართული שָׁלוֹם مَرْحَبًا ﻻ ދިވެހި हिन्दी বাংলা ਪੰਜਾਬੀ "
+    "ગુજરાતી ଓଡ଼ିଆ தமிழ் తెలుగు ಕನ್ನಡ മലയാളം සිංහල ที่นี่ ລາວ བོད་སྐད မြန်မာ ខ្មែរ ᠮᠣᠩ አማርኛ ᏣᎳᎩ ᐃᓄᒃ "
+    "한국어를 \u1112\u1161\u11ab\u1100\u1173 ㄱㄴ 汉字 㐀㐁 \uf900\ufa0e "
+    "々〇 ひらがな カタカナー ｶﾀｶﾅ ㄅㄆ ꆈꌠ 𠀀𠀁 𐐀𐐨 𝐚𝐛 "
+    "a1 ١٢ Ⅻ ½² a_b a‿b a-b a—b (a) «a» a!?¿。 a+b €a a^b ©a 🇫🇷 👩\u200d💻 ❤\ufe0f a\u20dd "
+    "a\u00a0b\u2028c\u3000d\x85e\x1ff a\u00adb\u2060c\ufeffd\U000e0041e \ue000\ue001 a\ufdd0b"
+)
+_CHARACTER_DIGEST = 0xD1CF242FDF8C01CD
 
 
 class Extracted(NamedTuple):
@@ -58,8 +69,10 @@ class Extracted(NamedTuple):
 
     data: bytes
     features: Array
-    words: int  # how many of `work.tokens` are the text's own
-    work: Workspace
+    words: int  # how many of `tokens` are the text's own
+    tokens: Array
+    chars: Array
+    offsets: Array  # [char]: where in `data` it begins
 
 
 class Featurizer:
@@ -71,8 +84,10 @@ class Featurizer:
         }
         negators, reach = _WEIGHTED_NEGATION if settings.weighted else _TEXTBOOK_NEGATION
         self.recipe = Recipe(
-            tokenizer.character_table(),
-            _word_table(tuple(settings.lexicon.items()), settings.stop_words, negators),
+            tokenizer.character_table(settings.tokenizer),
+            _word_table(
+                tuple(settings.lexicon.items()), settings.stop_words, negators, settings.tokenizer
+            ),
             dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
             binary=settings.binary,
             pairs=settings.pairs,
@@ -81,7 +96,9 @@ class Featurizer:
             negation_reach=reach if settings.negation else 0,
             lexicon=bool(settings.lexicon),
             graded=settings.weighted,
+            whole_text=settings.weighted and settings.tokenizer > 1,
         )
+        self._version = settings.tokenizer
         self._stem = _stemmer(settings.stemming) if settings.stemming else None
 
     def encode(self, content: Any) -> bytes:
@@ -103,15 +120,27 @@ class Featurizer:
         return SEPARATOR.join(map(self.encode, contents))
 
     def extract(self, content: Any) -> Extracted:
-        data, work = self.encode(content), Workspace.new()
-        count, words = _extract.call(data, self.recipe, work)
-        return Extracted(data, work.features[:count], words, work)
+        data = self.encode(content)
+        with borrowed_workspace() as work:
+            count, words = _extract.call(data, self.recipe, work)
+            size = len(data) + 3 * tokenizer.LOOKAHEAD
+            arrays = [array[:size].copy() for array in (work.tokens, work.chars, work.offsets)]
+            return Extracted(data, work.features[:count].copy(), words, *arrays)
 
     @cached_property
     def fingerprint(self) -> str:
-        """Differs between two installations that would make different features."""
-        keys = np.sort(self.extract(_PROBE).features["key"])
-        return hashlib.sha256(keys.astype("<u8").tobytes()).hexdigest()[:16]
+        """A digest of the features of two probes.
+
+        The second leaves no trace while it splits as it did in the first release, so the
+        fingerprints that were stored before it existed are checked against it too.
+        """
+        plain = Featurizer(ModelSettings.of("textbook", pairs=True, tokenizer=self._version))
+        drift = plain._digest(_CHARACTER_PROBE) ^ _CHARACTER_DIGEST
+        return f"{self._digest(_PROBE) ^ drift:016x}"
+
+    def _digest(self, content: Any) -> int:
+        keys = np.sort(self.extract(content).features["key"])
+        return int.from_bytes(hashlib.sha256(keys.astype("<u8").tobytes()).digest()[:8])
 
     def _stems(self, data: bytes, stem: Callable[[str], str]) -> bytes:
         size = len(data) + tokenizer.LOOKAHEAD
@@ -123,8 +152,21 @@ class Featurizer:
         return bytes([tokenizer.STEMS_FOLLOW]) + cut(stems, MAX_STEM_BYTES).encode()
 
 
-# Compiled calls hold the interpreter's lock, so one workspace serves every model and thread.
+# For `brief_entry` calls alone: they hold the interpreter's lock, so one serves every thread.
 WORKSPACE = Workspace.new()
+_spare_workspaces: list[Workspace] = []
+
+
+@contextmanager
+def borrowed_workspace() -> Iterator[Workspace]:
+    try:
+        work = _spare_workspaces.pop()
+    except IndexError:
+        work = Workspace.new()
+    try:
+        yield work
+    finally:
+        _spare_workspaces.append(work)
 
 
 def _stemmer(language: str) -> Callable[[str], str]:
@@ -141,7 +183,10 @@ def _stemmer(language: str) -> Callable[[str], str]:
 
 @lru_cache(maxsize=8)
 def _word_table(
-    ratings: tuple[tuple[str, float], ...], stop_words: tuple[str, ...], negators: tuple[str, ...]
+    ratings: tuple[tuple[str, float], ...],
+    stop_words: tuple[str, ...],
+    negators: tuple[str, ...],
+    version: int,
 ) -> Array:
     rows = [(0, rating, False, False) for _, rating in ratings]
     rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(negators)
@@ -149,7 +194,7 @@ def _word_table(
     table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
     data, entered = all_normalised(words), np.zeros(len(words), np.bool_)
     _list_words.call(
-        data, np.array(rows, LISTED), tokenizer.character_table(), WORKSPACE, table, entered
+        data, np.array(rows, LISTED), tokenizer.character_table(version), WORKSPACE, table, entered
     )
     _warn_of_unusable("rated", words[: len(ratings)], entered)
     _warn_of_unusable("stop", stop_words, entered[len(ratings) :])
@@ -168,7 +213,7 @@ def _warn_of_unusable(kind: str, words: Sequence[str], entered: Array) -> None:
         )
 
 
-@entry
+@brief_entry
 def _list_words(
     data: bytes, rows: Array, characters: Array, work: Workspace, table: Array, entered: Array
 ) -> None:
@@ -186,13 +231,13 @@ def _list_words(
             listed.negator |= row.negator
 
 
-@entry
+@brief_entry
 def _tokenize(data: bytes, characters: Array, chars: Array, offsets: Array, tokens: Array) -> int:
     _, length = decode(data, i64(0), characters, chars, offsets, i64(0))
     return tokenize(chars, length, tokens)
 
 
-@entry
+@brief_entry
 def _extract(data: bytes, recipe: Recipe, work: Workspace) -> tuple[int, int]:
     count, words, _ = extract(data, i64(0), recipe, work)
     return count, words

@@ -71,7 +71,7 @@ class entry(Generic[P, R]):
     # Run once when the cache proves empty, so that nothing is left to compile at a worse moment.
     warm_ups: ClassVar[list[Callable[[], None]]] = []
 
-    _releases_gil = False
+    _releases_gil = True
     _has_compiled = False
     _loaded: Any = None  # owns the machine code
 

@@ -1,58 +1,362 @@
-"""The model's arrays, and the upkeep that compiled steps stop and ask for."""
+"""The model: its arrays, the upkeep that compiled steps stop and ask for, and its threads.
 
+Everything is done under `lock`, except scoring a batch. That takes the lock only to sign in as a
+reader, and then runs without it and without the interpreter's. Whatever changes the model takes
+the lock, which keeps new readers out, and waits for the present ones to finish.
+"""
+
+import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Lock, RLock, Thread
 from typing import Any
 
 import numpy as np
 
-from stream_nb.content import Content
-from stream_nb.core import steps, weights
-from stream_nb.core.batch import Results as Results
-from stream_nb.core.batch import Steps
-from stream_nb.core.batch import in_order as in_order
-from stream_nb.core.counts import KEY_COLUMNS, Counts
-from stream_nb.core.features import GROUPS
-from stream_nb.core.featurizer import WORKSPACE, Featurizer
-from stream_nb.core.jit import Array, entry, pack
+from stream_nb.content import Content, text_of
+from stream_nb.core import explaining, steps, weights
+from stream_nb.core.batch import LEARN, SCORE, UNLEARN, Results, Steps, in_order
+from stream_nb.core.counts import MAX_COLUMNS, Counts
+from stream_nb.core.features import GROUP_NAMES
+from stream_nb.core.featurizer import WORKSPACE, Featurizer, borrowed_workspace
+from stream_nb.core.jit import Array, entry, native, pack
 from stream_nb.core.names import Names
-from stream_nb.core.sample import GONE, Sample
-from stream_nb.core.scoring import Scoring, evidence_of_each
-from stream_nb.core.steps import LEARN, NOT_THERE, RAW, SCORE, UNLEARN, run_one
+from stream_nb.core.sample import GONE, Memory, Sample
+from stream_nb.core.scoring import KINDS, Scores, Scoring, decide_each
+from stream_nb.core.steps import LEAVE_OUT, NOT_THERE, Arrays, run_many, run_one
+from stream_nb.core.stored import Facts, Stored
+from stream_nb.explanation import Explanation
 from stream_nb.fitted import Weights
-from stream_nb.labels import Label
-from stream_nb.settings import ModelSettings, fold_label
+from stream_nb.inspection import Summary
+from stream_nb.labels import Label, fold_label
+from stream_nb.settings import ModelSettings
 
-_NO_SCORES = np.zeros(0)
 _KEPT_BY_EVICTION = 0.9
+_CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # the cap on counts that are not zero
 _CHANGE_BETWEEN_FITS = 1 / 6
+_ENOUGH_TO_REFIT = 1000  # examples, for a model that was saved without its sample
+
+_MAX_THREADS = 8  # beyond this they would queue for the interpreter's lock, to encode their texts
+_CHARS_PER_THREAD = 32_000  # less is not worth starting one
+_CHARS_PER_PART = 256_000  # encoded at a time: few enough to stay in the processor's cache
 
 
 class Model:
+    """Counts of features by class, and the weights that turn them into answers.
+
+    Any mix of calls from threads is safe. Hold `lock` to make several calls act as one.
+
+    >>> model = Model(ModelSettings.of())
+    >>> model.learn(["win a prize", "see you at lunch"], ["spam", "ham"])
+    >>> model.predict(["a prize for us", "lunch?"])
+    ['spam', 'ham']
+    """
+
     def __init__(self, settings: ModelSettings, fits_itself: bool = True) -> None:
         self.settings = settings
-        self.featurizer = Featurizer(settings)
+        self.lock = RLock()
         self.weights: Weights | None = None
-        self.state = steps.new_state()
-        self.state["max_features"] = settings.max_features
+        self.classes: list[Label] = []  # sorted; replaced, never changed in place
+        self._columns: dict[Label, int] = {}
+        self._readers: set[Any] = set()  # a lock held by each
+        self._sample_awaited = 0
+        self._featurizer = Featurizer(settings)
+        self._state = steps.new_state()
+        self._state["max_features"] = settings.max_features
+        self._state["max_cells"] = max(_CELLS_PER_FEATURE * settings.max_features, _MIN_CELLS)
         self.let_fit_itself(fits_itself)
-        nothing = np.zeros(0)
-        self.install([], Counts.empty(nothing, 0), Names.of(nothing, nothing), Sample.empty())
-
-    def install(self, classes: list[Label], counts: Counts, names: Names, sample: Sample) -> None:
-        """Take new parts, and derive what scoring needs from them and from the settings."""
-        settings = self.settings
-        scoring = Scoring.new(
-            len(classes), settings.alpha, settings.weighted, settings.min_confidence
+        scoring, nothing = self._scoring(), np.zeros(0)
+        self._arrays = Arrays(
+            self._featurizer.recipe,
+            Counts.empty(),
+            scoring,
+            Names.of(nothing, nothing),
+            Sample.empty(),
+            np.zeros(MAX_COLUMNS, np.uint64),
+            self._state,
+            WORKSPACE,
+            Scores.new(scoring),
         )
-        scoring.weights[:] = weights.DEFAULT_WEIGHTS if settings.weighted else (1, 0, 0, 0)
-        columns = {label: column for column, label in enumerate(classes)}
-        if self.weights:
-            scoring.weights[1:GROUPS] = self.weights.groups
-            for label, bias, slope in self.weights.classes:
-                if label in columns:
-                    scoring.classes[["bias", "slope"]][columns[label]] = bias, slope
-        scoring.classes["label_hash"] = [zlib.crc32(str(label).encode()) for label in classes]
+        self._use()
+
+    # What it holds
+
+    @property
+    def class_counts(self) -> dict[Label, int]:
+        with self.lock:
+            examples = self._arrays.counts.examples[self._arrays.scoring.classes["column"]]
+            return dict(zip(self.classes, examples.tolist(), strict=True))
+
+    @property
+    def log_priors(self) -> Array:
+        """For each of `classes`."""
+        with self.lock:
+            steps.refresh_if_stale.call(self._packed)
+            return self._arrays.scoring.classes["log_prior"].copy()
+
+    @property
+    def n_features(self) -> int:
+        with self.lock:
+            return self._arrays.counts.n_features
+
+    @property
+    def has_evicted(self) -> bool:
+        """Whether features have ever gone to keep within the cap. Unlearning is then inexact."""
+        return bool(self._state["evicted"][0])
+
+    @property
+    def only_mistakes(self) -> bool:
+        """Whether recent examples look like reports of mistakes, and not like a fair sample."""
+        return self._arrays.sample.is_closed
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs between two installations that would make different features."""
+        return self._featurizer.fingerprint
+
+    # One message
+
+    def predict_one(self, content: Content) -> Label | None:
+        with self.lock:
+            choice = self._step(content, SCORE)[1]
+            return self.classes[choice] if choice >= 0 else None
+
+    def probabilities_one(self, content: Content) -> dict[Label, float]:
+        with self.lock:
+            self._step(content, SCORE)
+            return dict(zip(self.classes, self._probabilities.tolist()))  # noqa: B905 (for speed)
+
+    def log_scores_one(self, content: Content) -> dict[Label, float]:
+        """Each class's score before normalising."""
+        with self.lock:
+            self._step(content, SCORE)
+            return dict(zip(self.classes, self._arrays.scores.log_scores.tolist(), strict=True))
+
+    def learn_one(self, content: Content, label: Label) -> None:
+        with self.lock:
+            self._step(content, LEARN, label)
+
+    def unlearn_one(self, content: Content, label: Label) -> bool:
+        """Take an example back. If the counts cannot hold it, change nothing and return False."""
+        with self.lock:
+            return self._step(content, UNLEARN, label)[0] != NOT_THERE
+
+    def explain(self, content: Content) -> Explanation:
+        message = self._featurizer.extract(content)
+        with self.lock, borrowed_workspace() as work:
+            answer = explaining.Answer(
+                self.predict_one(content),
+                self.probabilities_one(content),
+                self.log_scores_one(content),
+                self.other_shares(content),
+            )
+            self._step(content, SCORE)
+            arrays = self._arrays._replace(work=work)
+            return explaining.explain(arrays, message, self.settings.text_fields, answer)
+
+    def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
+        """What a subclass adds to each class's log score, under the names that `explain` shows."""
+        return {}
+
+    def summarise(self, top: int) -> Summary:
+        with self.lock, borrowed_workspace() as work:
+            self._prepare_to_score()
+            return explaining.summarise(self._arrays._replace(work=work), self.class_counts, top)
+
+    def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int]:
+        """Returns how the step ended, and the class chosen or -1."""
+        data = self._featurizer.encode(content)
+        if self._readers and action != SCORE:
+            self._await_readers()
+        while True:
+            column = self._columns.get(label, -1)
+            stop, choice, count = run_one.call(self._packed, data, action, column)
+            if stop > NOT_THERE:
+                self._attend(stop, label, count)
+            if stop <= steps.EMPTY_CLASS:
+                return stop, choice
+
+    # Many messages
+
+    def score(self, contents: Sequence[Content]) -> Results:
+        """A large batch is shared among the process's cores, which makes no difference to it."""
+        return self._score(contents, with_probabilities=True)
+
+    def predict(self, contents: Sequence[Content]) -> list[Label | None]:
+        return self._score(contents, with_probabilities=False).answers
+
+    def learn(self, contents: Sequence[Content], labels: Sequence[Label]) -> None:
+        self.run(Steps.learning(contents, labels))
+
+    def run(self, steps: Steps) -> Results:
+        """Take the steps in order. If a text is not one, nothing is done."""
+        actions = steps.actions
+        if (actions == SCORE).all():
+            return self._score(steps.contents, with_probabilities=True)
+        return self._run(steps.contents, actions, steps.labels)
+
+    def leave_one_out(self, contents: Sequence[Content], labels: Sequence[Label]) -> Results:
+        """Score learned examples, each as if it alone had not been learned, with today's weights.
+
+        One that the counts do not hold is scored as it is, and marked `not_unlearned`.
+        """
+        if len(contents) != len(labels):
+            raise ValueError(f"got {len(contents)} texts but {len(labels)} labels")
+        with self.lock:
+            known = [label if label in self._columns else None for label in labels]
+            return self._run(contents, np.full(len(contents), SCORE | LEAVE_OUT, np.uint8), known)
+
+    def decide(self, probabilities: Array) -> Array:
+        """The choices, under the thresholds and `min_confidence`, for rows over `classes`."""
+        scoring, choices = self._arrays.scoring, np.empty(len(probabilities), np.int64)
+        table = native(probabilities, np.float64).reshape(len(choices), len(scoring.classes))
+        decide_each.call(scoring, table, choices)
+        return choices
+
+    def _score(self, contents: Sequence[Content], with_probabilities: bool) -> Results:
+        with self._reading() as (arrays, classes):
+            results = Results.blank(list(classes), len(contents), with_probabilities)
+            places = np.arange(len(classes))
+
+            def score_part(part: slice) -> None:
+                data = self._featurizer.encode_many(contents[part])
+                out = steps.Out(*[array[part] for array in results[1:]])
+                actions = np.full(len(out.choices), SCORE, np.uint8)
+                with borrowed_workspace() as work:
+                    own = Arrays(*arrays[:-2], work, Scores.new(arrays.scoring))
+                    run_many.call(own, data, 0, steps.Batch(actions, *[places] * 3), 0, out)
+
+            _in_parts(score_part, contents)
+        return results
+
+    def _run(self, contents: Sequence[Content], actions: Array, labels: Sequence[Any]) -> Results:
+        data, size = self._featurizer.encode_many(contents), len(contents)
+        with self._changing(), borrowed_workspace() as work:
+            every = in_order({*self.classes, *labels} - {None})
+            number = {label: index for index, label in enumerate([*every, None])}
+            numbers = np.fromiter(map(number.__getitem__, labels), np.int64, size)
+            if (actions[numbers == len(every)] & LEARN).any():
+                raise ValueError("an example to be learned has no label")
+            results = Results.blank(every, size, bool((actions & SCORE).any()))
+            out, index, at, classes = steps.Out(*results[1:]), 0, 0, None
+            while index < size:
+                if classes is not self.classes:
+                    classes = self.classes
+                    places = np.fromiter(map(number.__getitem__, classes), np.int64)
+                    columns = np.full(len(number), -1)
+                    columns[places] = self._arrays.scoring.classes["column"]
+                batch = steps.Batch(actions, numbers, columns, places)
+                arrays = self._arrays._replace(work=work)
+                stop, index, at, count = run_many.call(arrays, data, at, batch, index, out)
+                if stop != steps.DONE:
+                    self._attend(stop, labels[index - (stop <= steps.EMPTY_CLASS)], count)
+        return results
+
+    # Threads
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Arrays, list[Label]]]:
+        reader = Lock()
+        with reader:
+            try:
+                with self.lock:
+                    self._prepare_to_score()
+                    self._readers.add(reader)
+                yield self._arrays, self.classes
+            finally:
+                self._readers.discard(reader)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self.lock:
+            self._await_readers()
+            yield
+
+    def _await_readers(self) -> None:
+        for reader in list(self._readers):
+            with reader:
+                pass
+
+    def _prepare_to_score(self) -> None:
+        """After this, scoring writes nothing to the model until it is next changed."""
+        self.fit_if_due()
+        steps.refresh_if_stale.call(self._packed)
+
+    # Upkeep
+
+    def _use(self, **parts: Any) -> None:
+        self._arrays = self._arrays._replace(**parts)
+        self._packed, self._probabilities = pack(self._arrays), self._arrays.scores.probabilities
+
+    def _attend(self, stop: int, label: Any, features: int) -> None:
+        arrays = self._arrays
+        if stop == steps.NEEDS_FIT:
+            self.set_weights(self.fit())
+        elif stop == steps.NEEDS_CLASS:
+            self._add_classes([label])
+        elif stop == steps.EMPTY_CLASS:
+            self._drop_class(label)
+        elif stop == steps.OVER_CAP:
+            self._keep_within_cap()
+        elif stop == steps.TABLE_FULL:
+            self._use(counts=arrays.counts.with_room(features, arrays.scoring.width))
+        elif stop == steps.NAMES_FULL:
+            self._use(names=arrays.names.with_room(features, arrays.counts))
+        else:
+            self._use(sample=Sample.of(*arrays.sample.chosen(), room=features + 16384))
+
+    def _keep_within_cap(self) -> None:
+        counts, (max_features, max_cells, *_) = self._arrays.counts, self._state[0].item()
+        while counts.n_features > max_features or counts.n_cells > max_cells:
+            # Each feature that goes takes at least one cell with it.
+            excess_cells = counts.n_cells - int(max_cells * _KEPT_BY_EVICTION)
+            for_cells = max(counts.n_features - excess_cells, counts.n_features // 2)
+            counts.evict(min(int(max_features * _KEPT_BY_EVICTION), for_cells))
+            self._state["evicted"] = self._arrays.scoring.state["stale"] = True
+
+    def _add_classes(self, labels: list[Label]) -> None:
+        if len(self._columns) + len(labels) > MAX_COLUMNS:
+            raise ValueError(f"a model cannot hold more than {MAX_COLUMNS:,} classes")
+        free = sorted(set(range(len(self._columns) + len(labels))) - set(self._columns.values()))
+        for label, column in zip(labels, free, strict=False):
+            self._arrays.label_hashes[column] = zlib.crc32(str(label).encode())
+            self._columns[label] = column
+        self._classes_changed()
+
+    def _drop_class(self, label: Label) -> None:
+        column, counts = self._columns.pop(label), self._arrays.counts
+        if counts.totals[:, column].any():  # what was unlearned was not all that had been learned
+            cells, examples = counts.cells(), counts.examples
+            cells.amounts[cells.columns == column] = 0
+            counts = Counts.empty()._replace(examples=examples)
+            self._use(counts=counts.plus(cells, self._arrays.scoring.width))
+        self._arrays.sample.drop_column(column)
+        self._classes_changed()
+
+    def _classes_changed(self) -> None:
+        self.classes = in_order(self._columns)
+        self._arrays.sample.state["last_column"] = GONE
+        self._state["changes_to_fit"] = 0
+        self._renew_scoring()
+
+    def _renew_scoring(self) -> None:
+        scoring = self._scoring()
+        self._state["fitted"] = self.weights is not None
+        self._use(scoring=scoring, scores=Scores.new(scoring))
+
+    def _scoring(self) -> Scoring:
+        """What scoring needs, from the classes, the settings and the weights."""
+        settings, classes = self.settings, self.classes
+        scoring = Scoring.new(settings, list(map(self._columns.__getitem__, classes)))
+        defaults = weights.defaults(settings)
+        fitted = self.weights if self.weights and settings.weighted else defaults
+        for group, name in enumerate(GROUP_NAMES[1:], 1):
+            of_group = (fitted.groups.get(name) or defaults.groups[name])[:KINDS]
+            scoring.weights[group, : len(of_group)] = of_group
+        scoring.state["prior_examples"] = fitted.prior_examples
+        if by_label := {label: (bias, slope) for label, bias, slope in fitted.classes}:
+            scoring.classes[["bias", "slope"]] = [by_label.get(c, (0, 0)) for c in classes]
         scoring.classes["threshold"] = _by_class(settings.thresholds, classes)
         if settings.priors == "equal":
             scoring.classes["fixed_prior"] = 1 / max(len(classes), 1)
@@ -60,219 +364,171 @@ class Model:
             total = round(sum(settings.priors.values()), 9)
             scoring.classes["fixed_prior"] = _by_class(settings.priors, classes) / max(total, 1)
             scoring.state["unfixed_share"] = max(1 - total, 0)
-        self.state["fitted"] = self.weights is not None
-        self.classes, self.columns = classes, columns
-        recipe = self.featurizer.recipe
-        self._use(steps.Arrays(recipe, WORKSPACE, counts, scoring, names, sample, self.state))
+        return scoring
 
-    def _use(self, arrays: steps.Arrays) -> None:
-        self._packed, self.arrays = (pack(arrays), arrays), arrays
-
-    def _reinstall(self) -> None:
-        self.install(self.classes, self.arrays.counts, self.arrays.names, self.arrays.sample)
-
-    def step(self, content: Any, action: int, label: Any = None) -> tuple[int, int, Array]:
-        """One message. Returns how the step ended, the column chosen or -1, and the scores."""
-        data = self.featurizer.encode(content)
-        while True:
-            out = np.empty(len(self.classes)) if action & SCORE else _NO_SCORES
-            column = -1 if label is None else self.columns.get(label, -1)
-            packed, _alive = self._packed
-            stop, choice, count = run_one.call(packed, data, action, column, out)
-            if stop > NOT_THERE:
-                self._attend(stop, label, count)
-                if stop > steps.EMPTY_CLASS:
-                    continue
-            return stop, choice, out
-
-    def predict_one(self, content: Content) -> Label | None:
-        choice = self.step(content, SCORE)[1]
-        return self.classes[choice] if choice >= 0 else None
-
-    def probabilities_one(self, content: Content) -> dict[Label, float]:
-        return dict(zip(self.classes, self.step(content, SCORE)[2].tolist(), strict=True))
-
-    def log_scores_one(self, content: Content) -> dict[Label, float]:
-        return dict(zip(self.classes, self.step(content, SCORE | RAW)[2].tolist(), strict=True))
-
-    def learn_one(self, content: Content, label: Label) -> None:
-        self.step(content, LEARN, label)
-
-    def unlearn_one(self, content: Content, label: Label) -> bool:
-        return self.step(content, UNLEARN, label)[0] != NOT_THERE
-
-    def score(self, contents: Sequence[Content]) -> Results:
-        return self.run(contents, SCORE)
-
-    def predict(self, contents: Sequence[Content]) -> list[Label | None]:
-        return self.score(contents).answers
-
-    def learn(self, contents: Sequence[Content], labels: Sequence[Label]) -> None:
-        self.run(Steps.learning(contents, labels))
-
-    def leave_one_out(self, contents: Sequence[Content], labels: Sequence[Label]) -> Results:
-        """Score learned examples, each as if it alone had never been learned."""
-        self.fit_if_due()
-        results = Results.blank(list(self.classes), len(contents))
-        columns = np.array([self.columns.get(label, -1) for label in labels], np.int64)
-        data = self.featurizer.encode_many(contents)
-        steps.leave_out.call(self.arrays, data, columns, *results[1:])
-        return results
-
-    @property
-    def n_features(self) -> int:
-        return self.arrays.counts.size
-
-    @property
-    def has_evicted(self) -> bool:
-        return bool(self.state["evicted"][0])
-
-    @property
-    def fingerprint(self) -> str:
-        return self.featurizer.fingerprint
-
-    def run(self, contents: Any, actions: Any = None, labels: Sequence[Any] = ()) -> Results:
-        """Many messages in order, with one action for all or one each.
-
-        `labels` has one for each message, or none at all if nothing is learned or unlearned.
-        """
-        if isinstance(contents, Steps):
-            contents, actions, labels = contents.contents, contents.actions, contents.labels
-        size, data = len(contents), self.featurizer.encode_many(contents)
-        actions = np.full(size, actions, np.uint8)
-        every = in_order({*self.classes, *labels} - {None})
-        number: dict[Label | None, int] = {label: index for index, label in enumerate(every)}
-        number[None] = len(every)
-        numbers = np.fromiter(map(number.__getitem__, labels), np.int64, size if labels else 0)
-        results = Results.blank(every, size, bool((actions & SCORE).any()))
-        index = at = 0
-        while index < size:
-            columns = np.array([self.columns.get(label, -1) for label in every] + [-1], np.int64)
-            places = np.array([number[label] for label in self.classes], np.int64)
-            batch = steps.Batch(actions, numbers, columns, places, *results[1:])
-            stop, index, at, count = steps.run_many.call(self.arrays, data, at, batch, index)
-            if stop != steps.DONE:
-                self._attend(stop, labels[index] if stop == steps.NEEDS_CLASS else None, count)
-        return results
-
-    def _attend(self, stop: int, label: Any, features: int) -> None:
-        arrays, counts = self.arrays, self.arrays.counts
-        if stop == steps.NEEDS_FIT:
-            self.set_weights(self.fit())
-        elif stop == steps.NEEDS_CLASS:
-            self._set_classes(in_order([*self.classes, label]))
-        elif stop == steps.EMPTY_CLASS:
-            self._set_classes([c for c in self.classes if counts.examples[self.columns[c]]])
-        elif stop == steps.OVER_CAP:
-            self._evict()
-        elif stop == steps.TABLE_FULL:
-            self._use(arrays._replace(counts=counts.enlarged(features)))
-        elif stop == steps.NAMES_FULL:
-            names = Names.of(*arrays.names.tidied(counts), room=features + 1024)
-            self._use(arrays._replace(names=names))
-        else:
-            sample = Sample.of(*arrays.sample.chosen(), room=features + 16384)
-            self._use(arrays._replace(sample=sample))
-
-    def _evict(self) -> None:
-        self.arrays.counts.evict(int(self.settings.max_features * _KEPT_BY_EVICTION))
-        self.state["evicted"] = True
-        self.arrays.scoring.state["stale"] = True
-
-    def _set_classes(self, classes: list[Label]) -> None:
-        rows, examples, members, keys = self._laid_out(classes)
-        memory = self.arrays.sample.memory._replace(last_column=GONE)
-        self.install(
-            classes, Counts.of(rows, examples), self.arrays.names, Sample.of(members, keys, memory)
-        )
-        self.state["changes_to_fit"] = 0
-
-    def _laid_out(self, classes: list[Label]) -> tuple[Array, Array, Array, Array]:
-        """The rows, examples, and sample members and keys, with a column for each of `classes`."""
-        counts, occupied = self.arrays.counts, self.arrays.counts.occupied()
-        moved = np.array([classes.index(c) if c in classes else GONE for c in self.classes], int)
-        kept = np.flatnonzero(moved != GONE)
-        rows = np.zeros((len(occupied), KEY_COLUMNS + len(classes)), np.uint32)
-        rows[:, :KEY_COLUMNS] = occupied[:, :KEY_COLUMNS]
-        rows[:, KEY_COLUMNS + moved[kept]] = occupied[:, KEY_COLUMNS + kept]
-        examples = np.zeros(len(classes), np.int64)
-        examples[moved[kept]] = counts.examples[kept]
-        members, keys = self.arrays.sample.held()
-        members["column"] = moved[members["column"]]
-        return rows, examples, members[members["column"] != GONE], keys
-
-    def merge(self, other: "Model") -> None:
-        classes = in_order({*self.classes, *other.classes})
-        rows, examples, members, keys = zip(
-            self._laid_out(classes), other._laid_out(classes), strict=True
-        )
-        members[1]["start"] += len(keys[0])
-        memory = min(self.arrays.sample.memory, other.arrays.sample.memory)
-        logs = zip(self.arrays.names.logged(), other.arrays.names.logged(), strict=True)
-        name_keys, name_text = map(np.concatenate, logs)
-        self.install(
-            classes,
-            Counts.of(np.concatenate(rows), examples[0] + examples[1]),
-            Names.of(name_keys, name_text),
-            Sample.of(np.concatenate(members), np.concatenate(keys), memory),
-        )
-        self.state["evicted"] |= other.state["evicted"]
-        self.state["changes_to_fit"] = 0
-        if self.arrays.counts.size > self.settings.max_features:
-            self._evict()
+    # Settings and weights
 
     def set_decisions(self, settings: ModelSettings) -> None:
         """Take settings that make the same counts as the present ones."""
-        self.settings = settings
-        self._reinstall()
-
-    @property
-    def class_counts(self) -> dict[Label, int]:
-        return dict(zip(self.classes, self.arrays.counts.examples.tolist(), strict=True))
-
-    @property
-    def fit_due(self) -> bool:
-        return self.settings.weighted and self.state["changes_to_fit"][0] <= 0
-
-    def fit(self) -> Weights:
-        if len(self.classes) < 2:
-            return Weights(groups=[weights.DEFAULT_WEIGHTS] * (GROUPS - 1))
-        arrays = self.arrays
-        held = self.weights.confidence if self.weights and arrays.sample.is_closed else None
-        groups, classes, confidence = weights.fit(
-            arrays.counts, arrays.scoring, arrays.sample, held
-        )
-        pairs = zip(self.classes, classes.tolist(), strict=True)
-        by_class = [(label, bias, slope) for label, (bias, slope) in pairs]
-        return Weights(groups=groups.tolist(), classes=by_class, confidence=confidence)
+        with self._changing():
+            self.settings = settings
+            self._renew_scoring()
 
     def let_fit_itself(self, allowed: bool) -> None:
         """A model that follows a journal takes its weights from there instead."""
-        self.state["fits_itself"] = allowed and self.settings.weighted
+        with self._changing():
+            self._state["fits_itself"] = allowed and self.settings.weighted
+
+    @property
+    def fit_due(self) -> bool:
+        return self.settings.weighted and bool(self._state["changes_to_fit"][0] <= 0)
 
     def fit_if_due(self) -> None:
-        if self.fit_due and self.state["fits_itself"][0]:
-            self.set_weights(self.fit())
+        with self.lock:
+            if self.fit_due and self._state["fits_itself"][0]:
+                self.set_weights(self.fit())
+
+    def fit(self) -> Weights:
+        """The weights that suit what has been learned. They are not taken until `set_weights`."""
+        with self._changing(), borrowed_workspace() as work:
+            if self.weights and self._arrays.sample.state["alive"][0] < self._sample_awaited:
+                return self.weights
+            self._sample_awaited = 0
+            held = self.weights.confidence if self.weights and self.only_mistakes else None
+            fitted = weights.fit(self._arrays._replace(work=work), self.classes, held)
+            return fitted or weights.defaults(self.settings)
 
     def set_weights(self, fitted: Weights) -> None:
-        self.weights = fitted
-        examples = self.arrays.counts.examples.sum()
-        self.state["changes_to_fit"] = max(1, int(examples * _CHANGE_BETWEEN_FITS))
-        self._reinstall()
+        with self._changing():
+            self.weights = fitted
+            examples = self._arrays.counts.examples.sum()
+            self._state["changes_to_fit"] = max(1, int(examples * _CHANGE_BETWEEN_FITS))
+            self._renew_scoring()
+
+    # Storing and merging
+
+    def stored(self, with_sample: bool = True) -> Stored:
+        """Without the sample, the weights stand until a new one is about as large."""
+        with self.lock:
+            arrays, awaited = self._arrays, self._sample_awaited
+            sample, places = arrays.sample, arrays.scoring.places
+            if not with_sample:
+                sampled = (
+                    int(sample.state["alive"][0]) if self.weights and self.weights.classes else 0
+                )
+                sample, awaited = Sample.empty(), max(awaited, min(sampled, _ENOUGH_TO_REFIT))
+            facts = Facts(
+                classes=list(self.class_counts.items()),
+                weights=self.weights,
+                changes_to_fit=int(self._state["changes_to_fit"][0]),
+                evicted=self.has_evicted,
+                sample=sample.memory,
+                sample_awaited=awaited,
+            )
+            stored = Stored(
+                facts, arrays.counts.cells(), *arrays.names.current(arrays.counts), *sample.held()
+            )
+            return stored.moved(places)
+
+    def restore(self, stored: Stored) -> None:
+        """Become the model that was stored. This one must be new."""
+        with self._changing():
+            self._add(stored)
+            self._arrays.sample.state[list(Memory._fields)] = stored.facts.sample
+            self._state["changes_to_fit"] = stored.facts.changes_to_fit
+
+    def merge(self, other: "Model") -> None:
+        """Add all that `other` has learned. Its settings must make the same counts."""
+        stored = other.stored()
+        with self._changing():
+            self._add(stored)
+            self._keep_within_cap()
+
+    def _add(self, stored: Stored) -> None:
+        facts = stored.facts
+        if facts.weights and (not self.weights or facts.sample_awaited > self._sample_awaited):
+            self.weights = facts.weights
+        self._sample_awaited = max(self._sample_awaited, facts.sample_awaited)
+        self._state["evicted"] |= facts.evicted
+        self._add_classes([label for label, _ in facts.classes if label not in self._columns])
+        columns = np.array([self._columns[label] for label, _ in facts.classes], np.int64)
+        _, cells, *theirs = stored.moved(columns)
+
+        counts, names, sample = self._arrays.counts, self._arrays.names, self._arrays.sample
+        counts.examples[columns] += np.array([examples for _, examples in facts.classes], np.int64)
+        ours = *names.logged(), *sample.held()
+        name_keys, name_text, members, keys = map(np.concatenate, zip(ours, theirs, strict=True))
+        members["start"] = members["length"].cumsum() - members["length"]
+        memory = min(sample.memory, Memory(*facts.sample))._replace(last_column=GONE)
+        self._use(
+            counts=counts.plus(cells, self._arrays.scoring.width),
+            names=Names.of(name_keys, name_text),
+            sample=Sample.of(members, keys, memory),
+        )
+
+    @property
+    def arrays(self) -> Any:
+        """To be removed: use `inspection.counts_of`."""
+        cells = self.stored().cells
+        rows = np.zeros((len(cells.keys), 2 + len(self.classes)), np.uint32)
+        rows[:, :2] = cells.keys.view(np.uint32).reshape(-1, 2)
+        rows[np.arange(len(rows)).repeat(cells.sizes), 2 + cells.columns] = cells.amounts
+        return type("A", (), {"counts": type("C", (), {"occupied": lambda: rows})})
+
+    def extra_bytes(self, with_sample: bool) -> bytes:
+        """What a subclass keeps in the model's file."""
+        return b""
+
+    def restore_extra(self, data: bytes) -> None:
+        """Take back what `extra_bytes` gave. Raises `ValueError` if it is damaged."""
 
 
 def _by_class(values: dict[str, float], classes: list[Label]) -> Array:
     folded = {fold_label(label): value for label, value in values.items()}
-    return np.array([folded.get(fold_label(label), 0.0) for label in classes])
+    return np.array([folded.get(fold_label(label), 0.0) for label in classes] if folded else 0.0)
+
+
+def _in_parts(work: Callable[[slice], None], contents: Sequence[Content]) -> None:
+    """Call `work` for each part of a batch, on as many threads as pay."""
+    some = contents[:: len(contents) // 32 + 1]
+    lengths = [len(text_of(one)) if isinstance(one, Content) else 0 for one in some]
+    chars = (sum(lengths) // max(len(some), 1) + 16) * len(contents)
+    threads = min(chars // _CHARS_PER_THREAD, _MAX_THREADS)
+    threads = min(threads, _cores()) if threads > 1 else 1
+    count = max(chars // _CHARS_PER_PART + 1, 4 * threads if threads > 1 else 1)
+    size = len(contents) // count + 1
+    parts = iter([slice(start, start + size) for start in range(0, len(contents), size)])
+    errors: list[BaseException] = []
+
+    def take_parts() -> None:
+        try:
+            for part in parts:
+                if not errors:
+                    work(part)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = [Thread(target=take_parts) for _ in range(threads - 1)]
+    for helper in helpers:
+        helper.start()
+    take_parts()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @entry.warm_ups.append
 def _compile_everything() -> None:
     """Take a tiny model through every `entry`."""
     model = Model(ModelSettings.of(stemming=True, max_features=10))
-    model.run(["one example", "and another"], LEARN, ["a", "b"])
-    model.step("a third", SCORE)
-    keys = model.featurizer.extract("one").features["key"]
-    model.arrays.counts.lookup(keys)
-    model.arrays.names.tidied(model.arrays.counts)
-    evidence_of_each(model.arrays.counts, model.arrays.scoring, keys)
+    model.learn(["one example", "and another"], ["a", "b"])
+    model.explain("another example")
+    model.summarise(1)
+    model.decide(np.zeros((1, 2)))
+    model.merge(model)
+    model._arrays.counts.with_room(10_000, 4)

@@ -5,16 +5,16 @@ from unicodedata import normalize
 
 import numpy as np
 
-from stream_nb.core.counts import Counts, find
-from stream_nb.core.features import Workspace
-from stream_nb.core.jit import U64, Array, compiled, entry, grown, record
+from stream_nb.core.counts import MAX_COLUMNS, Counts
+from stream_nb.core.features import HEADERS, WORDS, Workspace
+from stream_nb.core.jit import U64, Array, gathered, grown, inlined, record
 
 MAX_NAME_BYTES = 64  # with its marks
 _NEGATED, END_OF_NAME = 0xFE, 0xFF
 
 
 class Names(NamedTuple):
-    """A log, appended to when a feature is new. Names of features that left go in `tidied`."""
+    """A log, appended to when a feature is new. Names of features that left go in `current`."""
 
     keys: Array
     text: Array  # UTF-8, each name ending in END_OF_NAME
@@ -34,29 +34,17 @@ class Names(NamedTuple):
         keys, text = self.used[0].item()
         return self.keys[:keys], self.text[:text]
 
-    def tidied(self, counts: Counts) -> tuple[Array, Array]:
-        """Keep only the features that are in the model, once each, and return what is left."""
-        _tidy.call(self, counts.rows, np.zeros(len(counts.rows), np.bool_))
-        return self.logged()
+    def current(self, counts: Counts) -> tuple[Array, Array]:
+        """Those of the features in `counts`, by key: the log's own order would spell sentences."""
+        keys, text = self.logged()
+        keys, firsts = np.unique(keys, return_index=True)
+        kept = counts.lookup(keys, np.zeros(MAX_COLUMNS, np.int64))[:, 0] > 0
+        starts, firsts = np.append(0, np.flatnonzero(text == END_OF_NAME) + 1), firsts[kept]
+        return keys[kept], gathered(text, starts[firsts], starts[firsts + 1] - starts[firsts])
 
-
-@entry
-def _tidy(names: Names, rows: Array, named: Array) -> None:
-    used = names.used[0]
-    keys = text = source = 0
-    for index in range(used.keys):
-        slot, start = find(rows, names.keys[index]), text
-        ended = False
-        while not ended:
-            names.text[text] = names.text[source]
-            ended = names.text[source] == END_OF_NAME
-            text, source = text + 1, source + 1
-        if rows[slot, 1] != 0 and not named[slot]:
-            named[slot], names.keys[keys] = True, names.keys[index]
-            keys += 1
-        else:
-            text = start
-    used.keys, used.text = keys, text
+    def with_room(self, features: int, counts: Counts) -> "Names":
+        mostly_needed = len(self.logged()[0]) <= 1.5 * counts.vocabulary[[WORDS, HEADERS]].sum()
+        return self.of(*(self.logged() if mostly_needed else self.current(counts)), features + 1024)
 
 
 def spelled(text: Array) -> list[str]:
@@ -68,14 +56,14 @@ def spelled(text: Array) -> list[str]:
     ]
 
 
-@compiled
+@inlined
 def has_room(names: Names, count: int) -> bool:
     used = names.used[0]
     fits_text: bool = used.text + count * MAX_NAME_BYTES <= len(names.text)
     return fits_text and used.keys + count <= len(names.keys)
 
 
-@compiled
+@inlined
 def remember(names: Names, key: U64, data: bytes, work: Workspace, token: int) -> None:
     used, spelling = names.used[0], work.tokens[work.tokens[token].spelling]
     names.keys[used.keys] = key

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.core.jit import U64, Array, as_python, compiled, grown, inlined, record, u64
+from stream_nb.core.jit import (
+    U64,
+    Array,
+    as_python,
+    compiled,
+    gathered,
+    grown,
+    inlined,
+    record,
+    u64,
+)
 
 SIZE = 2000
 MAX_KEYS = 2_000_000  # long messages make a smaller sample
@@ -76,6 +86,12 @@ class Sample(NamedTuple):
             memory = memory._replace(limit=int(members["hash"][fit]) - 1)
         return *_packed(members[:fit], self.keys), memory
 
+    def drop_column(self, column: int) -> None:
+        """Dismiss any members that a class still has when it goes."""
+        columns = self.members["column"][: self.state["members"][0]]
+        self.state["alive"] -= np.count_nonzero(columns == column)
+        columns[columns == column] = GONE
+
     def _alive(self) -> Array:
         members = self.members[: self.state["members"][0]]
         return members.compress(members["column"] != GONE)
@@ -91,9 +107,7 @@ class Memory(NamedTuple):
 def _packed(members: Array, keys: Array) -> tuple[Array, Array]:
     packed, lengths = members.copy(), members["length"]
     packed["start"] = lengths.cumsum() - lengths
-    sources = np.repeat(members["start"] - packed["start"], lengths)
-    sources += np.arange(len(sources))
-    return packed, keys.take(sources)
+    return packed, gathered(keys, members["start"], lengths)
 
 
 @inlined

@@ -1,7 +1,12 @@
 """From counts to scores. docs/model.md gives the formulas.
 
-Learning touches only counts and marks the smoothing stale. It is worked out again, for each
-group and class, when the next message is scored.
+In a class that has never seen a feature, the feature's evidence is a factor of the class times a
+factor of the feature. So a message costs its tiles of counts, and then one pass over the classes
+for each group. A count of zero adds exactly nothing, and sums over classes go in the order of
+their labels, so no result depends on which column a class happens to have.
+
+Learning touches only counts and marks the smoothing stale. `refresh` works it out again when the
+next message is scored.
 """
 
 import math
@@ -9,169 +14,283 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.core.counts import KEY_COLUMNS, Counts, find, total_at
-from stream_nb.core.features import FEATURE, GROUPS, LEXICON, NO_SENTIMENT, WORDS, group_of
-from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record, u64
+from stream_nb.core.counts import (
+    Counts,
+    cell_at,
+    cells_of,
+    classes_of,
+    inline_tile,
+    is_pooled,
+    locate,
+    pooled_tile,
+    run_length,
+    total_of,
+)
+from stream_nb.core.features import GROUPS, NO_SENTIMENT, TEXTS, WORDS, group_of
+from stream_nb.core.jit import U64, Array, compiled, entry, inlined, record, u64
+from stream_nb.core.lanes import LANES, Lanes, larger, load, log, magnitude, root, store
+from stream_nb.settings import ModelSettings
 
-# What is worked out for each group and class: the evidence of a message, then the smoothing.
-LIKELIHOOD, RARE, LOPSIDED, STRONGEST, ALPHA, LOG_DENOMINATOR = range(6)
-EVIDENCE = ("likelihood", "rare", "lopsided", "strongest")
+EVIDENCE = ("likelihood", "rare", "lopsided", "strongest", "distinctive")
 KINDS = len(EVIDENCE)
+LIKELIHOOD, RARE, LOPSIDED, STRONGEST, DISTINCTIVE = map(u64, range(KINDS))
+_PRODUCT = u64(KINDS)  # factors of the likelihood whose log is still to be taken
+
+# A class's smoothing in a group: 1 / α, its usual share, and log P(a feature that it never saw).
+_PER_ALPHA, _USUAL, _LOG_UNSEEN = map(u64, range(3))
+
+_MAX_PRODUCT = 1e270  # leaves room for the largest factor
+_COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
+# These bring each kind to about the size of the likelihood.
+_RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
+_LOG_TYPICAL_WORDS = 2.5
+_MIN_DISTINCTIVE_CLASSES = 4  # with fewer, that evidence adds nothing
+_WORTH_OF_A_SCORE = 0.01  # against one label of the very same text
 
 CLASS = np.dtype(
     [
-        ("label_hash", np.uint64),
+        ("column", np.int64),
         ("fixed_prior", np.float64),  # zero where the prior is learned
         ("threshold", np.float64),
         ("bias", np.float64),
         ("slope", np.float64),
         ("log_prior", np.float64),
-        ("score", np.float64),
     ]
 )
 
-_FOUND = np.dtype([("slot", np.uint64), ("scale", np.float64), ("rarity", np.float64)])
-_MAX_BLOCK = 30  # counts stay under 1e10, so the product of this many fits in a float
-_COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
-_RARE_UNIT, _LOPSIDED_UNIT = 4, 8  # these bring them to about the size of the likelihood
-_LOG_TYPICAL_WORDS = 2.5
-
 
 class Scoring(NamedTuple):
-    terms: Array  # [group, LIKELIHOOD to LOG_DENOMINATOR, class]
-    block: Array  # of _FOUND: known features that are about to be multiplied
-    known: Array  # [group]: how many of the message's features the model has
+    """What scoring needs besides the counts. Only `refresh` writes to it."""
+
+    classes: Array  # of CLASS, in the order of their labels
     weights: Array  # [group, kind of evidence]
-    classes: Array  # [class] of CLASS
+    smoothing: Array  # [group, _PER_ALPHA to _LOG_UNSEEN, column]
+    distinctiveness: Array  # [how many classes have seen a feature]; empty if it is not used
     state: Array
 
     @classmethod
-    def new(cls, classes: int, alpha: float, weighted: bool, min_confidence: float) -> "Scoring":
+    def new(cls, settings: ModelSettings, columns: list[int]) -> "Scoring":
         state = record(
             alpha=float,
-            min_confidence=float,
             weighted=bool,
+            min_confidence=float,
             stale=bool,
-            block_size=int,
-            unfixed_share=float,
+            prior_examples=float,  # added to every class's examples
+            unfixed_share=float,  # of the prior, for the classes that have no fixed one
+            least_alpha=float,
+            examples=float,
         )
-        state[0] = alpha, min_confidence, weighted, True, _MAX_BLOCK, 0
+        state[0] = settings.alpha, settings.weighted, settings.min_confidence, True, 0, 0, 1, 0
+        classes, count = np.zeros(len(columns), CLASS), len(columns)
+        classes["column"] = columns
+        smoothing = np.zeros((GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES))
+        distinctiveness = np.zeros(0)
+        if settings.weighted and settings.tokenizer > 1 and count >= _MIN_DISTINCTIVE_CLASSES:
+            distinctiveness = 1 - np.log(np.arange(count + 1).clip(1)) / math.log(count)
+        return cls(classes, np.zeros((GROUPS, KINDS)), smoothing, distinctiveness, state)
+
+    @property
+    def width(self) -> int:
+        """The number of columns, in whole tiles. Some may have no class."""
+        return int(self.smoothing.shape[2])
+
+    @property
+    def places(self) -> Array:
+        """[column]: where its class is in `classes`; zero if it has none."""
+        places = np.zeros(self.width, np.int64)
+        places[self.classes["column"]] = np.arange(len(self.classes))
+        return places
+
+
+class Scores(NamedTuple):
+    """What is worked out for one message. Each thread that scores has its own."""
+
+    known: Array  # [group]: how many of the message's features the model has
+    evidence: Array  # [group, kind, column], undamped; only for groups with known features
+    factors: Array  # [group, kind]: what the evidence is multiplied by
+    weighed: Array  # [column]: the sum of the evidence times the factors
+    labelled: Array  # [column]: how often this very text was, if it was at all
+    bases: Array  # [class]: the log prior, bias and slope
+    log_scores: Array  # [class]
+    probabilities: Array  # [class]
+
+    @classmethod
+    def new(cls, scoring: Scoring) -> "Scores":
         return cls(
-            np.zeros((GROUPS, KINDS + 2, classes)),
-            np.zeros(_MAX_BLOCK, _FOUND),
             np.zeros(GROUPS, np.int64),
+            np.zeros((GROUPS, KINDS + 1, scoring.width)),
             np.zeros((GROUPS, KINDS)),
-            np.zeros(classes, CLASS),
-            state,
+            *np.zeros((2, scoring.width)),
+            *np.zeros((3, len(scoring.classes))),
         )
 
 
 @compiled
 def refresh(counts: Counts, scoring: Scoring) -> None:
-    state, classes = scoring.state[0], len(counts.examples)
-    examples, least = float(counts.examples.sum()), 1.0
-    if state.unfixed_share:  # the classes without a fixed prior divide what is left
-        for c in range(classes):
-            examples -= counts.examples[c] * (scoring.classes[c].fixed_prior > 0)
-        examples /= state.unfixed_share
-    for c in range(classes):
-        row = scoring.classes[c]
-        prior = row.fixed_prior if row.fixed_prior else counts.examples[c] / examples
-        row.log_prior = math.log(prior)
-    for group in range(1, GROUPS):
-        if not counts.vocabulary[group]:
+    state, classes, width = scoring.state[0], len(scoring.classes), scoring.smoothing.shape[2]
+    state.examples = counts.examples[:width].sum()
+    unfixed = 0.0
+    for row in scoring.classes:
+        if not (row.fixed_prior and state.unfixed_share):
+            unfixed += counts.examples[row.column] + state.prior_examples
+    for row in scoring.classes:
+        learned = (counts.examples[row.column] + state.prior_examples) / unfixed
+        row.log_prior = math.log(row.fixed_prior or learned * (state.unfixed_share or 1.0))
+
+    all_alphas, most_per_alpha = state.alpha * classes, 1.0
+    for group in range(u64(1), u64(GROUPS)):
+        if not counts.vocabulary[group] or group == TEXTS:
             continue
-        group_tokens = counts.totals[group].sum()
-        for c in range(classes):
+        smoothing = scoring.smoothing[group]
+        per_token = all_alphas / (counts.totals[group, :width].sum() + classes)
+        for column in range(u64(0), u64(width), u64(LANES)):
+            tokens = load(counts.totals, (group, column))
             if state.weighted:  # each group on its own, smoothed by the class's share of it
-                tokens, vocabulary = counts.totals[group, c], counts.vocabulary[group]
-                alpha = state.alpha * classes * (tokens + 1) / (group_tokens + classes)
+                alpha, vocabulary = (tokens + 1.0) * per_token, counts.vocabulary[group]
             else:
-                tokens, vocabulary = counts.totals[:, c].sum(), counts.vocabulary.sum()
-                alpha = state.alpha
-            least = min(least, alpha)
-            scoring.terms[group, ALPHA, c] = alpha
-            scoring.terms[group, LOG_DENOMINATOR, c] = math.log(tokens + alpha * vocabulary)
-    state.block_size = _MAX_BLOCK if least > 1e-10 else int(-300 / math.log10(least))
-    state.stale = False
+                alpha, vocabulary = tokens * 0.0 + state.alpha, counts.vocabulary.sum()
+                tokens = tokens * 0.0
+                for other in range(u64(1), u64(GROUPS)):
+                    tokens = tokens + load(counts.totals, (other, column))
+            store(smoothing, (_PER_ALPHA, column), 1.0 / alpha)
+            store(smoothing, (_USUAL, column), alpha / all_alphas)
+            unseen = alpha / (tokens + alpha * float(vocabulary))
+            store(smoothing, (_LOG_UNSEEN, column), log(unseen))
+        for row in scoring.classes:
+            most_per_alpha = max(most_per_alpha, smoothing[_PER_ALPHA, u64(row.column)])
+    state.least_alpha, state.stale = 1 / most_per_alpha, False
+
+
+class _Terms(NamedTuple):
+    """What is the same for every class of one feature."""
+
+    scale: float  # turns a smoothed count into a share
+    seen: float  # the share that is not smoothing
+    rarity: float
+    distinctiveness: float
 
 
 @compiled
-def weigh(counts: Counts, scoring: Scoring, features: Array) -> None:
-    """Fill in each group's evidence for a message."""
+def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> bool:
+    """Fill in `known` and `evidence` from what `locate` found, which must come group by group.
+
+    Tells whether anything is known of the message. That none of its words is rated is not enough.
+    """
     if scoring.state[0].stale:
         refresh(counts, scoring)
-    rows, block, block_size = counts.rows, scoring.block, scoring.state[0].block_size
-    all_alphas = scoring.state[0].alpha * len(counts.examples)
-    common = _COMMON_SHARE * counts.examples.sum() + 3
-    at = i64(0)
-    for group in range(1, GROUPS):
-        if not counts.vocabulary[group] and not scoring.known[group]:  # its terms are still zero
-            while at < len(features) and group_of(features[u64(at)].key) == group:
-                at += 1
-            continue
-        terms, known, filled = scoring.terms[group], i64(0), i64(0)
-        for c in range(u64(terms.shape[1])):
-            for kind in range(KINDS):
-                terms[kind, c] = 0.0
-        while at < len(features) and group_of(features[u64(at)].key) == group:
-            slot = find(rows, features[u64(at)].key)
-            total = total_at(rows, slot)
-            # Written always and kept only if known, since a branch here could not be predicted.
-            found = block[u64(filled)]
-            found.slot, found.scale = slot, 1 / (total + all_alphas)
-            found.rarity = common / (common + total)
-            filled += total > 0
-            at += 1
-            if filled == block_size:
-                _add_block(rows, block[:filled], terms, all_alphas)
-                known, filled = known + filled, i64(0)
-        scoring.known[group] = known + filled
-        if known + filled:
-            _add_block(rows, block[:filled], terms, all_alphas)
-            _finish(terms, known + filled, all_alphas, scoring.state[0].weighted)
+    state, count = scoring.state[0], u64(len(found))
+    all_alphas, common = state.alpha * len(scoring.classes), _COMMON_SHARE * state.examples + 3
+    most_per_alpha, at, informed = 1 / state.least_alpha, u64(0), False
+    distinguish = len(scoring.distinctiveness) > 0
+    for group in range(GROUPS):
+        scores.known[group] = 0
+    while at < count:
+        group = group_of(found[at].key)
+        smoothing, sums = scoring.smoothing[group], scores.evidence[group]
+        _clear(sums)
+        known = logged = 0
+        largest_product, rare_sum, square_sum = 1.0, 0.0, 0.0
+        while at < count and group_of(found[at].key) == group:
+            key, word = found[at].key, found[at].word
+            total = float(total_of(counts, word))
+            at += u64(1)
+            if not total:
+                continue
+            scale, rarity = 1 / (total + all_alphas), common / (common + total)
+            seen = total * scale
+            distinct = (
+                scoring.distinctiveness[u64(classes_of(counts, word))] if distinguish else 0.0
+            )
+            terms = _Terms(scale, seen, rarity, distinct)
+            if is_pooled(word):
+                for index in range(run_length(word)):
+                    column, tile = pooled_tile(counts, word, index)
+                    _add_tile(sums, smoothing, column, tile, terms, distinguish)
+            else:
+                column, tile = inline_tile(word)
+                _add_tile(sums, smoothing, column, tile, terms, distinguish)
+            known += 1
+            informed |= key != NO_SENTIMENT
+            rare_sum += seen * rarity
+            square_sum += seen * seen
+            largest_product *= 1 + total * most_per_alpha
+            if largest_product > _MAX_PRODUCT:
+                _take_logs(sums, smoothing, known - logged)
+                largest_product, logged = 1.0, known
+        scores.known[group] = known
+        _take_logs(sums, smoothing, known - logged)
+        _finish(sums, smoothing, rare_sum, square_sum)
+        if distinguish:
+            _finish_distinctive(sums, smoothing, len(scoring.classes))
+    return informed
 
 
 @inlined
-def _add_block(rows: Array, block: Array, terms: Array, all_alphas: float) -> None:
-    """Counts are multiplied and one log is taken: a log each would cost more than all else."""
-    for c in range(u64(terms.shape[1])):
-        product, alpha, best = 1.0, terms[ALPHA, c], terms[STRONGEST, c]
-        usual, rare, lopsided = alpha / all_alphas, 0.0, 0.0
-        for found in block:
-            smoothed = rows[found.slot, u64(KEY_COLUMNS) + c] + alpha
-            product *= smoothed
-            share = smoothed * found.scale
-            lean = share - usual
-            rare += lean * found.rarity
-            lopsided += lean * abs(lean)
-            best = share if share > best else best
-        terms[LIKELIHOOD, c] += math.log(product)
-        terms[RARE, c] += _RARE_UNIT * rare
-        terms[LOPSIDED, c] += _LOPSIDED_UNIT * lopsided
-        terms[STRONGEST, c] = best
+def _clear(sums: Array) -> None:
+    for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
+        for kind in range(u64(KINDS)):
+            store(sums, (kind, column), 0.0)
+        store(sums, (_PRODUCT, column), 1.0)
 
 
 @inlined
-def _finish(terms: Array, known: int, all_alphas: float, weighted: bool) -> None:
-    damping = 1 / math.sqrt(known) if weighted else 1.0
-    for c in range(u64(terms.shape[1])):
-        terms[LIKELIHOOD, c] = (terms[LIKELIHOOD, c] - known * terms[LOG_DENOMINATOR, c]) * damping
-        terms[RARE, c] *= damping
-        terms[LOPSIDED, c] *= damping
-        if not weighted:
-            continue
+def _add_to(sums: Array, kind: U64, column: U64, amounts: Lanes) -> None:
+    store(sums, (kind, column), load(sums, (kind, column)) + amounts)
+
+
+@inlined
+def _add_tile(
+    sums: Array, smoothing: Array, column: U64, tile: Lanes, terms: _Terms, distinguish: bool
+) -> None:
+    """Add how four classes' counts of one feature differ from counts of zero."""
+    own, expected = tile * terms.scale, load(smoothing, (_USUAL, column)) * terms.seen
+    lean = own - expected
+    factor = 1.0 + tile * load(smoothing, (_PER_ALPHA, column))
+    store(sums, (_PRODUCT, column), load(sums, (_PRODUCT, column)) * factor)
+    _add_to(sums, RARE, column, own * terms.rarity)
+    _add_to(sums, LOPSIDED, column, lean * magnitude(lean) + expected * expected)
+    store(sums, (STRONGEST, column), larger(load(sums, (STRONGEST, column)), lean))
+    if distinguish:
+        _add_to(sums, DISTINCTIVE, column, (1.0 - larger(1.0 - tile, 0.0)) * terms.distinctiveness)
+
+
+@inlined
+def _take_logs(sums: Array, smoothing: Array, factors: int) -> None:
+    """Factors are multiplied and one log is taken: a log each would cost more than all else."""
+    for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
+        unseen = load(smoothing, (_LOG_UNSEEN, column)) * float(factors)
+        _add_to(sums, LIKELIHOOD, column, log(load(sums, (_PRODUCT, column))) + unseen)
+        store(sums, (_PRODUCT, column), 1.0)
+
+
+@inlined
+def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -> None:
+    """Add what every feature would have given with counts of zero."""
+    for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
+        usual = load(smoothing, (_USUAL, column))
+        rare = load(sums, (RARE, column)) - usual * rare_sum
+        store(sums, (RARE, column), rare * _RARE_UNIT)
+        lopsided = load(sums, (LOPSIDED, column)) - usual * usual * square_sum
+        store(sums, (LOPSIDED, column), lopsided * _LOPSIDED_UNIT)
         # The best share that the class has of any one feature, as log odds over its usual share.
-        best, usual = min(terms[STRONGEST, c], 1 - 1e-15), terms[ALPHA, c] / all_alphas
-        odds = best * (1 - usual) / ((1 - best) * usual)
-        terms[STRONGEST, c] = math.log(odds) if odds > 1 else 0.0
+        lean = load(sums, (STRONGEST, column))
+        odds = 1.0 + lean / (larger(1.0 - usual - lean, 1e-15) * usual)
+        store(sums, (STRONGEST, column), log(odds))
 
 
 @inlined
-def informed(scoring: Scoring, features: Array) -> bool:
-    """Whether anything is known about a message. That none of its words is rated is not enough."""
-    unrated = len(features) > 0 and features[len(features) - 1].key == NO_SENTIMENT
-    return bool(scoring.known.sum() > (scoring.known[LEXICON] if unrated else 0))
+def _finish_distinctive(sums: Array, smoothing: Array, classes: int) -> None:
+    """A large class has seen more features by chance, so each counts for less."""
+    for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
+        size = root(root(load(smoothing, (_USUAL, column)) * float(classes)))
+        distinctive = load(sums, (DISTINCTIVE, column)) / size
+        store(sums, (DISTINCTIVE, column), distinctive * _DISTINCTIVE_UNIT)
+
+
+@inlined
+def damping(scoring: Scoring, kind: int, known: int) -> float:
+    """Sums over many features count the same evidence many times, and are scaled down."""
+    return 1 / math.sqrt(known) if scoring.state[0].weighted and kind != STRONGEST else 1.0
 
 
 @inlined
@@ -180,57 +299,76 @@ def length_term(known: Array) -> float:
 
 
 @compiled
-def score(counts: Counts, scoring: Scoring, features: Array) -> None:
-    """Set each class's `score`. With nothing known about a message, it is the log prior."""
-    weigh(counts, scoring, features)
-    known = informed(scoring, features)
-    length = length_term(scoring.known)
-    for c in range(len(scoring.classes)):
-        row = scoring.classes[c]
-        row.score = row.log_prior
-        if not known:
+def score(
+    counts: Counts, scoring: Scoring, features: Array, found: Array, scores: Scores
+) -> tuple[bool, bool]:
+    """Fill in all of `scores`. Tells whether any feature was known, and whether the whole text was.
+
+    With neither, the priors answer alone.
+    """
+    count, text = locate(counts, features, found, bool(0)), u64(0)
+    if count and group_of(found[u64(count - 1)].key) == TEXTS:
+        count, text = count - 1, found[u64(count - 1)].word
+    informed = weigh(counts, scoring, found[:count], scores)
+    width = u64(len(scores.weighed))
+    for column in range(u64(0), width, u64(LANES)):
+        store(scores.weighed, column, 0.0)
+    for group in range(u64(GROUPS if informed else 0)):
+        if not scores.known[group]:
             continue
-        total = row.bias + row.slope * length
-        for group in range(1, GROUPS):
-            for kind in range(KINDS if scoring.known[group] else 0):
-                total += scoring.weights[group, kind] * scoring.terms[group, kind, c]
-        row.score += total
+        for kind in range(u64(KINDS)):
+            factor = scoring.weights[group, kind] * damping(scoring, kind, scores.known[group])
+            scores.factors[group, kind] = factor
+            for column in range(u64(0), width, u64(LANES)):
+                weighed = load(scores.evidence, (group, kind, column)) * factor
+                store(scores.weighed, column, load(scores.weighed, column) + weighed)
+
+    length, top, total = length_term(scores.known), -math.inf, 0.0
+    for c in range(u64(len(scoring.classes))):
+        row = scoring.classes[c]
+        scores.bases[c] = row.log_prior + informed * (row.bias + row.slope * length)
+        scores.log_scores[c] = scores.bases[c] + scores.weighed[u64(row.column)]
+        top = max(top, scores.log_scores[c])
+    for c in range(u64(len(scoring.classes))):
+        scores.probabilities[c] = math.exp(scores.log_scores[c] - top)
+        total += scores.probabilities[c]
+    for c in range(u64(len(scoring.classes))):
+        scores.probabilities[c] /= total
+    recalled = total_of(counts, text) > 0
+    if recalled:
+        _recall(counts, scoring, text, top + math.log(total), scores)
+    return informed, recalled
 
 
-@compiled
-def decide(scoring: Scoring) -> int:
-    """Turn the scores into probabilities, and return the class to take, or -1 for none."""
-    classes = scoring.classes
-    top, total = -math.inf, 0.0
-    for row in classes:
-        top = max(top, row.score)
-    for row in classes:
-        row.score = math.exp(row.score - top)
-        total += row.score
+@inlined
+def _recall(counts: Counts, scoring: Scoring, text: U64, log_total: float, scores: Scores) -> None:
+    """Let the labels that this very text was given outvote its score, so that corrections stick."""
+    labelled = scores.labelled
+    for column in range(u64(len(labelled))):
+        labelled[column] = 0
+    for index in range(cells_of(text)):
+        cell = cell_at(counts, text, index)
+        labelled[cell[0]] = cell[1]
+    all_votes = total_of(counts, text) / _WORTH_OF_A_SCORE + 1
+    for c, row in enumerate(scoring.classes):
+        votes = labelled[row.column] / _WORTH_OF_A_SCORE + scores.probabilities[c]
+        scores.probabilities[c] = votes / all_votes
+        if labelled[row.column]:
+            scores.log_scores[c] = log_total + math.log(votes)
+
+
+@inlined
+def decide(scoring: Scoring, probabilities: Array) -> int:
+    """The class to take, or -1 for none."""
     choice, confidence = -1, -1.0
-    for c in range(len(classes)):
-        row = classes[c]
-        row.score /= total
-        if row.score > confidence and row.score >= row.threshold:
-            choice, confidence = c, row.score
+    for c in range(len(scoring.classes)):
+        probability = probabilities[u64(c)]
+        if probability > confidence and probability >= scoring.classes[u64(c)].threshold:
+            choice, confidence = c, probability
     return choice if confidence >= scoring.state[0].min_confidence else -1
 
 
-def evidence_of_each(counts: Counts, scoring: Scoring, keys: Array) -> Array:
-    """[kind, feature, class]: the evidence of each feature, were it a message's only one."""
-    features = np.zeros(len(keys), FEATURE)
-    features["key"] = keys
-    out = np.zeros((KINDS, len(keys), len(counts.examples)))
-    _weigh_each.call(counts, scoring, features, out)
-    return out
-
-
 @entry
-def _weigh_each(counts: Counts, scoring: Scoring, features: Array, out: Array) -> None:
-    refresh(counts, scoring)
-    for index in range(len(features)):
-        weigh(counts, scoring, features[index : index + 1])
-        terms = scoring.terms[group_of(features[index].key)]
-        for kind in range(KINDS):
-            for c in range(out.shape[2]):
-                out[kind, index, c] = terms[kind, c]
+def decide_each(scoring: Scoring, probabilities: Array, choices: Array) -> None:
+    for index in range(len(choices)):
+        choices[index] = decide(scoring, probabilities[index])

@@ -10,15 +10,35 @@ import numpy as np
 
 from stream_nb.core import names as naming
 from stream_nb.core import sample as sampling
-from stream_nb.core.counts import MAX_LOAD, Counts, add, put_back, sweep, take_out, warm
-from stream_nb.core.features import HEADERS, WORDS, Recipe, Workspace, extract, group_of
-from stream_nb.core.jit import Array, compiled, entry, i64, inlined, record, unpack
+from stream_nb.core.batch import LEARN, SCORE, UNLEARN
+from stream_nb.core.counts import Counts, add_example, has_room, locate, put_back, sweep
+from stream_nb.core.features import HEADERS, TEXTS, WORDS, Recipe, Workspace, extract, group_of
+from stream_nb.core.jit import (
+    Array,
+    brief_entry,
+    compiled,
+    entry,
+    i64,
+    inlined,
+    record,
+    u64,
+    unpack,
+)
 from stream_nb.core.names import Names
 from stream_nb.core.sample import Sample
-from stream_nb.core.scoring import Scoring, decide, informed, score
+from stream_nb.core.scoring import (
+    KINDS,
+    Scores,
+    Scoring,
+    damping,
+    decide,
+    length_term,
+    refresh,
+    score,
+    weigh,
+)
 
-# What to do, as bits. A message is scored before it is learned.
-SCORE, LEARN, UNLEARN, RAW = 1, 2, 4, 8
+LEAVE_OUT = 8  # with SCORE: as if this example had not been learned
 
 # Why a step stopped. Up to EMPTY_CLASS it was finished; after that it must be run again.
 DONE, NOT_THERE, OVER_CAP, EMPTY_CLASS = range(4)
@@ -26,18 +46,23 @@ NEEDS_FIT, NEEDS_CLASS, TABLE_FULL, NAMES_FULL, SAMPLE_FULL = range(4, 9)
 
 
 class Arrays(NamedTuple):
+    """All of a model that compiled code sees. A step that only scores writes to the last two."""
+
     recipe: Recipe
-    work: Workspace
     counts: Counts
     scoring: Scoring
     names: Names
     sample: Sample
+    label_hashes: Array  # [column]
     state: Array
+    work: Workspace
+    scores: Scores
 
 
 def new_state() -> Array:
     return record(
         max_features=np.int64,
+        max_cells=np.int64,
         changes_to_fit=np.int64,  # how many more examples may come or go before a refit is due
         fits_itself=bool,
         fitted=bool,
@@ -45,24 +70,46 @@ def new_state() -> Array:
     )
 
 
-@compiled
+@inlined
+def _score(arrays: Arrays, features: Array) -> tuple[bool, bool]:
+    return score(arrays.counts, arrays.scoring, features, arrays.work.found, arrays.scores)
+
+
+@inlined
+def _sampled(features: Array) -> int:
+    """How many of an example's features the sample keeps: all but the whole text, the last."""
+    return len(features) - (len(features) > 0 and group_of(features[-1].key) == TEXTS)
+
+
+@inlined
+def _take_out(arrays: Arrays, features: Array, column: int) -> bool:
+    """Subtract an example's features. Until some have been evicted, it is all of them or none."""
+    if column < 0:
+        return False
+    locate(arrays.counts, features, arrays.work.found, bool(1))
+    if add_example(arrays.counts, features, column, -1) or arrays.state[0].evicted:
+        arrays.scoring.state[0].stale = True
+        return True
+    put_back(arrays.counts, features, column)
+    return False
+
+
+@inlined
 def _unlearn(arrays: Arrays, features: Array, column: int) -> int:
-    counts = arrays.counts
-    if not take_out(counts, features, column) and not arrays.state[0].evicted:
-        put_back(counts, features, column)
-        return NOT_THERE
-    sweep(counts.rows, features)
-    hashed = sampling.content_hash(features, arrays.scoring.classes[column].label_hash)
+    """Finish what `_take_out` began."""
+    sweep(arrays.counts, features, column)
+    hashed = sampling.content_hash(features[: _sampled(features)], arrays.label_hashes[column])
     sampling.dismiss(arrays.sample, hashed, column)
-    counts.examples[column] -= 1
-    return DONE if counts.examples[column] else EMPTY_CLASS
+    arrays.counts.examples[column] -= 1
+    arrays.state[0].changes_to_fit -= 1
+    return DONE if arrays.counts.examples[column] else EMPTY_CLASS
 
 
-@compiled
+@inlined
 def _offer(arrays: Arrays, features: Array, column: int, scored: bool) -> bool:
     """Offer an example to the sample before it is learned. False if there is no room."""
-    sample, scoring = arrays.sample, arrays.scoring
-    hashed = sampling.content_hash(features, scoring.classes[column].label_hash)
+    sample, probabilities = arrays.sample, arrays.scores.probabilities
+    hashed = sampling.content_hash(features[: _sampled(features)], arrays.label_hashes[column])
     if hashed > sample.state[0].limit:
         return True
     if not sampling.has_room(sample, len(features)):
@@ -70,135 +117,176 @@ def _offer(arrays: Arrays, features: Array, column: int, scored: bool) -> bool:
     # A run of one label, as in a sorted file, says nothing of how examples are being picked.
     if arrays.state[0].fitted and column != sample.state[0].last_column:
         if not scored:
-            score(arrays.counts, scoring, features)
-            decide(scoring)
-        best = 0.0
-        for row in scoring.classes:
-            best = max(best, row.score)
-        sampling.note_verdict(sample, scoring.classes[column].score == best, best)
+            _score(arrays, features)
+        best = own = 0.0
+        for c, row in enumerate(arrays.scoring.classes):
+            best = max(best, probabilities[c])
+            own = probabilities[c] if row.column == column else own
+        sampling.note_verdict(sample, own == best, best)
     sample.state[0].last_column = column
-    sampling.admit(sample, hashed, column, features)
+    sampling.admit(sample, hashed, column, features[: _sampled(features)])
     return True
 
 
-@compiled
+@inlined
 def _learn(arrays: Arrays, data: bytes, features: Array, column: int, scored: bool) -> int:
-    counts = arrays.counts
-    if counts.vocabulary.sum() + len(features) > MAX_LOAD * len(counts.rows):
+    counts, state = arrays.counts, arrays.state[0]
+    if column < 0:
+        return NEEDS_CLASS
+    if not has_room(counts, len(features), arrays.scoring.smoothing.shape[2]):
         return TABLE_FULL
     if not naming.has_room(arrays.names, len(features)):
         return NAMES_FULL
     if arrays.scoring.state[0].weighted and not _offer(arrays, features, column, scored):
         return SAMPLE_FULL
+    locate(counts, features, arrays.work.found, bool(1))
+    add_example(counts, features, column, 1)
     for feature in features:
-        new = add(counts, feature.key, column, i64(1))
-        if new and (group_of(feature.key) == WORDS or group_of(feature.key) == HEADERS):
+        group = group_of(feature.key)
+        if (group == WORDS or group == HEADERS) and feature.is_new:  # noqa: SIM109
             naming.remember(arrays.names, feature.key, data, arrays.work, feature.token)
     counts.examples[column] += 1
-    return OVER_CAP if counts.vocabulary.sum() > arrays.state[0].max_features else DONE
+    state.changes_to_fit -= 1
+    arrays.scoring.state[0].stale = True
+    over = counts.vocabulary.sum() > state.max_features or counts.state[0].cells > state.max_cells
+    return OVER_CAP if over else DONE
 
 
-@inlined
-def _step(
-    arrays: Arrays, data: bytes, at: int, action: int, column: int
-) -> tuple[int, int, int, int]:
-    """Returns why it stopped, the class chosen, the number of features, and the next position."""
-    state, scoring = arrays.state[0], arrays.scoring
+class Outcome(NamedTuple):
+    stop: int
+    choice: int  # a class, or -1
+    informed: bool  # whether any feature was known
+    recalled: bool  # whether the whole text was
+    features: int
+    end: int  # where the next message begins
+
+
+@compiled
+def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Outcome:
+    state, examples = arrays.state[0], arrays.counts.examples
     if action & SCORE and state.fits_itself and state.changes_to_fit <= 0:
-        return NEEDS_FIT, -1, 0, at
-    count, _, after = extract(data, at, arrays.recipe, arrays.work)
-    features = arrays.work.features[:count]
-    warm(arrays.counts.rows, features)
-    stop, choice = DONE, -1
+        return Outcome(NEEDS_FIT, -1, False, False, 0, at)
+    count, _, end = extract(data, at, arrays.recipe, arrays.work)
+    features, stop, choice = arrays.work.features[:count], DONE, -1
+    informed = recalled = False
+    if action & LEAVE_OUT and not _take_out(arrays, features, column):
+        stop, action = NOT_THERE, SCORE
     if action & SCORE:
-        score(arrays.counts, scoring, features)
-        if not action & RAW:
-            choice = decide(scoring)
-    if action & LEARN:
-        scored = action & (SCORE | RAW) == SCORE
-        stop = NEEDS_CLASS if column < 0 else _learn(arrays, data, features, column, scored)
+        # An only example leaves its class in place, with a prior but no features.
+        left_out = action & LEAVE_OUT != 0 and examples[column] > 1
+        if left_out:
+            examples[column] -= 1
+        informed, recalled = _score(arrays, features)
+        choice = decide(arrays.scoring, arrays.scores.probabilities)
+        if left_out:
+            examples[column] += 1
+    if action & LEAVE_OUT:
+        put_back(arrays.counts, features, column)
+        arrays.scoring.state[0].stale = True
+    elif action & LEARN:
+        stop = _learn(arrays, data, features, column, action & SCORE != 0)
     elif action & UNLEARN:
-        stop = NOT_THERE if column < 0 else _unlearn(arrays, features, column)
-    if action & (LEARN | UNLEARN) and stop != NOT_THERE and stop <= EMPTY_CLASS:
-        state.changes_to_fit -= 1
-        scoring.state[0].stale = True
-    return stop, choice, count, after
+        there = _take_out(arrays, features, column)
+        stop = _unlearn(arrays, features, column) if there else NOT_THERE
+    return Outcome(stop, choice, informed, recalled, count, end)
 
 
 class Batch(NamedTuple):
-    """Messages, what to do with each, and the results. Labels are numbered within the batch."""
+    """What to do with each message. Labels are numbered within the batch."""
 
     actions: Array  # [message]
     labels: Array  # [message]
     columns: Array  # [label]: its column in the model, or -1
-    places: Array  # [column]: its label
-    out: Array  # [message, label]
-    choices: Array  # [message]: a label, or -1
-    trained: Array  # [message]: whether there were two classes to choose from
+    places: Array  # [class]: its label
+
+
+class Out(NamedTuple):
+    """The arrays of `Results`."""
+
+    probabilities: Array
+    choices: Array
+    trained: Array
     no_evidence: Array
     not_unlearned: Array
+    recalled: Array
 
 
-@entry
-def run_one(
-    packed: Array, data: bytes, action: int, column: int, out: Array
-) -> tuple[int, int, int]:
+@brief_entry
+def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, int, int]:
     """`packed` holds the `Arrays`. Returns why it stopped, the class chosen and a feature count."""
-    arrays = unpack(packed)
-    stop, choice, count, _ = _step(arrays, data, i64(0), action, column)
-    for c in range(min(len(out), len(arrays.scoring.classes))):
-        out[c] = arrays.scoring.classes[c].score
-    return stop, choice, count
+    outcome = _step(unpack(packed), data, i64(0), action, column)
+    return outcome.stop, outcome.choice, outcome.features
 
 
 @entry
 def run_many(
-    arrays: Arrays, data: bytes, at: int, batch: Batch, first: int
+    arrays: Arrays, data: bytes, at: int, batch: Batch, first: int, out: Out
 ) -> tuple[int, int, int, int]:
     """Returns why it stopped, the message and position to go on from, and a feature count."""
     for index in range(first, len(batch.actions)):
         action = i64(batch.actions[index])
-        column = batch.columns[batch.labels[index]] if action & (LEARN | UNLEARN) else -1
-        stop, choice, count, after = _step(arrays, data, at, action, column)
+        column = batch.columns[batch.labels[index]] if action != SCORE else -1
+        stop, choice, informed, recalled, count, end = _step(arrays, data, at, action, column)
         if action & SCORE and stop != NEEDS_FIT:
-            for c in range(len(batch.places)):
-                batch.out[index, batch.places[c]] = arrays.scoring.classes[c].score
-            batch.choices[index] = batch.places[choice] if choice >= 0 else -1
-            batch.trained[index] = len(batch.places) > 1
-            features = arrays.work.features[:count]
-            batch.no_evidence[index] = not informed(arrays.scoring, features)
+            for c in range(u64(len(batch.places) if out.probabilities.shape[1] else 0)):
+                out.probabilities[index, u64(batch.places[c])] = arrays.scores.probabilities[c]
+            out.choices[index] = batch.places[choice] if choice >= 0 else -1
+            out.trained[index], out.recalled[index] = len(batch.places) > 1, recalled
+            out.no_evidence[index] = not (informed or recalled)
             batch.actions[index] = action & ~SCORE  # so that a second try only learns
-        batch.not_unlearned[index] = stop == NOT_THERE
+        out.not_unlearned[index] = stop == NOT_THERE
         if stop > EMPTY_CLASS:
             return stop, index, at, count
-        at = after
+        at = end
         if stop > NOT_THERE:
             return stop, index + 1, at, count
     return DONE, len(batch.actions), at, 0
 
 
+@brief_entry
+def refresh_if_stale(packed: Array) -> None:
+    arrays = unpack(packed)
+    if arrays.scoring.state[0].stale:
+        refresh(arrays.counts, arrays.scoring)
+
+
 @entry
-def leave_out(
-    arrays: Arrays,
-    data: bytes,
-    columns: Array,
-    out: Array,
-    choices: Array,
-    trained: Array,
-    no_evidence: Array,
-    not_unlearned: Array,
+def weigh_each(arrays: Arrays, keys: Array, evidence: Array) -> None:
+    """Fill in [feature, kind, class] for known features, were each a message's only one."""
+    one = arrays.work.features[:1]
+    for index, key in enumerate(keys):
+        one[0].key = key
+        count = locate(arrays.counts, one, arrays.work.found, bool(0))
+        weigh(arrays.counts, arrays.scoring, arrays.work.found[:count], arrays.scores)
+        for kind in range(KINDS):
+            for c, row in enumerate(arrays.scoring.classes):
+                evidence[index, kind, c] = arrays.scores.evidence[group_of(key), kind, row.column]
+
+
+@entry
+def weigh_sample(
+    arrays: Arrays, members: Array, keys: Array, groups: Array, evidence: Array, per_class: Array
 ) -> None:
-    counts, scoring, at = arrays.counts, arrays.scoring, i64(0)
-    for index, column in enumerate(columns):
-        count, _, at = extract(data, at, arrays.recipe, arrays.work)
-        features = arrays.work.features[:count]
-        not_unlearned[index] = column < 0 or not take_out(counts, features, column)
+    """Weigh members of the sample, each with its own features taken out of the counts.
+
+    Fills in `evidence[member, class, group and kind]`, damped, for `groups`; and `per_class`
+    with what a class's bias and slope multiply, or with zeros if nothing is known.
+    """
+    counts, scoring, scores, found = arrays.counts, arrays.scoring, arrays.scores, arrays.work.found
+    for index, member in enumerate(members):
+        own = arrays.work.features[: member.length]
+        for at in range(member.length):
+            own[at].key = keys[member.start + at]
+        locate(counts, own, found, bool(1))
+        add_example(counts, own, member.column, -1)
         scoring.state[0].stale = True
-        score(counts, scoring, features)
-        choices[index], trained[index] = decide(scoring), len(scoring.classes) > 1
-        no_evidence[index] = not informed(scoring, features)
-        for c in range(len(scoring.classes)):
-            out[index, c] = scoring.classes[c].score
-        if column >= 0:
-            put_back(counts, features, column)
+        if weigh(counts, scoring, found[: locate(counts, own, found, bool(0))], scores):
+            per_class[index, 0], per_class[index, 1] = 1.0, length_term(scores.known)
+        put_back(counts, own, member.column)
+        for at in range(evidence.shape[2]):
+            group, kind = groups[at // KINDS], u64(at % KINDS)
+            if scores.known[group]:
+                factor = damping(scoring, kind, scores.known[group])
+                for c, row in enumerate(scoring.classes):
+                    evidence[index, c, at] = factor * scores.evidence[group, kind, row.column]
     scoring.state[0].stale = True

@@ -12,11 +12,11 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from stream_nb.content import MAX_TEXT_BYTES, cut
+from stream_nb.content import FIELD_BREAK, MAX_TEXT_BYTES, cut
 from stream_nb.core.jit import U64, Array, compiled, i64, inlined, u64
 
 # A character is `kind << 24 | code point`. Kinds up to MARK continue a word.
-LETTER, MARK, UNSPACED, PUNCTUATION, SYMBOL, SPACE, INVISIBLE = range(7)
+LETTER, MARK, UNSPACED, PUNCTUATION, SYMBOL, SPACE, INVISIBLE, BREAK = range(8)
 KIND_SHIFT = 24
 CODE_POINT = (1 << KIND_SHIFT) - 1
 BLANK = SPACE << KIND_SHIFT | ord(" ")
@@ -41,7 +41,7 @@ _INVISIBLE = [0x034F, 0x115F, 0x1160, 0xFFFD, *range(0x180B, 0x1810), *range(0xF
 _REFERENCE = re.compile(r"&#?\w{1,32};")
 _unescaped = lru_cache(1024)(html.unescape)
 # Chinese nearly always has full-width punctuation, which would send NFKC down its slow path.
-_FOLDED_BY_TABLE = re.compile("[\0-\x7f‘’“”\u3000-\u3011\u4e00-\u9fff！-～]*+").fullmatch
+_FOLDED_BY_TABLE = re.compile("[\0-\x7f‘’“”\u2029\u3000-\u3011\u4e00-\u9fff！-～]*+").fullmatch
 _PIECE = re.compile(r".{1,512}(?=\s|\Z)|.{1,512}", re.DOTALL)
 
 
@@ -78,8 +78,20 @@ def all_normalised(texts: Sequence[str]) -> bytes:
 
 
 @cache
-def character_table() -> Array:
-    """The character for each code point of Unicode's first two planes."""
+def character_table(version: int) -> Array:
+    """The character for each code point of Unicode's first two planes.
+
+    Stored counts need the tokenizer that made them, so a version never changes. Version 2 knows
+    the break between fields, which to version 1 is a space.
+    """
+    table = _first_table().copy()
+    if version >= 2:
+        table[ord(FIELD_BREAK)] = BREAK << KIND_SHIFT | ord(FIELD_BREAK)
+    return table
+
+
+@cache
+def _first_table() -> Array:
     points = np.arange(_TABLE_SIZE, dtype=np.int32)
     every = points.astype("<u4").tobytes().decode("utf-32-le", "surrogatepass")
     categories = list(map(unicodedata.category, every))

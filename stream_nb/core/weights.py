@@ -8,15 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stream_nb.core.counts import Counts, put_back, take_out, warm
-from stream_nb.core.features import FEATURE, GROUPS
-from stream_nb.core.jit import Array, entry
-from stream_nb.core.sample import Sample
-from stream_nb.core.scoring import KINDS, Scoring, informed, length_term, weigh
+from stream_nb.core.features import GROUP_NAMES, TEXTS
+from stream_nb.core.jit import Array
+from stream_nb.core.scoring import KINDS
+from stream_nb.core.steps import Arrays, weigh_sample
+from stream_nb.fitted import Weights
+from stream_nb.labels import Label
+from stream_nb.settings import ModelSettings
 
 # Of each kind of evidence in a group; then of a class's bias and slope.
-DEFAULT_WEIGHTS, _PULLS = (0.2, 0.1, 0.1, 0.1), (8.0,) * KINDS
-_FLOORS, _FLOORS_ON_MISTAKES = (0.05, 0.0, 0.0, 0.0), (0.4, 0.0, 0.0, 0.0)
+DEFAULT_WEIGHTS, _PULLS = (0.2, 0.1, 0.1, 0.1, 0.0), (8.0,) * KINDS
+_FLOORS, _FLOORS_ON_MISTAKES = (0.05, 0.0, 0.0, 0.0, 0.0), (0.4, 0.0, 0.0, 0.0, 0.0)
 _CLASS_PULLS = (2.0, 4.0)
 _MIN_EXAMPLES = 20  # with fewer, the defaults stand
 _MAX_STEPS = 25
@@ -30,67 +32,48 @@ class _Problem(NamedTuple):
     columns: Array
 
 
-def fit(
-    counts: Counts, scoring: Scoring, sample: Sample, confidence: float | None
-) -> tuple[Array, Array, float | None]:
-    """Returns [group, kind] weights, [class, 2] biases and slopes, and the mean confidence.
+def defaults(settings: ModelSettings) -> Weights:
+    """Those in force until the first fit, and for any group that a fit does not name."""
+    of_group = DEFAULT_WEIGHTS if settings.weighted else (1.0,)
+    return Weights(groups=dict.fromkeys(GROUP_NAMES[1:], of_group))
+
+
+def fit(arrays: Arrays, labels: list[Label], confidence: float | None) -> Weights | None:
+    """The best weights for the sample, or None if it is too small.
 
     A `confidence` is given when feedback is on mistakes alone. That turns the counts against the
     sample, so the likelihoods' weights are held up. It also flattens the counts, which would leave
     a better model less sure of itself, so the scores are scaled to keep that confidence.
     """
-    members, keys, _ = sample.chosen()
+    counts, columns = arrays.counts, arrays.scoring.classes["column"]
+    members, keys, _ = arrays.sample.chosen()
     # An only example has no class to be scored against.
     members = members[counts.examples[members["column"]] > 1]
-    features = np.zeros(len(keys), FEATURE)
-    features["key"] = keys
-    groups = np.flatnonzero(counts.vocabulary)  # the others keep their defaults
-    evidence: Array = np.zeros((len(members), len(counts.examples), len(groups) * KINDS))
+    groups = np.setdiff1d(np.flatnonzero(counts.vocabulary), TEXTS)
+    evidence: Array = np.zeros((len(members), len(labels), len(groups) * KINDS))
     per_class = np.zeros((len(members), 2))
-    _leave_one_out.call(counts, scoring, members, features, groups, evidence, per_class)
+    weigh_sample.call(arrays, members, keys, groups, evidence, per_class)
 
-    by_group = np.tile(DEFAULT_WEIGHTS, (GROUPS, 1))
     usable = per_class[:, 0] > 0
-    if usable.sum() < _MIN_EXAMPLES:
-        return by_group[1:], np.zeros((len(counts.examples), 2)), None
+    if usable.sum() < _MIN_EXAMPLES or len(labels) < 2:
+        return None
     evidence = evidence[usable]
     evidence -= evidence[:, :1]  # only differences between classes matter
-    log_priors = np.log(counts.examples / counts.examples.sum())
-    problem = _Problem(evidence, per_class[usable], log_priors, members["column"][usable])
+    log_priors = np.log(counts.examples[columns] / counts.examples[columns].sum())
+    truths = arrays.scoring.places[members["column"][usable]]
+    problem = _Problem(evidence, per_class[usable], log_priors, truths)
     if confidence is None:
         found = _minimise(problem, _FLOORS)
         confidence = _confidence(problem, found)
     else:
         found = _scaled(problem, _minimise(problem, _FLOORS_ON_MISTAKES), confidence)
     of_groups, of_classes = np.split(found, [evidence.shape[2]])
-    by_group[groups] = of_groups.reshape(-1, KINDS)
-    return by_group[1:], of_classes.reshape(-1, 2), confidence
-
-
-@entry
-def _leave_one_out(
-    counts: Counts,
-    scoring: Scoring,
-    members: Array,
-    features: Array,
-    groups: Array,
-    evidence: Array,
-    per_class: Array,
-) -> None:
-    for index in range(len(members)):
-        member = members[index]
-        own = features[member.start : member.start + member.length]
-        warm(counts.rows, own)
-        take_out(counts, own, member.column)
-        scoring.state[0].stale = True
-        weigh(counts, scoring, own)
-        if informed(scoring, own):
-            per_class[index, 0], per_class[index, 1] = 1.0, length_term(scoring.known)
-        for c in range(len(counts.examples)):
-            for at in range(evidence.shape[2]):
-                evidence[index, c, at] = scoring.terms[groups[at // KINDS], at % KINDS, c]
-        put_back(counts, own, member.column)
-    scoring.state[0].stale = True
+    names = [GROUP_NAMES[group] for group in groups]
+    return Weights(
+        groups=dict(zip(names, of_groups.reshape(-1, KINDS).tolist(), strict=True)),
+        classes=list(zip(labels, *of_classes.reshape(-1, 2).T.tolist(), strict=True)),
+        confidence=confidence,
+    )
 
 
 def _minimise(problem: _Problem, lowest: tuple[float, ...]) -> Array:

@@ -3,7 +3,7 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from stream_nb import TextClassifier
+from stream_nb import TextClassifier, inspection
 
 WORDS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "good", "awful", "not", "no"]
 
@@ -28,9 +28,9 @@ def trained(pairs, preset="default", /, **settings):
 
 def counts_of(clf):
     """Everything counted, in a form that does not depend on the table's layout."""
-    counts = clf.model.arrays.counts
-    rows = sorted(map(tuple, counts.occupied().tolist()))
-    return clf.class_counts, rows, counts.totals.tolist(), counts.vocabulary.tolist()
+    counts, columns = clf.model._arrays.counts, clf.model._arrays.scoring.classes["column"]
+    cells = inspection.counts_of(clf.model)
+    return clf.class_counts, cells, counts.totals[:, columns].tolist(), counts.vocabulary.tolist()
 
 
 def noisy_stream(size, seed=0, classes="abc"):

@@ -75,7 +75,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
         (b"", "is not a stream-nb model"),
         (SMALL[:-1], "is damaged: wrong checksum"),
         (SMALL[:900] + bytes([SMALL[900] ^ 1]) + SMALL[901:], "is damaged: wrong checksum"),
-        (SMALL[:8] + b"\x02" + SMALL[9:], "has format 2, newer"),
+        (SMALL[:8] + b"\x03" + SMALL[9:], "has format 3, newer"),
         (sealed(SMALL[:-12]), "is damaged: its length"),
         (with_header(lambda h: h.update(fingerprint="0")), "was made with a tokenizer"),
         (with_header(lambda h: h["classes"].reverse()), "is damaged: its classes"),

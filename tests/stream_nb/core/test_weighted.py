@@ -77,12 +77,14 @@ def test_the_cap_evicts_the_rarest_and_bounds_every_array():
         for start in range(first, first + 20_000, 1000):
             clf.learn_many([f"u{n}a u{n}b" for n in range(start, start + 1000)], ["b"] * 1000)
             assert clf.n_features <= 1000
-        return clf.model.arrays.counts.rows.nbytes, clf.model.arrays.names.text.nbytes
+        return clf.model._arrays.counts.rows.nbytes, clf.model._arrays.names.text.nbytes
 
     assert flood(0) == pytest.approx(flood(20_000), rel=0.2)
     assert clf.explain("common").features[0].counts == {"a": 3, "b": 0}
     _, rows, totals, _ = counts_of(clf)
-    assert np.sum(totals, axis=0).tolist() == np.sum(rows, axis=0)[2:].tolist()
+    assert np.sum(totals, axis=0).tolist() == [
+        sum(row.get(c, 0) for row in rows.values()) for c in "ab"
+    ]
 
 
 def test_after_eviction_unlearning_stops_at_zero():
@@ -90,4 +92,4 @@ def test_after_eviction_unlearning_stops_at_zero():
     assert all(clf.unlearn_one(*pair) for pair in STREAM[:499])
     examples, rows, totals, _ = counts_of(clf)
     assert sum(examples.values()) == 1 and np.min(totals) >= 0
-    assert all(row[2] == 1 for row in rows)
+    assert all(list(row.values()) == [1] for row in rows.values())

@@ -5,11 +5,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stream_nb import Document, TextClassifier
-from stream_nb.content import MAX_TEXT_BYTES, content_of, parts_of
+from stream_nb.content import MAX_TEXT_BYTES, content_of, join_fields, parts_of
+from stream_nb.core import Model, tokenizer
+from stream_nb.core.features import MAX_FEATURES
+from stream_nb.core.featurizer import Featurizer
+from stream_nb.settings import ModelSettings
 from tests.stream_nb.support import noisy_stream, trained
 
-FEATURIZER = TextClassifier().model.featurizer
-STEMMING = TextClassifier(stemming=True, binary=False).model.featurizer
+FEATURIZER = Featurizer(ModelSettings.of())
+STEMMING = Featurizer(ModelSettings.of(stemming=True, binary=False))
 
 
 def keys(content, featurizer=FEATURIZER):
@@ -121,7 +125,7 @@ def test_text_past_the_limit_is_not_read():
 )
 def test_the_densest_messages_fit_the_workspace(featurizer, unit):
     message = featurizer.extract(Document(unit * MAX_TEXT_BYTES, "a " * MAX_TEXT_BYTES))
-    assert 0 < len(message.features) < len(message.work.features)
+    assert 0 < len(message.features) < MAX_FEATURES
 
 
 @given(st.text(st.characters(), max_size=60), st.none() | st.text(max_size=10))
@@ -143,8 +147,68 @@ def test_odd_messages_get_probabilities_and_unknown_words_only_the_prior(preset)
     assert clf.predict_proba_one("zzzz qqqq " * 50) == pytest.approx(priors)
 
 
-def test_fingerprints_are_those_of_released_models():
-    """If this fails, stored models no longer open: the change needs a migration."""
-    assert FEATURIZER.fingerprint == "19fa394723a1e027"
-    assert STEMMING.fingerprint == "1232df861bc861a2"
-    assert TextClassifier("textbook").model.featurizer.fingerprint == "7f76f7a901685ea8"
+@pytest.mark.parametrize(
+    ("settings", "fingerprint"),
+    [
+        ({"tokenizer": 1}, "19fa394723a1e027"),
+        ({"tokenizer": 1, "stemming": True, "binary": False}, "1232df861bc861a2"),
+        ({"tokenizer": 1, "preset": "textbook"}, "7f76f7a901685ea8"),
+        ({"tokenizer": 2}, "1431270b24713ff9"),
+    ],
+)
+def test_fingerprints_are_those_of_released_models(settings, fingerprint):
+    """If this fails, stored models no longer open: the change needs a new tokenizer version."""
+    assert Model(ModelSettings.of(**settings)).fingerprint == fingerprint
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("character", "한々ㄅカລខမབحלქ𐐀٢‿«€\u20dd\u2060\ue000")
+def test_the_fingerprint_notices_a_change_to_any_class_of_character(
+    monkeypatch, version, character
+):
+    settings = ModelSettings.of(tokenizer=version)
+    before, table = Model(settings).fingerprint, tokenizer.character_table(version).copy()
+    was_letter = table[ord(character)] >> tokenizer.KIND_SHIFT == tokenizer.LETTER
+    kind = tokenizer.UNSPACED if was_letter else tokenizer.LETTER
+    table[ord(character)] = kind << tokenizer.KIND_SHIFT | ord(character)
+    monkeypatch.setattr(tokenizer, "character_table", lambda _: table)
+    assert Model(settings).fingerprint != before
+
+
+def test_pairs_and_negation_stop_at_the_end_of_a_field():
+    ticket = join_fields(["a not", "", "b c"])
+    assert names(ticket) == {"a", "not", "b", "c"}
+    assert names(ticket, "pair") == {
+        "<start> a",
+        "a not",
+        "not <end>",
+        "<start> b",
+        "b c",
+        "c <end>",
+    }
+    assert names(join_fields(["很好", "吃啊"]), "gram") == set()
+    assert names(join_fields(["a " * 40, "b " * 40]), "triple") == {"a a a", "b b b"}
+    assert keys(content_of(*parts_of(ticket))) == keys(ticket)
+
+
+def test_the_first_tokenizer_reads_a_field_break_as_a_space():
+    first = Featurizer(ModelSettings.of(tokenizer=1))
+    assert keys(join_fields(["a not", "b"]), first) == keys("a not b", first)
+
+
+def test_a_long_field_does_not_crowd_out_the_next():
+    assert names(join_fields(["é " * MAX_TEXT_BYTES, "last"])) == {"é", "last"}
+
+
+def test_an_explanation_names_the_field():
+    ticket = join_fields(["late bag", "", "refund"], {"tier": "Gold"})
+    clf = trained([(ticket, "a"), ("other", "b")], text_fields=["subject", "note", "body"])
+    why = clf.explain(ticket)
+    fields = {feature.name: feature.field for feature in why.features}
+    assert (fields["bag <end>"], fields["<start> refund"]) == ("subject", "body")
+    assert fields["tier=gold"] is None
+    texts = {name: "".join(span.text for span in spans) for name, spans in why.fields.items()}
+    assert texts == {"subject": "late bag", "note": "", "body": "refund"}
+    in_text = sum(f.push for f in why.features if f.field)
+    assert sum(s.push for spans in why.fields.values() for s in spans) == pytest.approx(in_text)
+    assert clf.explain("late").fields == {}
