@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from stream_nb import TextClassifier, model_file
 from stream_nb.errors import ModelFileError
+from stream_nb.fitted import Weights
 from tests.stream_nb.support import corpora, counts_of, noisy_stream, presets, rich_texts, trained
 
 SMALL = model_file.to_bytes(trained(noisy_stream(8), lexicon={"good": 2}).model)
@@ -101,3 +102,37 @@ def test_damage_behind_a_right_checksum_is_refused_or_harmless(edits):
         clf.learn_one("one more", "z")
         assert sum(clf.predict_proba_one("one more").values()) == pytest.approx(1)
         assert clf.inspect().examples["z"] == 1
+
+
+def test_a_saved_file_holds_nothing_from_which_an_example_could_be_rebuilt(tmp_path):
+    words = ["please", "wire", "the", "money", "before", "noon", "tomorrow"]
+    clf = trained([(" ".join(words), "a"), *noisy_stream(100)], lexicon=False)
+    clf.save(tmp_path / "model")
+    data = (tmp_path / "model").read_bytes()
+    assert sorted(words, key=lambda word: data.index(word.encode() + b"\xff")) != words
+    first, second = clf.model._featurizer.extract(" ".join(words)).features["key"][:2]
+    in_order = first.tobytes() + second.tobytes()
+    assert in_order not in data and in_order in model_file.to_bytes(clf.model)
+
+
+def test_saved_weights_stand_until_a_new_sample_is_as_large(tmp_path):
+    pairs = noisy_stream(900)
+    clf = trained(pairs[:400])
+    clf.save(tmp_path / "model")
+    loaded = TextClassifier.load(tmp_path / "model")
+    assert loaded.predict_proba_one(pairs[-1][0]) == clf.predict_proba_one(pairs[-1][0])
+    loaded.learn_many(*zip(*pairs[400:700], ("a new class", "z"), strict=True))
+    assert loaded.predict_one("a new class") == "z"
+    assert loaded.inspect().weights == clf.inspect().weights
+    assert trained([]).merge(loaded).inspect().weights == clf.inspect().weights
+    loaded.learn_many(*zip(*pairs[700:], strict=True))
+    assert loaded.inspect().weights != clf.inspect().weights
+
+
+def test_a_group_that_the_weights_do_not_name_takes_its_defaults():
+    clf = trained(noisy_stream(10))
+    defaults = clf.inspect().weights
+    clf.model.set_weights(Weights(groups={"pair": (1, 2)}))
+    weights = clf.inspect().weights
+    assert list(weights.pop("pair").values()) == [1, 2, 0, 0, 0]
+    assert weights == {group: of_it for group, of_it in defaults.items() if group != "pair"}
