@@ -39,7 +39,6 @@ log = logging.getLogger(__name__)
 _TEXTBOOK_NEGATION = ("no", "not", "never"), MAX_TEXT_BYTES
 _WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
 _USUAL_UNUSABLE_SHARE = 0.05  # VADER's own list has a few phrases and unusual emoticons
-SEPARATOR = bytes([tokenizer.END_OF_MESSAGE])
 
 # Every rule of the tokenizer should leave a trace in this message's features.
 _PROBE = Document(
@@ -117,7 +116,7 @@ class Featurizer:
         if not self._stem:
             with suppress(TypeError):  # unless some are not a str
                 return all_normalised(contents)
-        return SEPARATOR.join(map(self.encode, contents))
+        return tokenizer.SEPARATOR.join(map(self.encode, contents))
 
     def extract(self, content: Any) -> Extracted:
         data = self.encode(content)

@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from stream_nb.core.jit import address, call_llvm, inlined
+from stream_nb.core.jit import Array, address, call_llvm, inlined
 
 LANES = 4
 BYTE_LANES = 16
@@ -41,6 +41,13 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 _lanes = _LanesType("Lanes")
 
 
+def aligned_zeros(*shape: int) -> Array:
+    """Floats for `load` and `store`, which are slow across the edge of a cache line."""
+    size = math.prod(shape)
+    room = np.zeros(size + LANES)
+    return room[-room.ctypes.data // 8 % LANES :][:size].reshape(shape)
+
+
 def _spread(builder: Any, value: Any, count: int = LANES) -> Any:
     """A number in every lane. A vector is left as it is."""
     if isinstance(value.type, ir.VectorType):
@@ -66,13 +73,14 @@ _define(operator.mul, "fmul")
 _define(operator.truediv, "fdiv")
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def larger(_: Any, a: Any, b: Any) -> Any:
+def _extreme(name: str) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b = (_spread(builder, arg) for arg in args)
-        return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+        lanes = [_spread(builder, arg) for arg in args]
+        call = call_llvm(builder, f"llvm.{name}.v{LANES}f64", _FLOATS, *lanes)
+        call.fastmath.add("nnan")  # which makes it one instruction
+        return call
 
-    return _lanes(a, b), generate
+    return intrinsic(lambda _, a, b: (_lanes(a, b), generate))
 
 
 def _from_llvm(name: str) -> Any:
@@ -82,6 +90,7 @@ def _from_llvm(name: str) -> Any:
     return intrinsic(lambda _, lanes: (_lanes(lanes), generate))
 
 
+larger, smaller = _extreme("maxnum"), _extreme("minnum")
 magnitude, root = _from_llvm("fabs"), _from_llvm("sqrt")
 
 
@@ -154,13 +163,14 @@ def log(lanes: Lanes) -> Lanes:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def bytes_before(_: Any, array: Any, index: Any, wanted: Any) -> Any:
-    """How many bytes from `array[index]` on are neither `wanted` nor zero; at most BYTE_LANES."""
+    """How many bytes from `array[index]` on are above zero and not `wanted`; at most BYTE_LANES."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         items = builder.load(_vector_address(context, builder, array, args, BYTE_LANES), align=1)
+        compare = builder.icmp_signed if array.dtype.signed else builder.icmp_unsigned
         stops = builder.or_(
-            builder.icmp_unsigned("==", items, _spread(builder, args[2], BYTE_LANES)),
-            builder.icmp_unsigned("==", items, items.type(None)),
+            compare("==", items, _spread(builder, args[2], BYTE_LANES)),
+            compare("<=", items, items.type(None)),
         )
         bits = builder.bitcast(stops, ir.IntType(BYTE_LANES))
         return builder.zext(builder.cttz(bits, ir.IntType(1)(0)), ir.IntType(64))

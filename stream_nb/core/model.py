@@ -439,9 +439,11 @@ class Model:
 
     def merge(self, other: "Model") -> None:
         """Add all that `other` has learned. Its settings must make the same counts."""
-        stored = other.stored()
+        with other.lock:
+            stored, extra = other.stored(), other.extra_bytes(with_sample=True)
         with self._changing():
             self._add(stored)
+            self.restore_extra(extra)
             self._keep_within_cap()
 
     def _add(self, stored: Stored) -> None:
@@ -480,7 +482,7 @@ class Model:
         return b""
 
     def restore_extra(self, data: bytes) -> None:
-        """Take back what `extra_bytes` gave. Raises `ValueError` if it is damaged."""
+        """Add what `extra_bytes` gave. Raises `ValueError` if it is damaged."""
 
 
 def _by_class(values: dict[str, float], classes: list[Label]) -> Array:

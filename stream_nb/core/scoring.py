@@ -28,7 +28,18 @@ from stream_nb.core.counts import (
 )
 from stream_nb.core.features import GROUPS, NO_SENTIMENT, TEXTS, WORDS, group_of
 from stream_nb.core.jit import U64, Array, compiled, entry, inlined, record, u64
-from stream_nb.core.lanes import LANES, Lanes, larger, load, log, magnitude, root, store
+from stream_nb.core.lanes import (
+    LANES,
+    Lanes,
+    aligned_zeros,
+    larger,
+    load,
+    log,
+    magnitude,
+    root,
+    smaller,
+    store,
+)
 from stream_nb.settings import ModelSettings
 
 EVIDENCE = ("likelihood", "rare", "lopsided", "strongest", "distinctive")
@@ -83,7 +94,7 @@ class Scoring(NamedTuple):
         state[0] = settings.alpha, settings.weighted, settings.min_confidence, True, 0, 0, 1, 0
         classes, count = np.zeros(len(columns), CLASS), len(columns)
         classes["column"] = columns
-        smoothing = np.zeros((GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES))
+        smoothing = aligned_zeros(GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES)
         distinctiveness = np.zeros(0)
         if settings.weighted and settings.tokenizer > 1 and count >= _MIN_DISTINCTIVE_CLASSES:
             distinctiveness = 1 - np.log(np.arange(count + 1).clip(1)) / math.log(count)
@@ -118,9 +129,9 @@ class Scores(NamedTuple):
     def new(cls, scoring: Scoring) -> "Scores":
         return cls(
             np.zeros(GROUPS, np.int64),
-            np.zeros((GROUPS, KINDS + 1, scoring.width)),
+            aligned_zeros(GROUPS, KINDS + 1, scoring.width),
             np.zeros((GROUPS, KINDS)),
-            *np.zeros((2, scoring.width)),
+            *aligned_zeros(2, scoring.width),
             *np.zeros((3, len(scoring.classes))),
         )
 
@@ -251,7 +262,7 @@ def _add_tile(
     _add_to(sums, LOPSIDED, column, lean * magnitude(lean) + expected * expected)
     store(sums, (STRONGEST, column), larger(load(sums, (STRONGEST, column)), lean))
     if distinguish:
-        _add_to(sums, DISTINCTIVE, column, (1.0 - larger(1.0 - tile, 0.0)) * terms.distinctiveness)
+        _add_to(sums, DISTINCTIVE, column, smaller(tile, 1.0) * terms.distinctiveness)
 
 
 @inlined

@@ -9,11 +9,13 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
 from stream_nb.content import FIELD_BREAK, MAX_TEXT_BYTES, cut
-from stream_nb.core.jit import U64, Array, compiled, i64, inlined, u64
+from stream_nb.core.jit import U64, Array, brief_entry, compiled, i64, inlined, u64
+from stream_nb.core.lanes import BYTE_LANES, bytes_before
 
 # A character is `kind << 24 | code point`. Kinds up to MARK continue a word.
 LETTER, MARK, UNSPACED, PUNCTUATION, SYMBOL, SPACE, INVISIBLE, BREAK = range(8)
@@ -24,6 +26,8 @@ LOOKAHEAD = 8  # blanks after each section, so that the tokenizer may look ahead
 
 # Bytes that UTF-8 never uses part a message's sections, so no text can pose as another section.
 STEMS_FOLLOW, HEADERS_FOLLOW, END_OF_MESSAGE = 0xFD, 0xFE, 0xFF
+SEPARATOR, _PADDING = bytes([END_OF_MESSAGE]), bytes(BYTE_LANES)
+_AMPERSAND, _ELLIPSIS = map(ord, "&…")
 
 _TABLE_SIZE = 0x20000
 _KINDS = {"L": LETTER, "N": LETTER, "M": MARK, "P": PUNCTUATION, "S": SYMBOL, "Z": SPACE}
@@ -40,8 +44,18 @@ _UNSPACED_SCRIPTS = [
 _INVISIBLE = [0x034F, 0x115F, 0x1160, 0xFFFD, *range(0x180B, 0x1810), *range(0xFE00, 0xFE10)]
 _REFERENCE = re.compile(r"&#?\w{1,32};")
 _unescaped = lru_cache(1024)(html.unescape)
-# Chinese nearly always has full-width punctuation, which would send NFKC down its slow path.
-_FOLDED_BY_TABLE = re.compile("[\0-\x7f‘’“”\u2029\u3000-\u3011\u4e00-\u9fff！-～]*+").fullmatch
+# Characters that NFKC would leave alone in any company, or that the character table folds as it
+# would. Text made of these, which is most text, is not normalised.
+_SETTLED_RANGES = [
+    *("\0\x7f", "Àı", "Ĵľ", "Łň", "Ŋž", "Αώ", "Ѐ҂"),
+    *("\u200d\u200d", "‒‖", "‘‣", FIELD_BREAK * 2, "€€"),
+    *("\u3000】", "ぁゖ", "ァー", "一\u9fff", "가힣", "！～"),
+    *("☀➿", "\ufe0f\ufe0f", "🇦🇿", "🌀\U0001faff"),
+]
+_is_settled = re.compile(f"[{''.join(map('-'.join, _SETTLED_RANGES))}]*+").fullmatch
+_SETTLED = np.zeros(_TABLE_SIZE, np.bool_)
+for _ends in (*_SETTLED_RANGES, "……"):  # `all_normalised` replaces the last
+    _SETTLED[ord(_ends[0]) : ord(_ends[1]) + 1] = True
 _PIECE = re.compile(r".{1,512}(?=\s|\Z)|.{1,512}", re.DOTALL)
 
 
@@ -53,7 +67,7 @@ def normalised(text: str) -> bytes:
         text = cut(text, MAX_TEXT_BYTES)
     if "&" in text:
         text = _REFERENCE.sub(lambda match: _unescaped(match[0]), text)
-    if not (text.isascii() or _FOLDED_BY_TABLE(text)):
+    if not (text.isascii() or _is_settled(text)):
         # Sorting combining marks takes quadratic time, so a long text is done piece by piece.
         pieces = [text] if len(text) <= 512 else _PIECE.findall(text)
         text = "".join([unicodedata.normalize("NFKC", piece) for piece in pieces])
@@ -62,19 +76,56 @@ def normalised(text: str) -> bytes:
 
 
 def all_normalised(texts: Sequence[str]) -> bytes:
-    """`normalised` for each, with END_OF_MESSAGE between them.
+    """Texts that read as `normalised` would give them, with END_OF_MESSAGE between them.
 
-    Most texts need nothing done, so they are joined as they are and encoded together. Latin-1
-    carries the others' bytes through unchanged.
+    Most need nothing done, so all are encoded as they are, and compiled code picks out the rest.
     """
-    isascii = str.isascii
-    parts = [
-        text
-        if isascii(text) and "&" not in text and len(text) <= MAX_TEXT_BYTES
-        else normalised(text).decode("latin-1")
-        for text in texts
-    ]
-    return chr(END_OF_MESSAGE).join(parts).encode("latin-1")
+    try:
+        parts = list(map(str.encode, texts))
+    except UnicodeEncodeError:
+        return SEPARATOR.join(map(normalised, texts))
+    data, unsettled = SEPARATOR.join([*parts, _PADDING]), np.empty(len(parts), np.int64)
+    count, has_ellipsis = _find_unsettled.call(np.frombuffer(data, np.int8), _SETTLED, unsettled)
+    for index in unsettled[:count].tolist():
+        parts[index] = normalised(texts[index])
+    data = SEPARATOR.join(parts) if count else data
+    # Of the characters that NFKC changes, this is by far the commonest.
+    return data.replace("…".encode(), b"...") if has_ellipsis else data
+
+
+@brief_entry
+def _find_unsettled(data: Array, settled: Array, unsettled: Array) -> tuple[int, bool]:
+    count, at, has_ellipsis = 0, i64(0), False
+    for index in range(len(unsettled)):
+        start, fine = at, True
+        while True:
+            plain = i64(bytes_before(data, at, _AMPERSAND))
+            at += plain
+            if plain == BYTE_LANES:
+                continue
+            while -64 <= data[u64(at)] < -1:  # in UTF-8, the first of several bytes
+                point, at = _code_point(data, at)
+                fine &= point < _TABLE_SIZE and settled[u64(point)]
+                has_ellipsis |= point == _ELLIPSIS
+            byte = data[u64(at)] & 0xFF
+            at += 1
+            if byte == END_OF_MESSAGE:
+                break
+            fine &= byte != _AMPERSAND or data[u64(at)] == ord(" ")
+        unsettled[count] = index
+        count += not fine or at - start > MAX_TEXT_BYTES // 4
+    return count, has_ellipsis
+
+
+@inlined
+def _code_point(data: Any, at: int) -> tuple[int, int]:
+    """The character that is not ASCII and begins at `at`, and where the next begins."""
+    first = i64(data[u64(at)]) & 0xFF
+    tail = 1 if first < 0xE0 else 2 if first < 0xF0 else 3
+    point = first & 0x3F >> tail
+    for next_byte in range(at + 1, at + 1 + tail):
+        point = point << 6 | i64(data[u64(next_byte)]) & 0x3F
+    return point, at + 1 + tail
 
 
 @cache
@@ -121,17 +172,11 @@ def decode(
     """
     while at < len(data) and data[u64(at)] < STEMS_FOLLOW:
         offsets[u64(count)] = at
-        point = data[u64(at)] + 0
-        at += 1
-        if point < 0x80:
-            chars[u64(count)] = table[u64(point)]
-            count += 1
+        if data[u64(at)] < 0x80:
+            chars[u64(count)] = table[u64(data[u64(at)])]
+            at, count = at + 1, count + 1
             continue
-        tail = 1 if point < 0xE0 else 2 if point < 0xF0 else 3
-        point &= 0x3F >> tail
-        for _ in range(tail):
-            point = point << 6 | data[u64(at)] & 0x3F
-            at += 1
+        point, at = _code_point(data, at)
         if point < _TABLE_SIZE:
             char = table[u64(point)]
         else:  # the further planes hold Han, then tags and selectors, then private use

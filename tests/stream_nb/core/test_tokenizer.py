@@ -1,4 +1,5 @@
 import math
+import unicodedata
 
 import pytest
 from hypothesis import given
@@ -173,6 +174,33 @@ def test_the_fingerprint_notices_a_change_to_any_class_of_character(
     table[ord(character)] = kind << tokenizer.KIND_SHIFT | ord(character)
     monkeypatch.setattr(tokenizer, "character_table", lambda _: table)
     assert Model(settings).fingerprint != before
+
+
+AWKWARD = st.text(
+    st.sampled_from("a &amp;#1…é\u0301好，ｶﾞ가\u11a8😀\ufe0f\0\ud83d\U000e0041"), max_size=40
+)
+
+
+@given(st.lists(AWKWARD | st.text(max_size=5), max_size=6))
+def test_a_batch_is_read_as_its_texts_are_one_by_one(texts):
+    together = tokenizer.all_normalised(texts).split(tokenizer.SEPARATOR)
+    assert len(together) >= len(texts)
+    for text, data in zip(texts, together, strict=False):
+        alone = tokenizer.normalised(text)
+        if data != alone:
+            assert tokenizer._is_settled(data.decode())
+            assert unicodedata.normalize("NFKC", data.decode()) == alone.decode()
+
+
+def test_text_that_is_not_normalised_would_read_the_same_if_it_were():
+    table = tokenizer.character_table(2)
+    for first, last in tokenizer._SETTLED_RANGES:
+        for point in range(ord(first), ord(last) + 1):
+            normal = unicodedata.normalize("NFKC", chr(point))
+            assert table[ord(normal)] == table[point] or normal.isspace(), hex(point)
+            assert not unicodedata.combining(normal)
+            for before in "eα가か":
+                assert unicodedata.normalize("NFKC", before + chr(point)) == before + normal
 
 
 def test_pairs_and_negation_stop_at_the_end_of_a_field():
