@@ -4,22 +4,27 @@ Nothing is read until someone first asks, so a server that only predicts pays no
 on the journal is followed, and messages are read when a reviewer wants more.
 """
 
+import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from threading import Condition, Event, Lock
 
 from consumers import journal
-from consumers.brokers.base import Broker, OutOfRange, Positions
+from consumers.brokers.base import Broker, BrokerError, Positions
 from consumers.brokers.ranges import read_between
+from consumers.monitor import lag
 from consumers.records import read_messages
 from consumers.server.backend import Backend
 from consumers.server.console.examples import ExampleStore
 from consumers.server.errors import Refused, Unavailable
 from consumers.server.review import POOL_SIZE, Pick, ReviewQueue
+from stream_nb.inputs.records.registry import RegistryUnavailable
 
 _FOLLOW_EVERY_S = 1
 _PATIENCE_S = 3
-_READING_SHARE = 0.2  # the most of its time that it spends on a busy messages topic
+_RETRY_S = 10
+_FEW = 1000  # new messages are read at once; more than this, only in a share of the time
+_READING_SHARE = 0.2
 
 
 class Cache:
@@ -31,8 +36,9 @@ class Cache:
         self._queue, self._queue_lock = ReviewQueue(), Lock()
         self._erased: set[str] = set()
         self._journal_position: journal.Position | None = None
-        self._message_positions: Positions = {}
-        self._messages_due = 0.0
+        self._messages_read: tuple[str | None, Positions] = None, {}  # the topic's id, and how far
+        self._many_due = 0.0
+        self._failure = ""  # why the last read did not work
         self._turn = Condition()
         self._asked = self._answered = 0
         self._is_loaded = False
@@ -40,7 +46,7 @@ class Cache:
     def refresh(self) -> None:
         """Catch up with the broker. If it is away or slow, what was read before will do."""
         if self._backend.is_fixed:
-            raise Refused(409, "read_only", "this server has a fixed model file, and no topics")
+            self._backend.check_writable()
         with self._turn:
             asked = self._asked = self._asked + 1
             self._turn.notify_all()
@@ -49,13 +55,17 @@ class Cache:
         if not self._is_loaded:
             if not self._backend.connected:
                 raise Unavailable("the broker cannot be reached")
+            self._report_failure()
             raise Refused(503, "loading", "the labels and the newest messages are being read")
 
     def take(self, limit: int, again: bool) -> list[Pick]:
         """Messages to label. With `again`, held ones too if there are not enough others."""
         self.refresh()
         with self._queue_lock:
-            return self._queue.take(self._backend.model, limit, self.examples.is_labelled, again)
+            picks = self._queue.take(self._backend.model, limit, self.examples.is_labelled, again)
+        if not picks:
+            self._report_failure()
+        return picks
 
     def why_empty(self) -> str:
         with self._queue_lock:
@@ -63,16 +73,27 @@ class Cache:
                 return "no_messages"
             return "all_held" if self._queue.has_held(self.examples.is_labelled) else "all_labelled"
 
+    def _report_failure(self) -> None:
+        if failure := self._failure:
+            raise Refused(503, "unreadable", failure)
+
     def run(self, broker: Broker, stop: Event) -> None:
         while not stop.is_set():
             try:
                 self._follow(broker, stop)
             except journal.Compacted:
-                self._is_loaded, self._journal_position = False, None
-                self.examples.clear()
+                self._forget_examples()
+            except sqlite3.OperationalError as error:  # such as a full disk: predictions go on
+                self._failure = f"the examples cannot be kept in a temporary file: {error}"
+                self._forget_examples()
+                stop.wait(_RETRY_S)
+
+    def _forget_examples(self) -> None:
+        self._is_loaded, self._journal_position, self.examples = False, None, ExampleStore()
 
     def _follow(self, broker: Broker, stop: Event) -> None:
-        while not self._await_request(stop):
+        while not self._asked:
+            self._await_request(stop)
             if stop.is_set():
                 return
         topic = self._backend.settings.topics.journal
@@ -84,19 +105,24 @@ class Cache:
                     self._journal_position = reader.position
                     if stop.is_set():
                         return
-                if asked > self._answered and time.monotonic() >= self._messages_due:
-                    self._read_messages(broker, stop)
+                if asked > self._answered:
+                    self._failure = ""
+                    try:
+                        self._read_messages(broker, stop)
+                    except (BrokerError, RegistryUnavailable) as error:
+                        self._failure = f"the messages cannot be read: {error}"
                 with self._turn:
                     self._answered, self._is_loaded = asked, True
                     self._turn.notify_all()
                 self._await_request(stop)
 
-    def _await_request(self, stop: Event) -> bool:
-        """Wait a moment for a request. True if there has ever been one."""
-        self.gauges.working(self._backend.state)
+    def _await_request(self, stop: Event) -> None:
+        """Wait until one comes, or it is time to look at the journal anyway."""
+        self.gauges.working()
+        due = time.monotonic() + _FOLLOW_EVERY_S
         with self._turn:
-            self._turn.wait_for(lambda: self._asked > self._answered, _FOLLOW_EVERY_S)
-        return self._asked > 0
+            while self._asked == self._answered and time.monotonic() < due and not stop.is_set():
+                self._turn.wait(0.1)
 
     def _apply(self, bodies: list[journal.Body]) -> None:
         self.examples.write(
@@ -109,7 +135,7 @@ class Cache:
                 self._erased.update(body.hashes)
                 with self._queue_lock:
                     self._queue.discard(self._is_erased)
-        self.gauges.working(self._backend.state)
+        self.gauges.working()
 
     def _is_erased(self, id: str) -> bool:
         return bool(self._erased) and journal.id_hash(id) in self._erased
@@ -117,21 +143,21 @@ class Cache:
     def _read_messages(self, broker: Broker, stop: Event) -> None:
         topic, began = self._backend.settings.topics.messages, time.monotonic()
         starts, ends = broker.starts(topic), broker.ends(topic, stable=True)
-        for partition, position in self._message_positions.items():
-            if partition in starts and position <= ends[partition]:  # else the topic is a new one
-                starts[partition] = max(starts[partition], position)
-        with suppress(OutOfRange):  # retention overtook us: the next read starts later
-            for records in read_between(broker, _newest(starts, ends, POOL_SIZE), ends):
-                ids, contents, sources, _ = read_messages(records, self._backend.input)
-                messages = zip(ids, sources, contents, strict=True)
-                with self._queue_lock:
-                    self._queue.add(m for m in messages if not self._is_erased(m[0]))
-                self.gauges.working(self._backend.state)
-                if stop.is_set():
-                    return
-            self._message_positions = ends
-        spent = time.monotonic() - began
-        self._messages_due = began + spent / _READING_SHARE if spent > 0.1 else 0
+        topic_id, (read_id, read) = broker.topic_id(topic), self._messages_read
+        if topic_id == read_id:
+            starts = {p: max(start, read.get(p, 0)) for p, start in starts.items()}
+        if lag(starts, ends) > _FEW and began < self._many_due:
+            return
+        for records in read_between(broker, _newest(starts, ends, POOL_SIZE), ends):
+            ids, contents, sources, _ = read_messages(records, self._backend.input)
+            messages = zip(ids, sources, contents, strict=True)
+            with self._queue_lock:
+                self._queue.add(m for m in messages if not self._is_erased(m[0]))
+            self.gauges.working()
+            if stop.is_set():
+                return
+        self._messages_read = topic_id, ends
+        self._many_due = began + (time.monotonic() - began) / _READING_SHARE
 
 
 def _newest(starts: Positions, ends: Positions, room: int) -> Positions:

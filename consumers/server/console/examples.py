@@ -1,6 +1,7 @@
 """The examples in force, in a temporary SQLite database that can be searched."""
 
 import sqlite3
+import weakref
 from collections.abc import Iterable
 from threading import Lock
 from typing import Any, NamedTuple
@@ -46,6 +47,7 @@ class ExampleStore:
     def __init__(self) -> None:
         self._db, self._lock = sqlite3.connect("", check_same_thread=False), Lock()
         self._db.executescript(_SCHEMA)
+        weakref.finalize(self, self._db.close)
 
     def write(self, examples: Iterable[tuple[str, str, Example | None]]) -> None:
         """Take each id and source with its present state. Only what is learned is kept."""
@@ -61,10 +63,6 @@ class ExampleStore:
                     "REPLACE INTO examples VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*head, e.joined, fingerprint(e.text), e.headers, e.text),
                 )
-
-    def clear(self) -> None:
-        with self._lock, self._db:
-            self._db.execute("DELETE FROM examples")
 
     def is_labelled(self, message: Message) -> bool:
         """Whether it, or a near-identical one, has a label.

@@ -72,9 +72,8 @@ def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
             cache.refresh()
             return render(screen, **values())
         except Refused as refusal:
-            return render(
-                screen, 200 if backend.is_fixed else refusal.status, reason=refusal.reason
-            )
+            code = 200 if backend.is_fixed else refusal.status
+            return render(screen, code, reason=refusal.reason, detail=refusal.detail)
 
     @app.get("/", include_in_schema=False)
     def first_screen() -> Response:

@@ -13,9 +13,9 @@ const labelOf = (holder) => JSON.parse(holder.dataset.label);
 async function relabel(row, label) {
   if (label === undefined || row.ariaBusy) return;
   row.ariaBusy = true;
-  const isSaved = await sendLabel(feedback(row), label);
+  const error = await sendLabel(feedback(row), label);
   row.ariaBusy = null;
-  if (!isSaved) return;
+  if (error) return;
   const isChanged = label !== labelOf(row);
   if (label !== null) classes.add(label);
   row.classList.toggle("changed", isChanged);

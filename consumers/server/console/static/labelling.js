@@ -7,7 +7,7 @@ labeller.value = localStorage.getItem("labeller") ?? "";
 labeller.addEventListener("input", () => localStorage.setItem("labeller", labeller.value));
 labeller.addEventListener("keydown", ({ key }) => (key === "Enter" || key === "Escape") && labeller.blur());
 
-/** Resolves, once the learner has had its say, to whether the label was kept. Null retracts. */
+/** Resolves, once the learner has had its say, to nothing or to an error. A null label retracts. */
 export async function sendLabel(subject, label) {
   const body = JSON.stringify({ ...subject, label, by: labeller.value.trim() || "console" });
   try {
@@ -15,10 +15,9 @@ export async function sendLabel(subject, label) {
     const options = { method: "POST", body, keepalive: body.length < 2000 };
     const outcome = await ask("/v1/feedback?wait=true", options);
     notify(outcome.status === "learned" ? "" : sentence(outcome.detail));
-    return true;
   } catch (error) {
     notify(`That was not saved: ${error.message}.`);
-    return false;
+    return error;
   }
 }
 

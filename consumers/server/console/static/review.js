@@ -10,7 +10,7 @@ const HISTORY = 8;
 const RETRY_MS = 2000;
 
 const queue = []; // the first is on the screen
-const history = []; // { message, label, saved }, with no label for a skip
+const history = []; // { message, label, isSettled }, with no label for a skip
 let classes = firstClasses;
 let state = "starting"; // what to show while the queue is empty
 let fetching = false;
@@ -110,9 +110,9 @@ function subject({ id, source, text, headers, why, favoured }) {
 async function send(message, label) {
   unsettled++;
   message.sent = Promise.resolve(message.sent).then(() => sendLabel(subject(message), label));
-  const isSaved = await message.sent;
+  const error = await message.sent;
   if (!--unsettled) fetchMore();
-  return isSaved;
+  return error;
 }
 
 /** Label the message on the screen, or with no label, skip it. */
@@ -123,11 +123,12 @@ async function answer(label) {
   show();
   if (!label || queue.length < 2) fetchMore();
   if (!label) return;
-  const isSaved = await send(entry.message, label);
+  const error = await send(entry.message, label);
   entry.isSettled = true;
-  if (isSaved || !history.includes(entry)) return;
+  if (!error || !history.includes(entry)) return;
   history.splice(history.indexOf(entry), 1);
-  queue.splice(1, 0, entry.message); // not first: the reviewer may be about to answer that one
+  // It goes second, since the reviewer may be about to answer the first.
+  if (error.reason !== "erased") queue.splice(1, 0, entry.message);
   show();
 }
 
@@ -136,7 +137,7 @@ async function undo() {
   const { message, label } = entry;
   queue.unshift(message);
   show();
-  if (!label || (await send(message, null)) || queue[0] !== message) return;
+  if (!label || !(await send(message, null)) || queue[0] !== message) return;
   history.push(entry); // the label still stands
   queue.shift();
   show();

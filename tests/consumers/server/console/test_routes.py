@@ -1,0 +1,160 @@
+import gc
+import re
+import sqlite3
+from unittest.mock import Mock
+
+import pytest
+
+from consumers.brokers.base import BrokerError
+from consumers.server.console.cache import Cache, _newest
+from consumers.server.console.pages import _excerpt
+from tests.consumers.brokers.support import until
+from tests.consumers.server.support import EXAMPLES, served
+
+WORDS = ["tea", "seat", "crew", "gate", "meal", "film", "bag", "wifi", "desk", "queue"]
+MESSAGES = [{"id": word, "text": f"a good {word} and a bad one"} for word in WORDS]
+SCREENS = ["/", "/review", "/overview", "/examples", "/examples?suspect=true", "/try"]
+
+
+def get(http, path):
+    """The answer once the server has read what it needs."""
+    until(lambda: http.get("/examples").status_code != 503, 60)
+    response = http.get(path)
+    assert response.status_code == 200, response.text
+    return response
+
+
+def queued(http):
+    return {item["id"] for item in get(http, "/v1/review?limit=1000").json()}
+
+
+def test_the_queue_gives_label_records_of_unlabelled_messages(anywhere):
+    anywhere.learn(*EXAMPLES)
+    anywhere.send("messages", [*MESSAGES, {"id": "bare"}, {"id": "copy", "text": "GOOD tea!"}])
+    with served(anywhere) as http:
+        items = get(http, "/v1/review?limit=50").json()
+        assert sorted(item["id"] for item in items) == sorted(WORDS)
+        assert [item["why"] for item in items] == (["unsure"] * 4 + ["random"]) * 2
+        first = items[0]
+        answer = http.post("/v1/predict", json={"text": first["text"]}).json()
+        assert (
+            first["probabilities"] == answer["probabilities"] and first["label"] == answer["label"]
+        )
+        feedback = {"id": first["id"], "source": first["source"], "label": "up"}
+        assert http.post("/v1/feedback?wait=true", json=feedback).status_code == 200
+        http.post("/v1/messages", json={"id": "new", "text": "just in"})
+        until(lambda: queued(http) == {*WORDS, "new"} - {first["id"]}, 60)
+        http.post("/v1/feedback?wait=true", json=feedback | {"label": None})
+        until(lambda: first["id"] in queued(http), 60)
+        assert "Labels learned" in get(http, "/overview").text
+
+
+def test_each_call_gives_other_messages_while_there_are_any(pipeline, http):
+    pipeline.send("messages", MESSAGES)
+    calls = [{item["id"] for item in get(http, "/v1/review?limit=5").json()} for _ in range(3)]
+    assert calls[0] | calls[1] == set(WORDS) and len(calls[2]) == 5
+
+
+def test_a_message_that_shares_a_labelled_ones_id_is_still_offered(pipeline, serve):
+    pipeline.send("messages", [{"id": "1", "text": "one thing"}])
+    pipeline.learn({"id": "1", "label": "up"})
+    pipeline.send("messages", [{"id": "1", "text": "quite another"}])
+    assert [item["text"] for item in get(serve(), "/v1/review").json()] == ["quite another"]
+
+
+@pytest.mark.parametrize("limit", ["0", "1001", "many"])
+def test_a_bad_limit_is_refused(http, limit):
+    response = http.get(f"/v1/review?limit={limit}")
+    assert response.status_code in (400, 422) and "limit" in response.text
+
+
+def test_every_screen_of_an_empty_pipeline_has_the_policy_and_is_not_stored(serve):
+    http = serve()
+    for screen in SCREENS:
+        headers = get(http, screen).headers
+        policy = headers["content-security-policy"]
+        assert "default-src 'none'" in policy and "unsafe" not in policy
+        assert headers["cache-control"] == "no-store"
+    assert "/v1/review" in http.get("/openapi.json").json()["paths"]
+
+
+def test_with_a_token_nothing_that_holds_text_is_open(serve):
+    http = serve(token="secret")
+    for path in [*SCREENS, "/v1/review", "/console/next?limit=1"]:
+        assert http.get(path).status_code == 401
+    assert http.post("/console/try", content="hello").status_code == 401
+    assert http.get("/login").status_code == http.get("/static/console.css").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("search", "found"),
+    [("ÉTÉ", "1"), ("*", "2"), ("[a]", "2"), ("?", "2"), ("'%_", "3"), ("3", "3"), ("ß", "3")],
+)
+def test_a_search_is_for_its_own_characters_in_either_case(pipeline, serve, search, found):
+    texts = {"1": "un été", "2": "2 * [A]?", "3": "it'%_s groß"}
+    pipeline.learn(*({"id": id, "text": text, "label": "up"} for id, text in texts.items()))
+    http = serve()
+    get(http, "/examples")
+    html = http.get("/examples", params={"search": search}).text
+    assert re.findall(r'class="id">(\w+)<', html) == [found]
+
+
+def test_an_excerpt_shows_a_match_deep_in_a_long_text():
+    before, match, after, is_cut = _excerpt("x" * 1000 + "Needle" + "y" * 1000, "needle")
+    assert (before[:2], match, after[-2:], is_cut) == ("…x", "Needle", "y…", True)
+    assert _excerpt("short", "") == ("", "", "short", False)
+
+
+def test_an_erased_message_leaves_the_caches_and_does_not_come_back(pipeline, serve):
+    secrets = [{"id": "s1", "text": "zebra password"}, {"id": "s2", "text": "walrus password"}]
+    pipeline.send("messages", [*secrets, MESSAGES[0]])
+    pipeline.learn(*EXAMPLES, {"id": "s1", "label": "up"})
+    http = serve()
+    assert queued(http) == {"s2", "tea"} and "zebra" in get(http, "/examples").text
+    [cache] = [c for c in gc.get_objects() if type(c) is Cache and c._backend.connected]
+    assert b"zebra" in cache.examples._db.serialize()
+
+    pipeline.command("erase", "s1", "s2", "--yes")
+    until(lambda: len(cache._queue) == 1, 60)  # though nobody has asked for anything
+    assert "zebra" not in get(http, "/examples").text
+    assert b"zebra" not in cache.examples._db.serialize()
+    pipeline.send("messages", secrets)  # as Kafka would still hold them
+    assert queued(http) == queued(serve(learner=False)) == {"tea"}
+    stale = http.post("/v1/feedback?wait=true", json=secrets[1] | {"label": "up"})
+    assert stale.json()["status"] == "refused"
+
+
+def test_while_the_broker_is_away_what_was_read_is_still_shown(pipeline, http, monkeypatch):
+    pipeline.send("messages", MESSAGES)
+    assert queued(http) == set(WORDS)
+    monkeypatch.setattr("consumers.server.backend.Backend.connected", False)
+    assert len(http.get("/v1/review").json()) == 10 and "good tea" in http.get("/examples").text
+    overview = http.get("/overview")
+    assert overview.status_code == 503 and "The broker cannot be reached" in overview.text
+
+
+def test_a_topic_that_is_made_again_is_read_from_its_start(pipeline, http):
+    pipeline.send("messages", MESSAGES[:2])
+    assert queued(http) == set(WORDS[:2])
+    pipeline.broker.delete_topic(pipeline.topics.messages)
+    pipeline.send("messages", MESSAGES[2:])
+    until(lambda: queued(http) == set(WORDS), 60)
+
+
+@pytest.mark.parametrize(
+    ("part", "error"),
+    [
+        ("cache.read_between", BrokerError("no access")),
+        ("examples.ExampleStore.write", sqlite3.OperationalError("disk is full")),
+    ],
+)
+def test_what_stops_the_queue_is_named_and_stops_nothing_else(http, monkeypatch, part, error):
+    monkeypatch.setattr(f"consumers.server.console.{part}", Mock(side_effect=error))
+    monkeypatch.setattr("consumers.server.console.cache._PATIENCE_S", 0.1)
+    until(lambda: str(error) in http.get("/v1/review").text, 60)
+    assert http.post("/v1/predict", json={"text": "good tea"}).json()["label"] == "up"
+
+
+def test_partitions_share_the_pool_and_a_short_one_leaves_its_room_to_the_others():
+    starts, ends = {"a": 0, "b": 95, "c": 0}, {"a": 1000, "b": 100, "c": 500}
+    assert _newest(starts, ends, 105) == {"a": 950, "b": 95, "c": 450}
