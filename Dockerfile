@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 COPY . /source
 RUN python -m venv /opt/stream-nb \
-    && /opt/stream-nb/bin/pip install --no-cache-dir "/source[fast]"
+    && /opt/stream-nb/bin/pip install --no-cache-dir /source
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home stream-nb \
@@ -19,5 +19,6 @@ WORKDIR /home/stream-nb
 RUN stream-nb demo > /dev/null
 
 ENV STREAM_NB_STATE_DIR=/var/lib/stream-nb
+EXPOSE 8080
 ENTRYPOINT ["stream-nb"]
 CMD ["--help"]

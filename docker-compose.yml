@@ -1,7 +1,8 @@
-# Kafka, one learner and any number of scorers, on one machine.
+# Kafka, one learner, any number of scorers, and the server with its console, on one machine.
 #
 #   docker compose up --build --detach --scale scorer=3
 #   STREAM_NB_BROKER=127.0.0.1:9092 stream-nb status
+#   docker compose exec server cat /var/lib/stream-nb/token     (for http://127.0.0.1:8080)
 name: stream-nb
 
 x-consumer: &consumer
@@ -79,6 +80,22 @@ services:
     ports:
       - 127.0.0.1::9100 # a free port for each: docker compose port --index 1 scorer 9100
 
+  server:
+    <<: *consumer
+    # Other containers can reach it, so it needs a token. One is made at the first start.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        file=$$STREAM_NB_STATE_DIR/token
+        test -s $$file || (umask 077; python -c "import secrets; print(secrets.token_hex())" > $$file)
+        STREAM_NB_SERVER__TOKEN=$$(cat $$file) exec stream-nb serve --host 0.0.0.0
+    ports:
+      - 127.0.0.1:8080:8080
+    volumes:
+      - server:/var/lib/stream-nb
+
 volumes:
   kafka:
   learner:
+  server:

@@ -38,7 +38,7 @@ def verdict_of(results: Results, settings: ModelSettings, spam_label: str) -> Ve
     if results.no_evidence[0]:
         return Verdict("STREAM_NB_NO_EVIDENCE", "the model knows nothing in this mail")
     thresholds = {fold_label(label): value for label, value in settings.thresholds.items()}
-    threshold = max(thresholds.get(spam, DEFAULT_THRESHOLD), settings.min_confidence)
+    threshold = max(thresholds.get(spam, DEFAULT_THRESHOLD), settings.min_confidence, 0.5)
     probability = float(results.probabilities[0, classes.index(spam)])
     score = round(REQUIRED + _log_odds(probability) - _log_odds(threshold), 1)
     description = f"the probability of spam is {probability:.4f}, against {threshold:g}"
