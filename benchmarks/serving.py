@@ -89,7 +89,7 @@ def over_http(data, folder):
         table("HTTP, one worker", VERSUS, rates)
 
         with running([*STREAM_NB, "learner", *pipeline]), feedback_arriving(ours, later):
-            rate, median, p99 = wrk(ours, singles, 12, 10, delay_ms=11)
+            rate, median, p99 = wrk(ours, singles, 13, 10, delay_ms=11)
         table(
             f"HTTP while {FEEDBACK_RATE} labels a second are learned",
             ["Predictions a second", "Median, ms", "p99, ms"],
@@ -162,23 +162,23 @@ def through_spamc(data, folder):
         subprocess.run([*bogofilter, flag, "-b"], input=listed.encode(), check=True)
 
     address = folder / "spamd"
-    filters = {
-        b"X-Spam-Status": ["spamc", "-x", "-U", address],
-        b"X-Bogosity": [*bogofilter, "-p", "-e"],
-    }
-    spent = dict.fromkeys(filters, 0.0)
+    commands = ["spamc", "-x", "-U", address], [*bogofilter, "-p", "-e"], ["spamc", "-V"]
+    signs, spent = (b"X-Spam-Status", b"X-Bogosity", b"SpamAssassin Client"), [0.0] * 3
     with listening([*STREAM_NB, "serve", "-m", folder / "mail.snb", "--spamd", address]):
         for mail in map(Path.read_bytes, timed):
-            for header, command in filters.items():
+            for at, command in enumerate(commands):
                 began = time.perf_counter()
                 back = subprocess.check_output(command, input=mail)
-                spent[header] += time.perf_counter() - began
-                assert header in back
-    ours, theirs = (1000 * total / len(timed) for total in spent.values())
+                spent[at] += time.perf_counter() - began
+                assert signs[at] in back
+    names = "`spamc` to stream-nb", "`bogofilter -p`", "`spamc -V`, which only starts"
     table(
         "Marking a mail, with a process started for each",
-        ["`spamc` to stream-nb, ms", "`bogofilter -p`, ms", "Share of its time"],
-        [(f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.0%}")],
+        ["", "Milliseconds", "Share of bogofilter's time"],
+        [
+            (name, f"{1000 * total / len(timed):.2f}", f"{total / spent[1]:.0%}")
+            for name, total in zip(names, spent, strict=True)
+        ],
     )
 
 

@@ -4,25 +4,31 @@ Any web page can make a browser send requests to loopback, or point its own host
 `Host` and `Origin` are checked even when only this machine can connect.
 """
 
+import asyncio
 import hmac
 import re
 from functools import lru_cache
+from typing import Self
 
 import orjson
 from starlette.requests import Request, cookie_parser
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from consumers.server.errors import Refused
 from consumers.server.settings import ServerSettings, is_loopback
-from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.limits import MAX_RECORD_BYTES
 
 _COOKIE = "stream_nb_session"
 _COOKIE_S = 30 * 86400
 _OPEN_PATHS = re.compile(r"/healthz|/login|/static/.*")
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_OTHER_SITES = b"cross-site", b"same-site"
 _MAX_ANONYMOUS_BYTES = 16 * 1024  # of a body on an open path
 _MAX_HELD_BYTES = 4 * MAX_RECORD_BYTES  # of all the bodies in hand
+
+MAX_HEADER_BYTES = 64 * 1024
 
 
 def error_response(status: int, reason: str, detail: str) -> Response:
@@ -51,48 +57,63 @@ def _session(token: bytes) -> str:
     return hmac.new(token, b"console session", "sha256").hexdigest()
 
 
+class BytesInHand:
+    """One request's part of the memory that all of this process's requests may hold."""
+
+    _of_all = 0
+
+    def __enter__(self) -> Self:
+        self.size = 0
+        return self
+
+    def add(self, data: bytes) -> bytes:
+        self.size += len(data)
+        BytesInHand._of_all += len(data)
+        if BytesInHand._of_all > _MAX_HELD_BYTES:
+            raise Refused(503, "busy", "too many large requests are in hand")
+        return data
+
+    def __exit__(self, *_: object) -> None:
+        BytesInHand._of_all -= self.size
+
+
 class Guard:
     """Middleware. A request that passes has its whole body in `scope["body"]`."""
 
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
-        self._app, self._token, self._needs_token = app, _token(settings), bool(settings.token)
+        self._app, self._token = app, _token(settings)
         self._listed = {name.lower() for name in settings.allowed_hosts}
         # On an open address the names that lead here are unknown, and the token keeps others out.
         self._any_host = not (is_loopback(settings.host) or self._listed)
         self._is_our_host = lru_cache(256)(self._check_host)
-        self._held = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers, chunks, size = dict(scope["headers"]), [], 0
+        headers, limit = dict(scope["headers"]), MAX_RECORD_BYTES
         try:
             self._check_site(scope, headers)
-            limit = MAX_RECORD_BYTES
-            if self._needs_token and not self._has_token(headers):
+            if self._token and not self._has_token(headers):
                 if not _OPEN_PATHS.fullmatch(scope["path"]):
                     if scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b""):
                         return await RedirectResponse("/login", 303)(scope, receive, send)
                     raise Refused(401, "unauthorized", "send server.token as a bearer token")
                 limit = _MAX_ANONYMOUS_BYTES
-            declared, more = int(headers.get(b"content-length", 0)), True
-            while more and max(size, declared) <= limit and self._held <= _MAX_HELD_BYTES:
-                message = await receive()
-                if message["type"] != "http.request":
-                    return None
-                chunks.append(message["body"])
-                size += len(chunks[-1])
-                self._held += len(chunks[-1])
-                more = message["more_body"]
-            if max(size, declared) > limit:
-                raise Refused(413, "too_large", too_large().detail)
-            if more:
-                raise Refused(503, "busy", "too many large requests are in hand")
-            scope["body"], chunks = b"".join(chunks), []
-            await self._app(scope, _replaying(scope["body"], receive), send)
+            with BytesInHand() as held:
+                declared, chunks, more = int(headers.get(b"content-length", 0)), [], True
+                while max(held.size, declared) <= limit and more:
+                    if (message := await receive())["type"] != "http.request":
+                        return None
+                    chunks.append(held.add(message["body"]))
+                    more = message["more_body"]
+                if max(held.size, declared) > limit:
+                    raise Refused(
+                        413, "too_large", f"the body is over the limit of {limit:,} bytes"
+                    )
+                scope["body"], chunks = b"".join(chunks), []
+                await self._app(scope, _replaying(scope["body"], receive), send)
         except Refused as refusal:
             response = error_response(refusal.status, refusal.reason, refusal.detail)
             await response(scope, receive, send)
         finally:
-            self._held -= size
             scope.pop("body", None)  # the connection keeps its last scope
 
     def _check_site(self, scope: Scope, headers: dict[bytes, bytes]) -> None:
@@ -122,9 +143,6 @@ class Guard:
         return hmac.compare_digest(cookie.encode(), _session(self._token).encode())
 
 
-_OTHER_SITES = b"cross-site", b"same-site"
-
-
 def _name_in(host: bytes) -> str:
     match = _HOST.fullmatch(host.decode("latin-1").lower())
     return match[1] or match[2] if match else ""
@@ -137,3 +155,58 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
         return unread.pop() if unread else await receive()
 
     return replay
+
+
+def connection_class(timeout_s: float) -> type[asyncio.Protocol]:
+    """Limits that uvicorn lacks: on the size of headers, and on a client's time.
+
+    A client has `timeout_s` to send a request whole, and as long to take its answer.
+    """
+
+    class Connection(HttpToolsProtocol):
+        _sending_since: float | None = None
+        _stalled_since: float | None = None
+        _header_bytes: int | None = 0  # None during a body
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self._sending_since = self.loop.time()
+            self._check()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._timer.cancel()
+            super().connection_lost(exc)
+
+        def data_received(self, data: bytes) -> None:  # type: ignore[override]
+            if self._sending_since is None:
+                self._sending_since = self.loop.time()
+            if self._header_bytes is not None:
+                self._header_bytes += len(data)
+            super().data_received(data)
+            if (self._header_bytes or 0) > MAX_HEADER_BYTES:
+                self.transport.abort()
+
+        def on_headers_complete(self) -> None:
+            self._header_bytes = None
+            super().on_headers_complete()
+
+        def on_message_complete(self) -> None:
+            self._sending_since, self._header_bytes = None, 0
+            super().on_message_complete()
+
+        def pause_writing(self) -> None:
+            self._stalled_since = self.loop.time()
+            super().pause_writing()
+
+        def resume_writing(self) -> None:
+            self._stalled_since = None
+            super().resume_writing()
+
+        def _check(self) -> None:
+            """One slow timer for a connection costs less than one for each request."""
+            self._timer = self.loop.call_later(timeout_s / 4, self._check)
+            for since in self._sending_since, self._stalled_since:
+                if since is not None and self.loop.time() - since > timeout_s:
+                    self.transport.abort()
+
+    return Connection

@@ -1,10 +1,9 @@
 """The HTTP API. docs/serving.md describes it."""
 
+import asyncio
 from collections.abc import Sequence
 from http import HTTPStatus
-from importlib import import_module
 from importlib.metadata import version
-from importlib.util import find_spec
 from typing import Any
 
 import orjson
@@ -15,12 +14,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from consumers.server import schemas
+from consumers.server import console, schemas
 from consumers.server.access import Guard, error_response
-from consumers.server.arrays import ARRAY_START, split, split_messages
 from consumers.server.backend import Backend, Outcome
 from consumers.server.errors import Refused
-from consumers.server.labelling import Answer, Labeller, cost_of
+from consumers.server.labelling import ARRAY_START, Answer, Labeller, messages_in, records_in
 from consumers.supervisor import Service
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.records.registry import RegistryUnavailable
@@ -47,8 +45,7 @@ def create_app(backend: Backend) -> tuple[ASGIApp, Sequence[Service]]:
     labeller = Labeller(backend)
     _add_records(app, backend, labeller)
     _add_health(app, backend)
-    console = "consumers.server.console"
-    services = import_module(console).mount(app, backend) if find_spec(console) else []
+    services = console.mount(app, backend)
 
     async def shortcut(scope: Scope, receive: Receive, send: Send) -> None:
         """One plain prediction skips the framework, which would cost more than the scoring."""
@@ -74,13 +71,6 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     }
     outcomes = schemas.FeedbackOutcome | list[schemas.FeedbackOutcome]
 
-    async def records_in(
-        request: Request, splitter: Any = split_messages
-    ) -> tuple[list[Any], bool]:
-        body = request.scope["body"]
-        items = await backend.compute(len(body), splitter, body)
-        return ([body], False) if items is None else (items, True)
-
     def label_records(answers: list[Answer], is_array: bool) -> Response:
         if not is_array:
             return Response(_or_refuse(answers[0]), media_type=_JSON)
@@ -90,14 +80,21 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     @app.post("/v1/predict", **of_messages)
     async def predict(request: Request, explain: bool = False) -> Response:
         """Label a message, or an array of them. Nothing is stored."""
-        values, is_array = await records_in(request)
-        answers = await backend.compute(cost_of(values, explain), labeller.predict, values, explain)
-        return label_records(answers, is_array)
+
+        def answer(body: bytes) -> Response:
+            values, is_array = messages_in(body)
+            return label_records(labeller.predict(values, explain), is_array)
+
+        body = request.scope["body"]
+        return await (
+            asyncio.to_thread(answer, body) if explain else backend.compute(len(body), answer, body)
+        )
 
     @app.post("/v1/messages", **of_messages)
     async def messages(request: Request, explain: bool = False) -> Response:
         """Label messages and publish them, so that feedback by id, review and replay work."""
-        values, is_array = await records_in(request)
+        body = request.scope["body"]
+        values, is_array = await backend.compute(len(body), messages_in, body)
         return label_records(await labeller.publish(values, explain), is_array)
 
     @app.post(
@@ -108,7 +105,8 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
     )
     async def feedback(request: Request, wait: bool = False) -> Response:
         """Publish labels. With `wait`, answer once this server predicts with them."""
-        values, is_array = await records_in(request, split)
+        body = request.scope["body"]
+        values, is_array = await backend.compute(len(body), records_in, body)
         found = await backend.send_feedback(values, wait)
         is_settled = wait and all(outcome.status in ("learned", "refused") for outcome in found)
         status, answers = 200 if is_settled else 202, list(map(_fields, found))

@@ -6,8 +6,8 @@ to a topic, for the learner to decide.
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from threading import Event
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -18,8 +18,7 @@ from consumers.journal.state import JournalState
 from consumers.learner.controls import RECEIPT
 from consumers.monitor import Monitor
 from consumers.server.errors import Refused, Unavailable
-from consumers.server.learner_watch import LearnerWatch
-from consumers.server.publisher import Publisher
+from consumers.server.publishing import LearnerWatch, Publisher
 from consumers.settings import Settings
 from consumers.status import model_status, status
 from consumers.supervisor import Service
@@ -112,11 +111,16 @@ class Backend:
                     probe_due = time.monotonic() + _PROBE_EVERY_S
                 self.gauges.working(self.state)
 
-    def score(self, contents: Sequence[Content]) -> tuple[Results, int | None]:
-        """The results, and the version of the model that gave them."""
+    @contextmanager
+    def one_version(self) -> Iterator[tuple[Model, int | None]]:
+        """The model and its version, which do not change during the block. Keep it short."""
         state = self.state
-        with nullcontext() if self.is_fixed else state.lock:
-            return state.model.score(contents), None if self.is_fixed else state.version
+        with state.lock:
+            yield state.model, None if self.is_fixed else state.version
+
+    def score(self, contents: Sequence[Content]) -> tuple[Results, int | None]:
+        with self.one_version() as (model, version):
+            return model.score(contents), version
 
     def is_quick(self, size: int) -> bool:
         """Whether this many bytes can be read and scored without holding up other requests."""

@@ -1,12 +1,19 @@
-"""From the records of a request to their label records."""
+"""From the body of an HTTP request to its records, and from messages to their label records.
+
+An array is split into the bytes of its records, so that each is read exactly as on a topic.
+"""
 
 import asyncio
+import json
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import orjson
 
 from consumers.server.backend import Backend
+from consumers.server.errors import Refused
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
 from stream_nb.explanation import explain
@@ -25,12 +32,20 @@ _NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings
 Values = Sequence[bytes | None]
 Answer = bytes | BadRecord
 
+MAX_ARRAY = 10_000
+ARRAY_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=\[)")
+
+_MAX_COMMAS = 2_000_000  # so that splitting an array to count it takes little memory
+_OPEN_BRACE = ord("{")
+_STRICT = msgspec.json.Decoder(list[msgspec.Raw])
+_LENIENT = json.JSONDecoder(strict=False)
+_SEPARATOR = re.compile(r"\s*+(?:,\s*+|(\])\s*+\Z)")
+
 
 class _Read(NamedTuple):
     ids: list[Any]
     contents: list[Content]
     refused: dict[int, BadRecord]
-    size: int
 
 
 class Labeller:
@@ -48,14 +63,14 @@ class Labeller:
 
     def predict(self, values: Values, explained: bool = False) -> list[Answer]:
         read = self._read(values)
-        return self._label(read, [None] * len(values), explained)
+        return self._label(read, [None] * len(values), _cost(values, explained), explained)
 
     async def publish(self, values: Values, explained: bool) -> list[Answer]:
         """Publish the messages that can be read, and answer for them."""
         backend, topic = self._backend, self._backend.settings.topics.messages
         backend.check_writable()
-        cost = cost_of(values, explained)
-        read = ids, contents, refused, _ = await backend.compute(cost, self._read, values)
+        cost = _cost(values, explained)
+        read = ids, contents, refused = await backend.compute(cost, self._read, values)
         records = {}
         for at in (at for at in range(len(values)) if at not in refused):
             record = message_record(ids[at], contents[at], values[at], backend.input)
@@ -68,7 +83,7 @@ class Labeller:
         sources: list[str | None] = [None] * len(values)
         for at, source in zip(records, stored, strict=True):
             sources[at], ids[at] = source, ids[at] or source
-        return await backend.compute(cost, self._label, read, sources, explained)
+        return await backend.compute(cost, self._label, read, sources, cost, explained)
 
     def refusal(self, error: BadRecord) -> bytes:
         """The label record that takes a bad record's place in an array."""
@@ -94,23 +109,25 @@ class Labeller:
     def _read(self, values: Values) -> _Read:
         ids, contents, refused = read_messages(values, self._backend.input)
         refused |= {at: _NO_MESSAGE for at in refused if values[at] is None}
-        return _Read(ids, contents, refused, cost_of(values, explained=False))
+        return _Read(ids, contents, refused)
 
-    def _label(self, read: _Read, sources: Sequence[Any], explained: bool) -> list[Answer]:
-        backend, records = self._backend, []
-        chunk = max(1, len(sources) * _CHUNK_BYTES // max(read.size, _CHUNK_BYTES))
+    def _label(
+        self, read: _Read, sources: Sequence[Any], cost: int, explained: bool
+    ) -> list[Answer]:
+        backend, top, records = self._backend, self._backend.settings.output.top, []
+        chunk = max(1, len(sources) * _CHUNK_BYTES // max(cost, _CHUNK_BYTES))
         chunk = min(chunk, _ENCODER_CHUNK) if backend.model.settings.encoder else chunk
         for start in range(0, len(sources), chunk):
             part = slice(start, start + chunk)
-            results, version = backend.score(read.contents[part])
-            records += labelled(
-                results, read.ids[part], sources[part], version, backend.settings.output.top
-            )
-        if explained:
-            reasons = (to_json(explain(backend.model, content)) for content in read.contents)
-            records = [
-                _with(r, b"explanation", why) for r, why in zip(records, reasons, strict=True)
-            ]
+            with backend.one_version() as (model, version):
+                results = model.score(read.contents[part])
+                reasons = (
+                    [explain(model, each) for each in read.contents[part]] if explained else []
+                )
+            new = labelled(results, read.ids[part], sources[part], version, top)
+            for at, why in enumerate(reasons):
+                new[at] = _with(new[at], b"explanation", to_json(why))
+            records += new
         answers: list[Answer] = list(records)
         for at, error in read.refused.items():
             answers[at] = error
@@ -118,10 +135,59 @@ class Labeller:
         return answers
 
 
-def cost_of(values: Values, explained: bool) -> int:
+def _cost(values: Values, explained: bool) -> int:
     """The work, as so many bytes to score. Explaining is far slower than scoring."""
     return sum(map(len, filter(None, values))) + _EXPLANATION_BYTES * len(values) * explained
 
 
 def _with(record: bytes, key: bytes, value: bytes) -> bytes:
     return b'%b,"%b":%b}' % (record[:-1], key, value)
+
+
+def records_in(body: bytes) -> tuple[list[bytes], bool]:
+    """A body's records, and whether it is an array. A text may open with a bracket too."""
+    if not (start := ARRAY_START.match(body)):
+        return [body], False
+    too_many = Refused(413, "too_large", f"an array may hold up to {MAX_ARRAY:,} records")
+    if len(body) > _MAX_COMMAS and body.count(b",") > _MAX_COMMAS:
+        raise too_many
+    try:
+        items = _items(body[start.end() :])
+    except (ValueError, RecursionError):
+        return [body], False
+    if len(items) > MAX_ARRAY:
+        raise too_many
+    return items, True
+
+
+def messages_in(body: bytes) -> tuple[Values, bool]:
+    """A string in an array is a message as text. A number, say, is no message, and is None."""
+    items, is_array = records_in(body)
+    if not is_array:
+        return items, False
+    return [item if item[0] == _OPEN_BRACE else _unquoted(item) for item in items], True
+
+
+def _items(array: bytes) -> list[bytes]:
+    """One record with half an emoji or a NaN, which the readers take, must not fail the others."""
+    try:
+        return list(map(bytes, _STRICT.decode(array)[: MAX_ARRAY + 1]))
+    except msgspec.DecodeError:
+        text, at = array[1:].lstrip().decode("latin-1"), 0
+    items: list[bytes] = []
+    while len(items) <= MAX_ARRAY:
+        end = _LENIENT.raw_decode(text, at)[1]
+        items.append(text[at:end].encode("latin-1"))
+        if not (separator := _SEPARATOR.match(text, end)):
+            raise ValueError("not an array")
+        if separator[1]:
+            break
+        at = separator.end()
+    return items
+
+
+def _unquoted(item: bytes) -> bytes | None:
+    if item[:1] != b'"':
+        return None
+    text: str = _LENIENT.decode(item.decode(errors="replace"))
+    return text.encode(errors="replace")

@@ -18,10 +18,10 @@ import uvicorn
 
 from consumers import logs, supervisor
 from consumers.monitor import Monitor, listen
+from consumers.server.access import connection_class
 from consumers.server.api import create_app
 from consumers.server.backend import Backend
-from consumers.server.connection import connection_class
-from consumers.server.learner_watch import WAIT_S
+from consumers.server.publishing import WAIT_S
 from consumers.server.settings import is_loopback
 from consumers.server.spamd import Spamd, listening
 from consumers.settings import Settings
@@ -134,6 +134,7 @@ def _answering(
             pass
         if not stop.is_set():
             backend.score([""])  # loads the compiled code
+            gc.freeze()  # or each full collection would stop every request to go through numba
             sys.setswitchinterval(0.001)  # or a request may wait 5 ms for the follower's thread
             if not backend.is_fixed:
                 stack.enter_context(supervisor.in_background(of_console, settings, stop))

@@ -16,6 +16,7 @@ from ipaddress import ip_address
 from pathlib import Path
 
 from consumers.monitor import listen
+from consumers.server.access import BytesInHand
 from consumers.server.backend import Backend
 from consumers.server.errors import Refused
 from consumers.server.marking import REQUIRED, Verdict, marked, report, verdict_of
@@ -95,23 +96,32 @@ class Spamd:
 
     async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            try:
-                self.check_peer(writer)
+            with BytesInHand() as held:
+                writer.write(await self._answer_or_error(reader, writer, held))
+                writer.close()
                 async with asyncio.timeout(self._settings.client_timeout):
-                    request = await _read_request(reader)
-                answer = await self._answer(*request)
-            except _Failure as failure:
-                code, message = failure.args
-                log.warning("refused a spamd request: %s", message)
-                answer = f"SPAMD/1.0 {code} {' '.join(message.split())}\r\n".encode()
-            writer.write(answer)
-            writer.close()
-            async with asyncio.timeout(self._settings.client_timeout):
-                await writer.wait_closed()
+                    await writer.wait_closed()
         except (OSError, EOFError):  # the client has left, or is too slow
             pass
         finally:
             writer.transport.abort()
+
+    async def _answer_or_error(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, held: BytesInHand
+    ) -> bytes:
+        try:
+            self.check_peer(writer)
+            async with asyncio.timeout(self._settings.client_timeout):
+                request = await _read_request(reader, held)
+            return await self._answer(*request)
+        except _Failure as failure:
+            code, message = failure.args
+        except BadRecord as error:
+            code, message = _EX_DATAERR, error.detail
+        except Refused as error:
+            code, message = _EX_TEMPFAIL, error.detail
+        log.warning("refused a spamd request: %s", message)
+        return f"SPAMD/1.0 {code} {' '.join(message.split())}\r\n".encode(errors="replace")
 
     def check_peer(self, writer: asyncio.StreamWriter) -> None:
         if writer.get_extra_info("socket").family not in (socket.AF_INET, socket.AF_INET6):
@@ -171,13 +181,8 @@ class Spamd:
         label = labels.get(headers.get("message-class", "")) if sets else None
         if sets and (removes or label is None):
             raise _Failure(_EX_PROTOCOL, "Set needs a Message-class of spam or ham, and no Remove")
-        try:
-            record = await self._backend.compute(len(mail), _feedback, mail, label)
-            [outcome] = await self._backend.send_feedback([record])
-        except BadRecord as error:
-            raise _Failure(_EX_DATAERR, error.detail) from None
-        except Refused as error:
-            raise _Failure(_EX_TEMPFAIL, error.detail) from None
+        record = await self._backend.compute(len(mail), _feedback, mail, label)
+        [outcome] = await self._backend.send_feedback([record])
         if outcome.status == "refused":
             raise _Failure(_EX_DATAERR, f"{outcome.reason}: {outcome.detail}")
         return b"DidSet: local\r\n" if sets else b"DidRemove: local\r\n"
@@ -188,7 +193,9 @@ def _feedback(mail: bytes, label: str | None) -> bytes:
     return feedback_record(Feedback(id, label, content, None, None))
 
 
-async def _read_request(reader: asyncio.StreamReader) -> tuple[str, float, dict[str, str], bytes]:
+async def _read_request(
+    reader: asyncio.StreamReader, held: BytesInHand
+) -> tuple[str, float, dict[str, str], bytes]:
     """The command, the protocol's version, the headers in lower case, and the mail."""
     try:
         if not (line := await reader.readline()):
@@ -202,27 +209,30 @@ async def _read_request(reader: asyncio.StreamReader) -> tuple[str, float, dict[
         for _ in range(_MAX_HEADERS):
             name, _, value = (await reader.readline()).decode("latin-1").lower().partition(":")
             if not name.strip():
-                mail = b"" if command == "PING" else await _read_mail(reader, headers)
+                mail = b"" if command == "PING" else await _read_mail(reader, headers, held)
                 return command, version, headers, mail
             headers[name.strip()] = value.strip()
         raise ValueError("too many headers")
-    except (ValueError, zlib.error, asyncio.IncompleteReadError) as error:
+    except (ValueError, zlib.error) as error:
         raise _Failure(_EX_PROTOCOL, f"Bad request: {str(error)[:200]}") from None
 
 
-async def _read_mail(reader: asyncio.StreamReader, headers: dict[str, str]) -> bytes:
-    if "content-length" not in headers:
-        try:
-            mail = await reader.readexactly(MAX_RECORD_BYTES + 1)
-        except asyncio.IncompleteReadError as ended:
-            mail = ended.partial
-    elif (length := int(headers["content-length"])) > MAX_RECORD_BYTES:
+async def _read_mail(
+    reader: asyncio.StreamReader, headers: dict[str, str], held: BytesInHand
+) -> bytes:
+    """With no Content-length, the mail ends when the client stops sending."""
+    length = int(headers["content-length"]) if "content-length" in headers else None
+    if length is not None and length > MAX_RECORD_BYTES:
         raise too_large()
-    else:
-        mail = await reader.readexactly(length)
+    wanted, chunks = MAX_RECORD_BYTES + 1 if length is None else length, []
+    while held.size < wanted and (data := await reader.read(wanted - held.size)):
+        chunks.append(held.add(data))
+    if length not in (None, held.size):
+        raise ValueError(f"Content-length is {length}, but {held.size} bytes came")
+    mail = b"".join(chunks)
     if headers.get("compress") == "zlib":
         inflater = zlib.decompressobj()
-        mail = await asyncio.to_thread(inflater.decompress, mail, MAX_RECORD_BYTES + 1)
+        mail = held.add(await asyncio.to_thread(inflater.decompress, mail, MAX_RECORD_BYTES + 1))
         if not inflater.eof:
             raise ValueError("the compressed mail is cut short, or too large")
     if len(mail) > MAX_RECORD_BYTES:

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from fastapi import Request, Response
 
-from consumers.server import access, connection
+from consumers.server import access
 from consumers.server.settings import ServerSettings
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
 from tests.consumers.server.support import EXAMPLES, connect, rest_of
@@ -123,7 +123,7 @@ def test_bodies_are_read_only_up_to_the_limits_for_one_and_for_all(monkeypatch):
 def test_endless_headers_end_the_connection(serve):
     with connect(serve().base_url.port) as client:
         with suppress(ConnectionError):
-            client.sendall(HEAD + b"A: " + b"b" * 2 * connection.MAX_HEADER_BYTES)
+            client.sendall(HEAD + b"A: " + b"b" * 2 * access.MAX_HEADER_BYTES)
         assert rest_of(client) == b""
 
 

@@ -14,12 +14,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consumers.monitor import Monitor
+from consumers.server.access import BytesInHand
 from consumers.server.backend import Backend
 from consumers.server.marking import Verdict, marked
 from consumers.server.service import serving
 from consumers.server.spamd import Spamd
 from stream_nb.errors import SettingsError
 from stream_nb.models import load_model
+from tests.consumers.brokers.support import until
 from tests.consumers.server.support import connect, rest_of
 
 LOWER = {"thresholds": {"spam": 0.55}}
@@ -163,6 +165,16 @@ def test_bad_requests_get_an_error_line(pipeline, serve):
         b"CHECK SPAMC/1.5\r\n" + b"A: b\r\n" * 101,
     ]:
         assert re.fullmatch(rb"SPAMD/1.0 76 [^\n]+\r\n", ask(address, bad)), bad
+
+
+def test_mails_in_hand_share_the_limit_on_memory(serve, monkeypatch):
+    address = serve(spamd="0").spamd
+    monkeypatch.setattr("consumers.server.access._MAX_HELD_BYTES", len(SPAM) + 10)
+    with connect(int(address.rpartition(":")[2])) as first:
+        first.sendall(request("CHECK", SPAM)[:-5])
+        until(lambda: BytesInHand._of_all)
+        assert ask(address, request("CHECK", SPAM)).startswith(b"SPAMD/1.0 75 too many")
+    until(lambda: b"EX_OK" in ask(address, request("CHECK", SPAM)))
 
 
 def test_a_silent_client_is_dropped_and_holds_nobody_up(serve):
