@@ -16,7 +16,6 @@ from consumers.server.backend import Backend
 from consumers.server.errors import Refused
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
-from stream_nb.explanation import explain
 from stream_nb.inputs.records.messages import read_messages
 from stream_nb.inputs.records.writing import message_record
 from stream_nb.label_records import labelled, unlabelled
@@ -121,9 +120,7 @@ class Labeller:
             part = slice(start, start + chunk)
             with backend.one_version() as (model, version):
                 results = model.score(read.contents[part])
-                reasons = (
-                    [explain(model, each) for each in read.contents[part]] if explained else []
-                )
+                reasons = [model.explain(each) for each in read.contents[part]] if explained else []
             new = labelled(results, read.ids[part], sources[part], version, top)
             for at, why in enumerate(reasons):
                 new[at] = _with(new[at], b"explanation", to_json(why))
