@@ -16,10 +16,10 @@ from stream_nb import model_file
 from stream_nb.content import Content
 from stream_nb.core import Model
 from stream_nb.encoder import new_model
-from stream_nb.explanation import Explanation, explain
+from stream_nb.explanation import Explanation
 from stream_nb.files import locked
 from stream_nb.frames import as_content, as_contents, as_list, is_frame, is_missing
-from stream_nb.inspection import Summary, summarise
+from stream_nb.inspection import Summary
 from stream_nb.labels import Label, check_class_limit, checked, class_for, fold_label
 from stream_nb.models import merge_into, with_decisions
 from stream_nb.settings import DECISION_SETTINGS, ModelSettings
@@ -128,11 +128,11 @@ class TextClassifier(base.Classifier):
         >>> [(feature.name, round(feature.push, 2)) for feature in clf.explain("a prize").features]
         [('prize', 0.69), ('a', 0.0)]
         """
-        return explain(self.model, as_content(x, self.settings))
+        return self.model.explain(as_content(x, self.settings))
 
     def inspect(self, top: int = 10) -> Summary:
         """The classes, their priors, and each one's strongest words."""
-        return summarise(self.model, top)
+        return self.model.summarise(top)
 
     def learn_many(self, X: Any, y: Iterable[Label]) -> None:
         """Learn a list, a column or a DataFrame in order. If any row is unfit, none is learned."""

@@ -3,8 +3,9 @@
 from rich.text import Text
 
 from stream_nb import terminal
-from stream_nb.explanation import Explanation
+from stream_nb.explanation import Explanation, Feature, Span
 from stream_nb.inspection import Summary
+from stream_nb.labels import Label
 
 _FOR = ["on #1d4023", "on #1f6b2e", "bold on #1f9138"]
 _AGAINST = ["on #4a2020", "on #7d2626", "bold on #b02a2a"]
@@ -21,27 +22,41 @@ def show_explanation(why: Explanation, top: int) -> None:
     answer = "no label" if why.label is None else why.label
     out.print(Text.assemble((terminal.plain(answer), "bold"), terminal.plain(f"  ({odds})")))
     out.print()
-    out.print(_shaded(why))
+    strongest = max((abs(span.push) for span in why.spans), default=0) or 1
+    for name, spans in (why.fields or {"": why.spans}).items():
+        out.print(
+            Text.assemble((name and terminal.plain(f"{name}: "), "bold"), _shaded(spans, strongest))
+        )
     if out.color_system:
         out.print(terminal.plain(f"green: for {why.favoured}; red: for {why.rival}"), style="dim")
     out.print()
 
     a, b = why.favoured, why.rival
-    rows = [
-        [f.name, f.group, f"{f.push:+.3f}", f"{f.log_ratio:+.3f}", f.counts[a], f.counts[b]]
-        for f in why.features[:top]
-    ]
-    if rest := why.features[top:]:
+    # Evidence that is not counted, such as an encoder's, is shown however small its share is.
+    shown = [f for rank, f in enumerate(why.features) if rank < top or not _is_counted(f)]
+    rows = [_row(feature, a, b) for feature in shown]
+    if rest := [f for f in why.features[top:] if _is_counted(f)]:
         rows.append([f"{len(rest)} more features", "", f"{sum(f.push for f in rest):+.3f}"])
     rows.append(["log prior ratio", "", f"{why.log_prior_ratio:+.3f}"])
     rows.append([f"{a} over {b}", "", f"{why.scores[a] - why.scores[b]:+.3f}"])
     out.print(terminal.table(["feature", "group", "share", "λ", a, b], rows, text=2))
 
 
-def _shaded(why: Explanation) -> Text:
+def _is_counted(feature: Feature) -> bool:
+    return any(feature.counts.values())
+
+
+def _row(feature: Feature, a: Label, b: Label) -> list[object]:
+    group = f"{feature.group} in {feature.field}" if feature.field else feature.group
+    row: list[object] = [feature.name, group, f"{feature.push:+.3f}"]
+    if _is_counted(feature):
+        row += [f"{feature.log_ratio:+.3f}", feature.counts[a], feature.counts[b]]
+    return row
+
+
+def _shaded(spans: list[Span], strongest: float) -> Text:
     text = Text()
-    strongest = max((abs(span.push) for span in why.spans), default=0) or 1
-    for span in why.spans:
+    for span in spans:
         if len(text) > _SHOWN_CHARS:
             return text.append(" …")
         level = min(int(4 * abs(span.push) / strongest + 0.5), 3)

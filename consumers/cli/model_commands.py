@@ -27,11 +27,15 @@ def train(
     files: Files,
     model: ModelFile,
     update: Annotated[bool, Option("--update", help="Add to the model file.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Learn labelled files into a model file."""
     from consumers.cli import training
+    from stream_nb import terminal
 
-    training.train(files, options, model, settings.model, update)
+    outcome = training.train(files, options, model, settings.model, update)
+    if as_json:
+        terminal.print_json(outcome)
 
 
 @command()
@@ -54,7 +58,7 @@ def predict(
     from consumers.cli import predicting
 
     with predicting.model_versions(settings, model) as versions:
-        predicting.predict(files or ["-"], options, versions, as_json)
+        predicting.predict(files or ["-"], options, versions, settings.output.top, as_json)
 
 
 @command()
@@ -70,15 +74,15 @@ def explain(
     """Show why a message gets its label."""
     from consumers.cli.explaining import show_explanation
     from stream_nb import terminal
-    from stream_nb.explanation import explain
     from stream_nb.inputs.limits import MAX_RECORD_BYTES
     from stream_nb.inputs.records.messages import read_message
 
     found = _model(settings, model)
     content: Content = text
     if text == "-":
-        content = read_message(sys.stdin.buffer.read(MAX_RECORD_BYTES + 1), settings.input).content
-    why = explain(found, content)
+        record = sys.stdin.buffer.read(MAX_RECORD_BYTES + 1)
+        content = read_message(record, settings.input.for_model(found.settings)).content
+    why = found.explain(content)
     if as_json:
         terminal.print_json(why)
     else:
@@ -96,9 +100,8 @@ def inspect(
     """Show a model's classes, priors and strongest words."""
     from consumers.cli.explaining import show_summary
     from stream_nb import terminal
-    from stream_nb.inspection import summarise
 
-    summary = summarise(_model(settings, model or file), top)
+    summary = _model(settings, model or file).summarise(top)
     (terminal.print_json if as_json else show_summary)(summary)
 
 

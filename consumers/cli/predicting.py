@@ -55,23 +55,27 @@ def model_versions(settings: Settings, path: Path | None) -> Iterator[Versions]:
             yield following(follower, settings.model)
 
 
-def predict(paths: Sequence[str], options: FileOptions, versions: Versions, as_json: bool) -> None:
+def predict(
+    paths: Sequence[str], options: FileOptions, versions: Versions, top: int | None, as_json: bool
+) -> None:
     model, _ = next(versions)
     warn_of_unused_names(model.settings, model.classes)
-    on_screen = sys.stdout.isatty()
+    options, on_screen = options.for_model(model.settings), sys.stdout.isatty()
     for batch in batches(paths, options, "messages", "Scoring", bar=not on_screen):
-        records = _records(batch, *next(versions))
+        records = _records(batch, *next(versions), top)
         if on_screen and not as_json:
             _show(batch, records)
         else:
             terminal.print_json_lines(records)
 
 
-def _records(batch: list[Row | BadRow], model: Model, version: int | None) -> list[bytes]:
+def _records(
+    batch: list[Row | BadRow], model: Model, version: int | None, top: int | None
+) -> list[bytes]:
     rows = [row for row in batch if type(row) is Row]
     sources = [f"{row.file}:{row.line}" for row in rows]
     ids = [row.id or source for row, source in zip(rows, sources, strict=True)]
-    records = labelled(model.score([row.content or "" for row in rows]), ids, sources, version)
+    records = labelled(model.score([row.content or "" for row in rows]), ids, sources, version, top)
     if len(rows) < len(batch):
         for index, row in enumerate(batch):
             if isinstance(row, BadRow):

@@ -9,17 +9,21 @@ from stream_nb.core import Model
 from stream_nb.encoder import new_model
 from stream_nb.errors import StreamNBError
 from stream_nb.files import locked
-from stream_nb.inputs.files.batches import examples
+from stream_nb.inputs.files.batches import ReadSummary, examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import check_distinct, warn_of_unused_names
 from stream_nb.models import load_model as load_model
 from stream_nb.models import merge_into
 from stream_nb.settings import ModelSettings
 
+_CLASSES_SHOWN = 20
+
 
 def train(
     paths: Sequence[str], options: FileOptions, target: Path, said: Mapping[str, Any], update: bool
-) -> None:
+) -> dict[str, Any]:
+    """Returns what was read and what the file now holds."""
+    said, summary = {**said, **options.model_fields_said()}, ReadSummary()
     _check_folder(target)
     with locked(target):
         if update:
@@ -27,13 +31,14 @@ def train(
         else:
             check_new(target, "add to it with --update, or remove it")
             model = new_model(ModelSettings.of(**said))
-        learned = 0
-        for batch in examples(paths, options, model, "Learning"):
+        for batch in examples(paths, options, model, "Learning", summary):
             model.learn(batch.contents, batch.labels)
-            learned += len(batch.labels)
         model_file.save(model, target)
     warn_of_unused_names(model.settings, model.classes)
+    learned = summary.classes.total()
     terminal.note(f"learned {learned:,} examples; {describe_saved(model, target)}")
+    held = {"file": str(target), "classes": model.class_counts, "features": model.n_features}
+    return {"input": summary.as_json(), "learned": learned, "model": held}
 
 
 def merge(paths: Sequence[Path], target: Path) -> None:
@@ -58,5 +63,8 @@ def _check_folder(target: Path) -> None:
 
 
 def describe_saved(model: Model, target: Path) -> str:
-    classes = ", ".join(f"{count:,} {label}" for label, count in model.class_counts.items())
+    counts = model.class_counts
+    classes = ", ".join(f"{count:,} {label}" for label, count in counts.items())
+    if len(counts) > _CLASSES_SHOWN:
+        classes = f"{sum(counts.values()):,} examples of {len(counts):,} classes"
     return f"{target} holds {classes or 'no examples'} and {model.n_features:,} features"

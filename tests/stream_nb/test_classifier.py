@@ -105,7 +105,7 @@ def test_a_long_mail_is_explained_in_full():
     assert {feature.group for feature in why.features} >= {"triple", "header"}
     summed = {c: why.prior[c] + sum(f.shares[c] for f in why.features) for c in clf.classes}
     assert summed == pytest.approx(why.scores, abs=1e-9)
-    in_text = sum(f.push for f in why.features if f.group not in ("header", "lexicon"))
+    in_text = sum(f.push for f in why.features if f.group not in ("header", "lexicon", "text"))
     assert sum(span.push for span in why.spans) == pytest.approx(in_text)
 
 
@@ -235,6 +235,42 @@ def threads():
     with ThreadPoolExecutor(4) as pool:
         yield pool
     sys.setswitchinterval(usual)
+
+
+def test_threads_that_predict_and_learn_lose_nothing(threads):
+    pairs, clf = noisy_stream(4000), TextClassifier()
+
+    def work(part):
+        for text, label in pairs[part::4]:
+            clf.predict_one(text)
+            clf.learn_one(text, label)
+
+    list(threads.map(work, range(4)))
+    assert counts_of(clf) == counts_of(trained(pairs))
+
+
+def test_threads_may_make_any_mix_of_calls_while_classes_come_and_go(threads, tmp_path):
+    pairs = noisy_stream(400)
+    clf, other = trained(pairs[:100]), trained(pairs[:5])
+
+    def work(part):
+        for text, label in pairs[100 + part * 20 :][:20]:
+            clf.learn_one(text, f"only {part}")
+            assert sum(clf.predict_proba_one(text).values()) == pytest.approx(1)
+            assert clf.predict_proba_many(pandas.Series([text])).sum().sum() == pytest.approx(1)
+            why = clf.explain(text)
+            summed = {c: why.prior[c] + sum(f.shares[c] for f in why.features) for c in why.scores}
+            assert summed == pytest.approx(why.scores)
+            assert clf.unlearn_one(text, f"only {part}")
+            clf.learn_many([text], [label])
+            clf.min_confidence = 0
+        clf.merge(other)
+        assert set(clf.inspect().examples) >= set("abc")
+        clf.save(tmp_path / "model")
+        assert set(TextClassifier.load(tmp_path / "model").classes) >= set("abc")
+
+    list(threads.map(work, range(4)))
+    assert counts_of(clf) == counts_of(trained(pairs[:180] + pairs[:5] * 4))
 
 
 def test_threads_agree_on_a_new_class_and_keep_to_the_limit(threads):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import select
 import subprocess
 import sys
@@ -219,6 +220,41 @@ def test_explain_and_inspect(pipeline, model):
     summary = json.loads(pipeline.command("inspect", "-m", model, "--json").stdout)
     assert summary["examples"] == {"ham": 1, "spam": 2}
     assert summary["strongest"]["spam"][0]["name"] == "free"
+
+
+def test_a_model_remembers_its_fields_and_explain_shows_them(pipeline, monkeypatch):
+    file, path = pipeline.folder / "tickets.csv", pipeline.folder / "model.nb"
+    file.write_text("text,title,body,tier,label\nx,Outage,it is down,gold,a\nx,Hi,thanks,free,b\n")
+    flags = "--text-column=title", "--text-column=body", "--fact-column=tier"
+    pipeline.command("train", file, "-m", path, *flags)
+    ticket = {"text": "thanks", "title": "outage", "body": "down again", "tier": "gold"}
+    expected = TextClassifier.load(path).predict_proba_one(ticket)
+    (record,) = json_lines(
+        pipeline.command("predict", "-m", path, pipeline.file("new.jsonl", [ticket])).stdout
+    )
+    assert (record["label"], record["probabilities"]) == ("a", expected)
+    give_stdin(monkeypatch, json.dumps(ticket).encode())
+    shown = pipeline.command("explain", "-m", path, "--top=99").stdout
+    assert "title: outage\nbody: down again\n" in shown and "tier=gold" in shown
+    assert re.search("outage +word in title", shown) and re.search("down +word in body", shown)
+
+
+def test_train_says_what_it_read_and_when_it_has_one_class(pipeline):
+    file, path = pipeline.file("rows.jsonl", [{"text": "a"}, {}]), pipeline.folder / "model.nb"
+    first = pipeline.command("train", file, "-m", path, "--label=ham", "--json")
+    outcome = json.loads(first.stdout)
+    assert (outcome["learned"], outcome["model"]["classes"]) == (1, {"ham": 1})
+    assert outcome["input"]["skipped"] == {"no_text": 1} and "only one class" in first.stderr
+    second = pipeline.command("train", file, "-m", path, "--label=spam", "--update")
+    assert "only one class" not in second.stderr and not second.stdout
+
+
+def test_predict_keeps_the_top_classes(pipeline, model):
+    file = pipeline.file("new.jsonl", [{"text": "free cash"}])
+    (record,) = json_lines(
+        pipeline.command("predict", "-m", model, file, "--set=output.top=1").stdout
+    )
+    assert list(record["probabilities"]) == ["spam"]
 
 
 def test_without_a_file_they_use_the_pipelines_model(pipeline):
