@@ -15,6 +15,10 @@ def load_model(path: Path, said: Mapping[str, Any]) -> Model:
     """A model file, with any decision settings that were said. Others must be the file's own."""
     model = model_file.load(path)
     check_distinct(model.classes, str)
+    if model.settings.encoder and said.get("encoder"):
+        # The encoder may be found elsewhere on this machine. Its hash must still be the file's.
+        moved = {"encoder": said["encoder"], "encoder_sha256": model.settings.encoder_sha256}
+        model.set_decisions(model.settings.changed(moved))
     return with_decisions(model, said, str(path))
 
 

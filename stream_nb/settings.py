@@ -71,7 +71,7 @@ class ModelSettings(BaseModel):
     max_classes: Annotated[int, Field(ge=2, le=10_000)] = 1000
     priors: Literal["learned", "equal"] | dict[str, Annotated[float, Field(gt=0)]] = "learned"
     min_confidence: Probability = 0.0
-    encode_below: Probability = 0.9
+    encode_below: Literal["auto"] | Probability = "auto"
     thresholds: dict[str, Probability] = {}
     labels: tuple[str, ...] = ()
     aliases: dict[str, Annotated[str, BeforeValidator(str)]] = {}
@@ -147,6 +147,9 @@ class ModelSettings(BaseModel):
     @field_validator("encoder", mode="before")
     @classmethod
     def _encoder(cls, value: Any) -> Any:
+        """A folder is kept by its full path, so that it is found from any other."""
+        if value and isinstance(value, str | Path) and Path(value).expanduser().is_dir():
+            return str(Path(value).expanduser().absolute())
         return str(value) if isinstance(value, Path) else value or None
 
     @field_validator("stemming", mode="before")

@@ -51,7 +51,7 @@ class TextNB(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     priors: str | Mapping[Any, float] | None = None
     encoder: str | None = None
     encoder_revision: str | None = None
-    encode_below: float | None = None
+    encode_below: str | float | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn these examples, and forget any others."""

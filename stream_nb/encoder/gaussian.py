@@ -1,0 +1,131 @@
+"""A Gaussian Bayes classifier of vectors: a mean for each class, and one shared covariance.
+
+All it holds is sums of whole numbers. Like counts, they come out the same in any order, and
+subtracting an example leaves no trace of it.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import blas, lapack
+
+from stream_nb.core import in_order
+from stream_nb.labels import Label
+
+Table = NDArray[np.float64]
+
+# The covariance starts as a sphere, which counts for as much as this many examples.
+_SPHERE_EXAMPLES = 500
+
+
+class Gaussian:
+    """
+    >>> gaussian = Gaussian()
+    >>> gaussian.add(np.array([[9.0, 1], [7, 0], [0, 8], [1, 9]]), ["x", "x", "y", "y"])
+    >>> gaussian.solved().evidence(np.array([[6.0, 2]])).round(1).tolist()
+    [[0.0, -1.1]]
+    """
+
+    def __init__(self) -> None:
+        self.sizes: dict[Label, int] = {}
+        self.sums: dict[Label, Table] = {}
+        self.products: Table = np.zeros((1, 1))  # of each vector with itself, summed over all
+        self._solved: Solved | None = None
+
+    @property
+    def classes(self) -> list[Label]:
+        return in_order(self.sizes)
+
+    def add(self, vectors: Table, labels: Sequence[Any], sign: int = 1) -> None:
+        """Learn examples, or with a `sign` of -1 unlearn them."""
+        for vector, label in zip(sign * vectors, labels, strict=True):
+            self._add_to_class(label, sign, vector)
+        self._add_products(np.dot(sign * vectors.T, vectors))
+
+    def merge(self, other: "Gaussian") -> None:
+        for label, size in list(other.sizes.items()):
+            self._add_to_class(label, size, other.sums[label])
+        self._add_products(other.products.copy())
+
+    def keep_only(self, classes: Sequence[Label]) -> None:
+        for label in self.sizes.keys() - set(classes):
+            self._add_to_class(label, -self.sizes[label], -self.sums[label])
+            self._solved = None
+
+    def _add_to_class(self, label: Label, size: int, total: Table) -> None:
+        size, total = self.sizes.pop(label, 0) + size, self.sums.pop(label, 0) + total
+        if size > 0:
+            self.sizes[label], self.sums[label] = size, total
+
+    def _add_products(self, products: Table) -> None:
+        out = products if products.size >= self.products.size else None
+        self.products = np.add(products, self.products, out) if self.sizes else np.zeros((1, 1))
+        self._solved = None
+
+    def solved(self) -> "Solved":
+        """What scoring needs, worked out once after each change."""
+        if self._solved is None:
+            classes = self.classes
+            sizes = np.array([self.sizes[label] for label in classes], np.float64)
+            sums = np.array([self.sums[label] for label in classes])
+            examples = sizes.sum()
+            scatter = self.products.trace() - (sums.sum(axis=0) ** 2).sum() / examples
+            variance = max(scatter / max(examples - 1, 1) / sums.shape[1], 1.0)
+            factor = self._factor(sums / np.sqrt(sizes)[:, None], _SPHERE_EXAMPLES * variance)
+            means = blas.dtrsm(1, factor, (sums / sizes[:, None]).T, lower=True).T
+            freedom = examples - len(classes) + _SPHERE_EXAMPLES
+            self._solved = Solved(factor, means, sizes, freedom)
+        return self._solved
+
+    def _factor(self, scaled_means: Table, sphere: float) -> Table:
+        """The Cholesky factor of the scatter within classes, plus a sphere."""
+        while True:
+            scatter = blas.dsyrk(-1, scaled_means.T, 1, self.products.T, lower=True)
+            scatter[np.diag_indices_from(scatter)] += sphere
+            factor, failed = lapack.dpotrf(scatter, lower=True, overwrite_a=True, clean=False)
+            if not failed:
+                return np.asarray(factor)
+            sphere *= 4  # what was unlearned had the words of an example, but not its vector
+
+
+class Solved(NamedTuple):
+    """A Gaussian at one moment. Dividing by `factor` makes its covariance a sphere."""
+
+    factor: Table
+    means: Table  # [class, dimension], so divided
+    sizes: Table
+    freedom: float  # the scatter divided by this is the covariance
+
+    def evidence(self, vectors: Table) -> Table:
+        """[vector, class]. Row by row, so that not even the last digit depends on the batch."""
+        points = (blas.dtrsv(self.factor, vector, lower=True) for vector in vectors)
+        distances = np.array([((self.means - point) ** 2).sum(axis=1) for point in points])
+        return self._evidence(distances, self.sizes)
+
+    def left_out(self, vectors: Table, columns: NDArray[Any]) -> Table:
+        """The evidence for learned examples, each as if it alone had never been learned.
+
+        Leaving one out takes one outer product from the scatter, so the Sherman–Morrison formula
+        gives the new distances. No example may be the only one of its class.
+        """
+        points = blas.dtrsm(1, self.factor, vectors.T, lower=True).T
+        offsets, own = points - self.means[columns], (np.arange(len(columns)), columns)
+        distances = _squared(points) - 2 * points @ self.means.T + _squared(self.means).T
+        along = (offsets * points).sum(axis=1, keepdims=True) - offsets @ self.means.T
+        stretch = self.sizes[columns, None] / (self.sizes[columns, None] - 1)
+        distances += stretch * along**2 / np.maximum(1 - stretch * _squared(offsets), 1e-3)
+        distances[own] *= stretch[:, 0] ** 2  # its own class's mean moves away from it
+        sizes = np.tile(self.sizes, (len(columns), 1))
+        sizes[own] -= 1
+        return self._evidence(distances, sizes)
+
+    def _evidence(self, distances: Table, sizes: Table) -> Table:
+        """The log-likelihood, less the best. The mean of a small class is expected to be off."""
+        scores = -0.5 * self.freedom * distances * sizes / (sizes + 1)
+        return np.asarray(scores - scores.max(axis=1, keepdims=True))
+
+
+def _squared(rows: Table) -> Table:
+    return np.asarray((rows**2).sum(axis=1, keepdims=True))

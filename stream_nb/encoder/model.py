@@ -1,0 +1,275 @@
+"""A model that also knows what texts mean: counts, and Gaussians of sentence vectors."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import softmax
+
+from stream_nb.content import Content, text_of
+from stream_nb.core import Model, Results, Step, Steps, in_order
+from stream_nb.encoder import fitting, stored
+from stream_nb.encoder.fitting import DEFAULT_WEIGHTS, Example, Sample
+from stream_nb.encoder.gaussian import Gaussian, Table
+from stream_nb.encoder.sentences import as_array, load, prefix_for
+from stream_nb.fitted import Weights
+from stream_nb.labels import Label
+from stream_nb.settings import ModelSettings
+
+_TINY = 1e-300
+_CHUNK = 4096  # vectors that are held as floats at a time
+
+
+class EncoderModel(Model):
+    """The counts answer first. Where they are unsure, the text's vector is weighed with them."""
+
+    def __init__(self, settings: ModelSettings, fits_itself: bool = True) -> None:
+        super().__init__(settings, fits_itself)
+        self.gaussians = Gaussian(), Gaussian()  # one for each of `_views`
+        self._examples = Sample()
+        self._prefix = prefix_for(str(settings.encoder_sha256))
+
+    # Scoring
+
+    def score(self, contents: Sequence[Content]) -> Results:
+        encoder = load(self.settings)
+        vectors: dict[int, str] = {}
+
+        def encode_unsure() -> tuple[Results, list[int]]:
+            with self.lock:
+                results = Model.score(self, contents)
+                rows = self._unsure(results, contents)
+            new = [row for row in rows if row not in vectors]
+            vectors.update(zip(new, encoder.vectors([contents[row] for row in new]), strict=True))
+            return results, rows
+
+        # The slow work is done first, without the lock. The model may have changed by its end.
+        results, rows = encode_unsure()
+        if rows:
+            with self.lock:
+                results, rows = encode_unsure()
+                for start in range(0, len(rows), _CHUNK):
+                    some = rows[start : start + _CHUNK]
+                    self._revise(results, some, as_array([vectors[row] for row in some]))
+        return results
+
+    def _unsure(self, results: Results, contents: Sequence[Content]) -> list[int]:
+        if len(self._vector_columns()) < 2:
+            return []
+        below = self.settings.encode_below
+        if below == "auto":  # an answer is not withheld or overruled without asking the encoder
+            fitted = self.weights.encoder if self.weights else {}
+            below = max(
+                fitted.get("encode_below", 1),
+                self.settings.min_confidence,
+                *self.settings.thresholds.values(),
+            )
+        unsure = (results.probabilities.max(axis=1) <= below) | (results.no_evidence & (below > 0))
+        rows = np.flatnonzero(unsure & ~results.recalled).tolist()
+        return [row for row in rows if text_of(contents[row]).strip()]
+
+    def _revise(self, results: Results, rows: list[int], vectors: Table) -> None:
+        """Share out again the probability of the classes that have vectors, as a rule all."""
+        columns, views = self._vector_columns(), zip(self.gaussians, _views(vectors), strict=True)
+        cells, log_priors = np.ix_(rows, columns), self.log_priors[columns]
+        counted = results.probabilities[cells]
+        evidence = [np.log(counted + _TINY) - log_priors]
+        evidence += [gaussian.solved().evidence(view) for gaussian, view in views]
+        fitted = self.weights or Weights(groups={})
+        biases = dict(fitted.encoder_biases)
+        scores = log_priors + [biases.get(self.classes[column], 0) for column in columns]
+        for (kind, default), table in zip(DEFAULT_WEIGHTS.items(), evidence, strict=True):
+            scores = scores + fitted.encoder.get(kind, default) * table
+        total = np.minimum(counted.sum(axis=1, keepdims=True), 1)
+        results.probabilities[cells] = total * softmax(scores, axis=1)
+        results.choices[rows] = self.decide(results.probabilities[rows])
+        results.no_evidence[rows] = False
+
+    def _vector_columns(self) -> list[int]:
+        """Just after an encoder is turned on in a pipeline, some classes have no vectors yet."""
+        known = self.gaussians[0].sizes
+        return [column for column, label in enumerate(self.classes) if label in known]
+
+    def predict(self, contents: Sequence[Content]) -> list[Label | None]:
+        return self.score(contents).answers
+
+    def predict_one(self, content: Content) -> Label | None:
+        return self.predict([content])[0]
+
+    def probabilities_one(self, content: Content) -> dict[Label, float]:
+        results = self.score([content])
+        return dict(zip(results.labels, results.probabilities[0].tolist(), strict=True))
+
+    def log_scores_one(self, content: Content) -> dict[Label, float]:
+        with self.lock:
+            shares = self.other_shares(content).get("encoder", {})
+            scores = super().log_scores_one(content)
+        return {label: score + shares.get(label, 0) for label, score in scores.items()}
+
+    def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
+        """How far asking the encoder moved each class's score."""
+        with self.lock:
+            shares, counted = super().other_shares(content), Model.score(self, [content])
+            if not self._unsure(counted, [content]):
+                return shares
+            scores, joint = super().log_scores_one(content), self.probabilities_one(content)
+        logs = np.array(list(scores.values()))
+        moved = np.log(np.array(list(joint.values())) + _TINY) + np.logaddexp.reduce(logs) - logs
+        return shares | {"encoder": dict(zip(scores, moved.tolist(), strict=True))}
+
+    # Learning
+
+    def learn_one(self, content: Content, label: Label) -> None:
+        self.learn([content], [label])
+
+    def unlearn_one(self, content: Content, label: Label) -> bool:
+        return not self.run(Steps([Step(content, label, change=-1)])).not_unlearned[0]
+
+    def run(self, steps: Steps) -> Results:
+        listed = self._with_vectors(list(steps))
+        if all(step.scored and not step.change for step in listed):
+            return self.score(steps.contents)
+        with self.lock:
+            labels = {label for label in steps.labels if label is not None}
+            every = in_order({*self.classes, *labels})
+            results = Results.blank(every, len(steps), any(step.scored for step in listed))
+            for scoring, rows in _stretches(listed):
+                if scoring:
+                    _copy(self.score([listed[row].content for row in rows]), results, rows)
+                else:
+                    changes = [listed[row]._replace(scored=False) for row in rows]
+                    results.not_unlearned[rows] = self._change(changes)
+        return results
+
+    def let_fit_itself(self, allowed: bool) -> None:
+        """A model that follows a journal takes its examples' vectors from there too."""
+        self._follows_journal = not allowed
+        super().let_fit_itself(allowed)
+
+    def _with_vectors(self, steps: list[Step]) -> list[Step]:
+        """In a journal, an example without a vector of this encoder's is only counted."""
+        missing = [
+            row
+            for row, step in enumerate(steps)
+            if step.change and not (step.vector or "").startswith(self._prefix)
+        ]
+        vectors: Sequence[str | None] = [None] * len(missing)
+        if missing and not self._follows_journal:
+            vectors = load(self.settings).vectors([steps[row].content for row in missing])
+        for row, vector in zip(missing, vectors, strict=True):
+            steps[row] = steps[row]._replace(vector=vector)
+        return steps
+
+    def _change(self, steps: list[Step]) -> NDArray[Any]:
+        """Learn and unlearn. Returns which steps could not be unlearned."""
+        failed = super().run(Steps(steps)).not_unlearned
+        examples = [
+            (Example(step.content, step.label, step.vector), step.change)
+            for step, bad in zip(steps, failed, strict=True)
+            if step.vector and step.label is not None and not bad
+        ]
+        for sign in 1, -1:
+            some = [example for example, change in examples if change == sign]
+            for start in range(0, len(some), _CHUNK):
+                _, labels, vectors = zip(*some[start : start + _CHUNK], strict=True)
+                for gaussian, view in zip(self.gaussians, _views(as_array(vectors)), strict=True):
+                    gaussian.add(view, labels, sign)
+        for gaussian in self.gaussians:
+            gaussian.keep_only(self.classes)
+        for example, change in examples:
+            if change < 0 or not self.only_mistakes:
+                self._examples.add(example, change)
+        return failed
+
+    def merge(self, other: Model) -> None:
+        assert isinstance(other, EncoderModel)  # as their settings are the same
+        with other.lock:
+            counts, extra = other.stored(), other.extra_bytes(with_sample=True)
+        with self._changing():
+            self._add(counts)
+            self._keep_within_cap()
+            self.restore_extra(extra)
+
+    # Fitting and storing
+
+    def fit(self) -> Weights:
+        """These weights are taken at once, since the encoder's are fitted on top of the counts'."""
+        with self.lock:
+            before, weights = self.weights, super().fit()
+            self.set_weights(weights)
+            if before and (self.only_mistakes or self._examples.is_awaited()):
+                found = before.encoder, before.encoder_biases
+            else:
+                found = self._fit_encoder()
+            weights = weights.model_copy(update={"encoder": found[0], "encoder_biases": found[1]})
+            self.set_weights(weights)
+            return weights
+
+    def _fit_encoder(self) -> tuple[dict[str, float], list[tuple[Label, float]]]:
+        sizes, columns = self.gaussians[0].sizes, self._vector_columns()
+        # An only example has no class to be scored against.
+        sample = [e for e in self._examples.chosen() if sizes.get(e.label, 0) > 1]
+        if len(sample) < fitting.MIN_EXAMPLES or len(columns) < 2:
+            return {}, []
+        contents, labels, vectors = zip(*sample, strict=True)
+        classes = [self.classes[column] for column in columns]
+        truths = np.array(list(map(classes.index, labels)))
+        left_out = self.leave_one_out(contents, labels)
+        counted, log_priors = left_out.probabilities[:, columns], self.log_priors[columns]
+        kinds = [np.log(counted + _TINY) - log_priors]
+        for gaussian, view in zip(self.gaussians, _views(as_array(vectors)), strict=True):
+            kinds.append(gaussian.solved().left_out(view, truths))
+        evidence = np.stack(kinds, axis=2)
+        # The sample's classes come as often as they were learned, whatever priors are set.
+        learned = log_priors
+        if self.settings.priors != "learned":
+            learned = np.log([sizes[label] for label in classes])
+        fair = ~left_out.recalled  # the encoder is never asked about a text that has a label
+        if fair.sum() < fitting.MIN_EXAMPLES:
+            fair[:] = True
+        weights, biases = fitting.fit(evidence[fair], learned, truths[fair])
+        joint = softmax(evidence[fair] @ weights + log_priors + biases, axis=1)
+        named = dict(zip(DEFAULT_WEIGHTS, weights.tolist(), strict=True))
+        named["encode_below"] = fitting.confidence_to_ask_below(counted[fair], joint)
+        return named, list(zip(classes, biases.tolist(), strict=True))
+
+    def extra_bytes(self, with_sample: bool) -> bytes:
+        with self.lock:
+            sample = self._examples if with_sample else self._examples.emptied()
+            return stored.to_bytes(self.gaussians, sample)
+
+    def restore_extra(self, data: bytes) -> None:
+        """This adds to what the model holds, and so serves for merging too."""
+        gaussians, sample = stored.from_bytes(data, len(self.gaussians), self.classes)
+        for ours, theirs in zip(self.gaussians, gaussians, strict=True):
+            ours.merge(theirs)
+        self._examples.merge(sample)
+
+
+def _views(vectors: Table) -> tuple[Table, Table]:
+    """With one covariance for all, means alone would miss that a class is wide or narrow in some
+    direction. The mean of the magnitudes shows it."""
+    return vectors, np.abs(vectors)
+
+
+def _stretches(steps: list[Step]) -> Iterator[tuple[bool, list[int]]]:
+    """Rows to score and rows to change, by turns. A step that does both is scored first."""
+    tasks = (
+        (scoring, row)
+        for row, step in enumerate(steps)
+        for scoring in [True] * step.scored + [False] * bool(step.change)
+    )
+    for scoring, stretch in groupby(tasks, lambda task: task[0]):
+        yield scoring, [row for _, row in stretch]
+
+
+def _copy(part: Results, whole: Results, rows: list[int]) -> None:
+    """`whole` may have more classes."""
+    number = {label: column for column, label in enumerate(whole.labels)}
+    places = np.array([*map(number.__getitem__, part.labels), -1])
+    whole.probabilities[np.array(rows)[:, None], places[:-1]] = part.probabilities
+    whole.choices[rows] = places[part.choices]
+    for name in "trained", "no_evidence", "recalled":
+        getattr(whole, name)[rows] = getattr(part, name)

@@ -1,0 +1,223 @@
+"""Loading a sentence encoder, and turning texts into vectors.
+
+Only an ONNX graph and JSON files are read, so no code from a model's repository is ever run.
+"""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stream_nb import terminal
+from stream_nb.content import Content, cut, text_of
+from stream_nb.errors import SettingsError
+from stream_nb.settings import ModelSettings
+
+log = logging.getLogger(__name__)
+
+# The first that exists is used. A quantised graph is a quarter of the size and over twice as fast.
+_GRAPHS = ["onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx"]
+_CONFIGS = ["tokenizer_config.json", "sentence_bert_config.json", "1_Pooling/config.json"]
+_POOLINGS: dict[str, Callable[[NDArray[Any]], Any]] = {
+    "mean": lambda states: states.mean(axis=0),
+    "cls": lambda states: states[0],
+    "max": lambda states: states.max(axis=0),
+    "lasttoken": lambda states: states[-1],
+}
+_PREFIX_LENGTH = 8
+_UNIT = 1024  # the length of a vector of whole numbers
+_BYTES_PER_TOKEN = 32  # a generous bound, so that a long text is not tokenized to its end
+_BATCH_S = 5
+_LONG_BATCH = 1000
+
+_loaded: dict[tuple[str | None, str | None], "Encoder"] = {}
+
+
+class Files(NamedTuple):
+    """All that decides which vector a text gets."""
+
+    graph: Path
+    tokenizer: Path
+    pooling: str
+    max_tokens: int
+    revision: str | None
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256(f"{self.pooling} {self.max_tokens}".encode())
+        for path in self.tokenizer, *sorted(self.graph.parent.glob(f"{self.graph.name}*")):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+
+class Encoder:
+    """Gives vectors as the journal stores them: `prefix`, then a signed byte each, in base64."""
+
+    def __init__(self, files: Files) -> None:
+        import onnxruntime
+        from tokenizers import Tokenizer, Truncation
+
+        self.files, self.sha256 = files, files.sha256()
+        self.prefix = prefix_for(self.sha256)
+        tokenizer = Tokenizer.from_file(files.tokenizer)
+        tokenizer.padding, tokenizer.truncation = None, Truncation(files.max_tokens)
+        self.tokenizer = tokenizer.compile()
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1  # it is faster to give each core a text of its own
+        self.session = onnxruntime.InferenceSession(files.graph, options, ["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self.session.get_inputs()]
+        pooled = [
+            node.name for node in self.session.get_outputs() if node.name == "sentence_embedding"
+        ]
+        self._output = pooled or [self.session.get_outputs()[0].name]
+        self._vector = lru_cache(4096)(self._encode)  # a text is often scored and then learned
+        began = time.perf_counter()
+        self._encode("a " * files.max_tokens)
+        # The most texts for one transaction: about five seconds' work, were each the longest.
+        self.batch_limit = max(1, int(_BATCH_S / (time.perf_counter() - began)))
+
+    def vectors(self, contents: Sequence[Content]) -> list[str]:
+        """The vector of each message's text. Its facts and headers are left to the counts."""
+        texts = [cut(text_of(c), self.files.max_tokens * _BYTES_PER_TOKEN) for c in contents]
+        if len(texts) < 2:
+            return list(map(self._vector, texts))
+        found: list[str] = []
+        pool, report = ThreadPoolExecutor(os.cpu_count()), time.monotonic() + 10
+        try:
+            with terminal.progress("Encoding", len(texts), len(texts) > _LONG_BATCH) as advance:
+                for start in range(0, len(texts), 256):
+                    found += pool.map(self._vector, texts[start : start + 256])
+                    advance(len(found) - start)
+                    if time.monotonic() > report:
+                        log.info("encoded %d of %d texts", len(found), len(texts))
+                        report += 10
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return found
+
+    def _encode(self, text: str) -> str:
+        """One text at a time: in a batch, a quantised graph lets the others change its vector."""
+        ids = np.array([self.tokenizer.encode(text).ids or [0]], np.int64)
+        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+        states = self.session.run(self._output, {name: given[name] for name in self._inputs})[0][0]
+        vector = _POOLINGS[self.files.pooling](states) if states.ndim == 2 else states
+        small = np.rint(vector * (127 / (np.abs(vector).max() or 1))).astype(np.int8)
+        return self.prefix + b64encode(small.tobytes()).decode()
+
+
+def prefix_for(sha256: str) -> str:
+    return sha256[:_PREFIX_LENGTH]
+
+
+def as_array(vectors: Sequence[str]) -> NDArray[np.float64]:
+    """A row for each. The values are whole numbers, so that their sums are exact in any order."""
+    rows = [np.frombuffer(b64decode(vector[_PREFIX_LENGTH:]), np.int8) for vector in vectors]
+    small = np.array(rows, np.float64)
+    lengths = np.sqrt((small**2).sum(axis=1, keepdims=True))
+    return np.asarray(np.rint(small * (_UNIT / np.maximum(lengths, 1))))
+
+
+def pinned(settings: ModelSettings) -> ModelSettings:
+    """These settings, with the revision and hash that the encoder has today if they name none."""
+    if settings.encoder_sha256:
+        return settings
+    encoder = load(settings)
+    revision = settings.encoder_revision or encoder.files.revision
+    return settings.changed({"encoder_revision": revision, "encoder_sha256": encoder.sha256})
+
+
+def load(settings: ModelSettings) -> Encoder:
+    """The encoder that `settings` name. Models that have the same one share it."""
+    name, wanted = str(settings.encoder), settings.encoder_sha256
+    if found := _loaded.get((name, wanted)):
+        return found
+    if not all(map(find_spec, ["onnxruntime", "tokenizers", "huggingface_hub"])):
+        raise SettingsError("model.encoder needs an extra: pip install 'stream-nb[encoder]'")
+    try:
+        files = _find(name, settings.encoder_revision, wanted)
+        sha256 = files.sha256()
+        encoder = _loaded.get((name, sha256)) or Encoder(files)
+    except Exception as error:  # three libraries, each with errors of its own
+        problem = " ".join(str(error).split()) or type(error).__name__
+        raise SettingsError(f"cannot load the encoder {name}: {problem}") from error
+    if wanted not in (None, sha256):
+        raise SettingsError(
+            f"the encoder {name} is not the one that this model was made with: its hash is "
+            f"{sha256[:16]}, not {str(wanted)[:16]}. Restore that one, or train again"
+        )
+    return _loaded.setdefault((name, sha256), encoder)
+
+
+def _find(name: str, revision: str | None, sha256: str | None) -> Files:
+    if Path(name).is_absolute() or name.startswith("."):
+        Path(name).stat()
+        return _files(lambda graph: Path(name), from_hub=False)
+    from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            """Only on a terminal, and only if there is something to wait for."""
+            super().__init__(*arguments, **options | {"disable": None, "delay": 1, "leave": False})
+
+    def download(graph: str, cached: bool = False) -> Path:
+        patterns = ["tokenizer.json", *_CONFIGS, f"{graph}*"]
+        return Path(
+            snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=patterns,
+                local_files_only=cached,
+                tqdm_class=Bar,
+            )
+        )
+
+    if sha256:  # a model that has run on this machine needs no network
+        with suppress(OSError):
+            files = _files(lambda graph: download(graph, cached=True), from_hub=True)
+            if files.sha256() == sha256:
+                return files
+    return _files(download, from_hub=True)
+
+
+def _files(folder_with: Callable[[str], Path], from_hub: bool) -> Files:
+    for graph in _GRAPHS:
+        if ((folder := folder_with(graph)) / graph).is_file():
+            break
+    else:
+        raise FileNotFoundError("it has no model.onnx or onnx/model.onnx; only ONNX is read")
+    tokenizer = folder / "tokenizer.json"
+    general, sentence, pooling = (_config(folder / name) for name in _CONFIGS)
+    max_tokens = (
+        sentence.get("max_seq_length")
+        or (_config(tokenizer).get("truncation") or {}).get("max_length")
+        or min(general.get("model_max_length", 512), 512)
+    )
+    revision = folder.name if from_hub else None  # the hub's cache names a folder by its commit
+    return Files(folder / graph, tokenizer, _pooling(pooling), max_tokens, revision)
+
+
+def _config(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+
+
+def _pooling(config: dict[str, Any]) -> str:
+    """sentence-transformers writes `"pooling_mode": "cls"`, or `"pooling_mode_cls_token": true`."""
+    chosen = [key for key, on in config.items() if key.startswith("pooling_mode_") and on]
+    modes = [key.removeprefix("pooling_mode_").removesuffix("_tokens") for key in chosen]
+    mode = str(config.get("pooling_mode") or "+".join(modes).removesuffix("_token") or "mean")
+    if mode not in _POOLINGS:
+        raise ValueError(f"its pooling, {mode}, is not one of {', '.join(_POOLINGS)}")
+    return mode
