@@ -183,15 +183,6 @@ class EncoderModel(Model):
                 self._examples.add(example, change)
         return failed
 
-    def merge(self, other: Model) -> None:
-        assert isinstance(other, EncoderModel)  # as their settings are the same
-        with other.lock:
-            counts, extra = other.stored(), other.extra_bytes(with_sample=True)
-        with self._changing():
-            self._add(counts)
-            self._keep_within_cap()
-            self.restore_extra(extra)
-
     # Fitting and storing
 
     def fit(self) -> Weights:
