@@ -88,8 +88,8 @@ def test_a_run_of_steps_equals_one_call_at_a_time(taught):
 
 
 def test_meaning_helps_where_words_cannot_and_does_no_harm_where_it_is_noise(taught):
-    pairs = paraphrases(12)
-    assert accuracy(taught(pairs), UNSEEN) > accuracy(trained(pairs), UNSEEN) + 0.2
+    pairs, reworded = paraphrases(40, words=slice(900)), paraphrases(300, words=slice(900, None))
+    assert accuracy(taught(pairs), reworded) > 0.8 > 0.6 > accuracy(trained(pairs), reworded)
     noisy = noisy_stream(2000)
     alone = accuracy(trained(noisy[:1000], lexicon=False), noisy[1000:])
     assert accuracy(taught(noisy[:1000]), noisy[1000:]) > alone - 0.01

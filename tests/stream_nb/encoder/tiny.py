@@ -43,8 +43,8 @@ def make_encoder(folder, seed=0, graph="model.onnx", configs=None):
     return str(folder)
 
 
-def paraphrases(size, seed=0):
-    """Texts that seldom share a word, so that only their vectors show their topic."""
+def paraphrases(size, seed=0, words=slice(None)):
+    """Texts that share few words, but whose vectors show their topic."""
     chance = random.Random(seed)
     topics = chance.choices(TOPICS, k=size)
-    return [(" ".join(chance.choices(SYNONYMS[topic], k=8)), topic) for topic in topics]
+    return [(" ".join(chance.choices(SYNONYMS[topic][words], k=8)), topic) for topic in topics]
