@@ -135,7 +135,12 @@ class Gauges:
         behind = lag(positions, ends)
         self._monitor.lag.labels(self.role).set(behind)
         if not behind or positions != self._positions:
-            self._monitor.advanced[self.role], self._positions = time.monotonic(), dict(positions)
+            self._positions = dict(positions)
+            self.advancing()
+
+    def advancing(self) -> None:
+        """Also for long work during which a service's positions stand still."""
+        self._monitor.advanced[self.role] = time.monotonic()
 
     def snapshot_written(self, at_ms: int) -> None:
         age = self._monitor.snapshot_age.labels(self.role)

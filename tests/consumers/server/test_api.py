@@ -92,6 +92,21 @@ def test_explain_adds_the_explanation_and_top_trims_the_classes(pipeline, serve)
     )
 
 
+def test_the_fields_that_a_model_remembers_are_read_by_a_server_and_a_scorer(pipeline):
+    def ticket(tier, **more):
+        return {"title": "a question", "details": "about my seat", "tier": tier, **more}
+
+    named = {"text_path": ["title", "details"], "facts": ["tier"]}
+    pipeline.send("feedback", [ticket("gold", label="now"), ticket("basic", label="later")])
+    pipeline.command("learner", "--until-idle", input=named)
+    with served(pipeline, learner=False) as http:
+        answers = http.post("/v1/messages", json=[ticket("gold"), ticket("basic")]).json()
+        why = http.post("/v1/predict?explain=true", json=ticket("gold")).json()["explanation"]
+    pipeline.score()
+    assert [answer["label"] for answer in answers] == ["now", "later"]
+    assert answers == pipeline.read("labels") and list(why["fields"]) == named["text_path"]
+
+
 def test_feedback_that_is_waited_for_is_in_the_next_prediction(anywhere):
     with served(anywhere) as http:
         assert http.post("/v1/predict", content="tea").json()["reason"] == "untrained"
