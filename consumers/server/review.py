@@ -16,6 +16,7 @@ from stream_nb.core import Model
 POOL_SIZE = 20_000
 _POOL_CHARS = 50_000_000
 _CANDIDATES = 500  # scored for one choice; scoring the whole pool chooses no better
+_CANDIDATES_TO_ENCODE = 50  # an encoder takes milliseconds for each
 _CANDIDATES_EACH = 20  # for each message of a long list
 _RANDOM_EVERY = 5
 _HOLD_S = 600
@@ -106,7 +107,8 @@ class ReviewQueue:
         pool = list(self._pool.values())
         shuffled = map(pool.__getitem__, self._chance.permutation(len(pool)))
         free = (m for m in shuffled if m.fingerprint not in taken and not is_labelled(m))
-        drawn = list(islice(free, max(_CANDIDATES, _CANDIDATES_EACH * limit)))
+        least = _CANDIDATES_TO_ENCODE if model.settings.encoder else _CANDIDATES
+        drawn = list(islice(free, max(least, _CANDIDATES_EACH * limit)))
         turns = range(self._picked + 1, self._picked + 1 + min(limit, len(drawn)))
         self._picked += len(turns)
         randoms = sum(turn % _RANDOM_EVERY == 0 for turn in turns)

@@ -8,14 +8,13 @@ import orjson
 from fastapi import FastAPI, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from consumers.journal.state import JournalState
 from consumers.server.backend import Backend
 from consumers.server.console.cache import Cache
 from consumers.server.review import Pick
 from stream_nb.content import FIELD_BREAK, Content, parts_of
 from stream_nb.core import Model
 from stream_nb.errors import BadRecord
-from stream_nb.explanation import Explanation, explain
+from stream_nb.explanation import Explanation
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.label_records import labelled
 
@@ -60,7 +59,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
     @app.get("/console/next", include_in_schema=False)
     def next_messages(limit: Limit, again: bool = False) -> Response:
         picks, model = cache.take(limit, again), backend.model
-        messages = [_fields(pick) | _answer(backend.state, pick.message.content) for pick in picks]
+        messages = [_fields(pick) | _answer(model, pick.message.content) for pick in picks]
         return _json(
             {
                 "messages": messages,
@@ -77,7 +76,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
         content: Content = body.decode(errors="replace")
         with suppress(BadRecord):
             content = read_message(body, backend.input)[1]
-        return _json(_answer(backend.state, content) | {"headers": parts_of(content)[1]})
+        return _json(_answer(backend.model, content) | {"headers": parts_of(content)[1]})
 
 
 def classes_of(model: Model) -> list[str]:
@@ -92,10 +91,9 @@ def _fields(pick: Pick) -> dict[str, Any]:
     return {"id": id, "text": text, **mail, "source": source, "why": why}
 
 
-def _answer(state: JournalState, content: Content) -> dict[str, Any]:
+def _answer(model: Model, content: Content) -> dict[str, Any]:
     """`favoured` is null, and nothing is shaded, until the model has two classes."""
-    with state.lock:
-        found = explain(state.model, content)
+    found = model.explain(content)
     if found.rival is None:
         text = parts_of(content)[0].replace(FIELD_BREAK, "\n")
         return {"favoured": None, "probabilities": [], "features": [], "pieces": [(text, 0)]}

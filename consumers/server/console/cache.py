@@ -7,7 +7,9 @@ on the journal is followed, and messages are read when a reviewer wants more.
 import sqlite3
 import time
 from contextlib import closing
+from itertools import groupby
 from threading import Condition, Event, Lock
+from typing import Any
 
 from consumers import journal
 from consumers.brokers.base import Broker, BrokerError, Positions
@@ -33,6 +35,7 @@ class Cache:
     def __init__(self, backend: Backend) -> None:
         self._backend, self.gauges = backend, backend.monitor.gauges("console")
         self.examples = ExampleStore()
+        self._next_examples: ExampleStore | None = None  # while a base is being read
         self._queue, self._queue_lock = ReviewQueue(), Lock()
         self._erased: set[str] = set()
         self._journal_position: journal.Position | None = None
@@ -89,7 +92,8 @@ class Cache:
                 stop.wait(_RETRY_S)
 
     def _forget_examples(self) -> None:
-        self._is_loaded, self._journal_position, self.examples = False, None, ExampleStore()
+        self._is_loaded, self._journal_position = False, None
+        self.examples, self._next_examples = ExampleStore(), None
 
     def _follow(self, broker: Broker, stop: Event) -> None:
         while not self._asked:
@@ -125,16 +129,23 @@ class Cache:
                 self._turn.wait(0.1)
 
     def _apply(self, bodies: list[journal.Body]) -> None:
-        self.examples.write(
-            (body.id, body.source, body[-1])
-            for body in bodies
-            if isinstance(body, journal.Change | journal.Kept)
-        )
-        for body in bodies:
-            if isinstance(body, journal.Erased):
-                self._erased.update(body.hashes)
-                with self._queue_lock:
-                    self._queue.discard(self._is_erased)
+        """A base goes into a new file, so that nothing is left of what was erased before it."""
+        for _, alike in groupby(bodies, type):
+            run: list[Any] = list(alike)
+            match run[0]:
+                case journal.Change():
+                    self.examples.write((c.id, c.source, c.after) for c in run)
+                    self._next_examples = None
+                case journal.Base():
+                    self._next_examples = ExampleStore()
+                case journal.Kept() if self._next_examples:
+                    self._next_examples.write(run)
+                case journal.Configured(ends_base=True) if self._next_examples:
+                    self.examples, self._next_examples = self._next_examples, None
+                case journal.Erased():
+                    self._erased.update(*(erased.hashes for erased in run))
+                    with self._queue_lock:
+                        self._queue.discard(self._is_erased)
         self.gauges.working()
 
     def _is_erased(self, id: str) -> bool:

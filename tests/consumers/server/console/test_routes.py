@@ -1,6 +1,7 @@
 import gc
 import re
 import sqlite3
+import weakref
 from unittest.mock import Mock
 
 import pytest
@@ -113,13 +114,17 @@ def test_an_erased_message_leaves_the_caches_and_does_not_come_back(pipeline, se
     assert queued(http) == {"s2", "tea"} and "zebra" in get(http, "/examples").text
     [cache] = [c for c in gc.get_objects() if type(c) is Cache and c._backend.connected]
     assert b"zebra" in cache.examples._db.serialize()
+    old_file = weakref.ref(cache.examples)
 
     pipeline.command("erase", "s1", "s2", "--yes")
     until(lambda: len(cache._queue) == 1, 60)  # though nobody has asked for anything
-    assert "zebra" not in get(http, "/examples").text
+    until(lambda: old_file() is None, 60)
+    assert set(re.findall("zebra|good tea", get(http, "/examples").text)) == {"good tea"}
     assert b"zebra" not in cache.examples._db.serialize()
     pipeline.send("messages", secrets)  # as Kafka would still hold them
-    assert queued(http) == queued(serve(learner=False)) == {"tea"}
+    started_later = serve(learner=False)
+    assert queued(http) == queued(started_later) == {"tea"}
+    assert set(re.findall("zebra|good tea", get(started_later, "/examples").text)) == {"good tea"}
     stale = http.post("/v1/feedback?wait=true", json=secrets[1] | {"label": "up"})
     assert stale.json()["status"] == "refused"
 
