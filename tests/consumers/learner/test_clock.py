@@ -58,7 +58,7 @@ def test_a_ts_that_was_ahead_when_sent_is_refused_whenever_it_is_read(pipeline):
         {"id": 1, "label": "b", "ts": sent + 3 * DAY},
     ]
     pipeline.send("feedback", rows, timestamps_ms=[sent, sent])
-    pipeline.send("messages", [])
+    pipeline.send("messages", [b"a replay needs one"])
     assert pipeline.replayed_model().class_counts == {"a": 1}
     pipeline.learn()
     assert (pipeline.classes(), pipeline.reasons()) == ({"a": 1}, ["future_ts"])
