@@ -1,6 +1,7 @@
 """Getting the current model from the broker, and keeping it current."""
 
 import logging
+import math
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -11,6 +12,7 @@ from consumers.brokers.ranges import reached
 from consumers.journal import Compacted, Entry, JournalReader, Position, snapshots
 from consumers.journal.state import JournalState, Recount
 from consumers.settings import Topics
+from stream_nb.encoder import new_model
 from stream_nb.errors import ModelFileError
 from stream_nb.settings import ModelSettings
 
@@ -105,10 +107,7 @@ class Follower:
             else:
                 self.snapshot = snapshot.manifest
                 return state
-        if change:
-            state = JournalState.counting_again(change.settings, change.version)
-        else:
-            state = JournalState()
+        state = change.empty_state() if change else JournalState()
         state.offset, state.version = start.position
         return state
 
@@ -117,7 +116,7 @@ def state_at(
     broker: Broker, topic: str, end: int, settings: ModelSettings | None = None
 ) -> JournalState:
     """The model as of an offset, or with the examples of then counted under other settings."""
-    state = JournalState.counting_again(settings, 2**63) if settings else JournalState()
+    state = JournalState(new_model(settings), math.inf) if settings else JournalState()
     start = journal.start_of(broker, topic, end).position
     while True:
         try:
@@ -126,7 +125,7 @@ def state_at(
                     state.apply(entries)
             return state
         except Recount as change:
-            state = JournalState.counting_again(change.settings, change.version)
+            state = change.empty_state()
 
 
 def current_state(broker: Broker, topics: Topics) -> JournalState:

@@ -31,16 +31,21 @@ class Recount(Exception):
         self.version = version
         self.settings = settings
 
+    def empty_state(self) -> "JournalState":
+        return JournalState(new_model(self.settings, fits_itself=False), self.version)
+
 
 def steps_for(changes: Iterable[Change], judge: bool = False) -> Steps:
     """With `judge`, an example's first real label is scored before it is learned."""
     steps = Steps()
     for _, _, before, after in changes:
         old, new = before and before.learned, after and after.learned
-        if old and old != new:
-            steps.unlearn(*old)
-        if after and new and old != new:
-            steps.learn(*new, scored=judge and not old and not after.seed)
+        if before and after and (old, before.vector) == (new, after.vector):
+            continue
+        if before and old:
+            steps.unlearn(*old, vector=before.vector)
+        if after and new:
+            steps.learn(*new, scored=judge and not old and not after.seed, vector=after.vector)
     return steps
 
 
@@ -64,7 +69,7 @@ def reconfigured(model: Model, settings: ModelSettings) -> Model:
 class JournalState:
     """One thread applies entries. Others may use `model` and `version` while they hold `lock`."""
 
-    def __init__(self, model: Model | None = None, settled_until: int = 0) -> None:
+    def __init__(self, model: Model | None = None, settled_until: float = 0) -> None:
         """Entries before `settled_until` give examples only, and no settings or weights."""
         self.model = model or new_model(ModelSettings.of(), fits_itself=False)
         self.next_model: Model | None = None  # while a base is being counted
@@ -74,10 +79,6 @@ class JournalState:
         self.progress = Progress()
         self.lock = Lock()
         self._settled_until = settled_until
-
-    @classmethod
-    def counting_again(cls, settings: ModelSettings, version: int) -> "JournalState":
-        return cls(new_model(settings, fits_itself=False), settled_until=version)
 
     def apply(self, entries: Iterable[Entry], judge: bool = False) -> list[bool]:
         """With `judge`, returns whether the model was right about each newly labelled example."""
@@ -103,7 +104,6 @@ class JournalState:
         self.next_model.run(steps_for(Change(id, key, None, example) for id, key, example in kept))
 
     def _change(self, changes: Sequence[Change], judge: bool) -> list[bool]:
-        self.next_model = None  # a learner has died in the middle of a base
         steps = steps_for(changes, judge)
         results = self.model.run(steps)
         if results.not_unlearned.any() and not self.model.has_evicted:
@@ -124,7 +124,7 @@ class JournalState:
             self.model.set_weights(body)
         elif isinstance(body, Base):
             settings = self.model.settings if settled else body.settings
-            self.next_model = new_model(settings, fits_itself=False)
+            self.next_model = new_model(settings, fits_itself=settled)
         elif isinstance(body, Configured):
             if body.ends_base and self.next_model:
                 self.model = self.next_model

@@ -20,10 +20,12 @@ from consumers.learner.cache import Cache
 from consumers.learner.controls import Compact, Erase
 from consumers.learner.decisions import Decided
 from consumers.learner.fencing import JournalWriter
+from consumers.learner.vectors import with_vectors
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
 from consumers.settings import Settings
 from consumers.times import now_ms
+from stream_nb.core import Model
 from stream_nb.drift import FallDetector
 from stream_nb.errors import BadRecord
 from stream_nb.labels import warn_of_unused_names
@@ -59,7 +61,7 @@ class Committer:
         mark.feedback = mark.feedback.moved_to(decided.positions)
         mark.messages = mark.messages.moved_to(decided.positions)
         mark.clock_ms = decided.clock_ms
-        entries = self._numbered(decided.entries)
+        entries = self._numbered(self._with_vectors(state.model, decided.entries))
         verdicts = state.apply(entries, judge=True)
         if (state.model.fit_due or decided.refit) and (weights := refit(state.model)):
             entries += self._applied([weights])
@@ -76,12 +78,16 @@ class Committer:
             self._compact(*decided.compaction)
 
     def configure(self, settings: ModelSettings) -> None:
-        """Journal the model's new settings, counting its examples again if they need that."""
+        """Journal the model's settings if they are new, counting its examples again if need be.
+
+        A base that a learner left unfinished is written again too, since it may have changed the
+        ledger's vectors.
+        """
         model = self._state.model
-        if model.settings.counts_alike(settings):
-            self._write(self._applied([self._configured(settings, model.fingerprint)]))
-        else:
+        if self._state.next_model or not model.settings.counts_alike(settings):
             self._write_base(settings)
+        elif settings != model.settings:
+            self._write(self._applied([self._configured(settings, model.fingerprint)]))
 
     def do_upkeep(self, closing: bool = False) -> None:
         learner = self._settings.learner
@@ -96,7 +102,12 @@ class Committer:
                 snapshots.delete_old(self._broker, topic, learner.snapshots_kept)
 
     def working(self) -> None:
+        """Tell the health check that long work, in which nothing is read, is going on."""
         self._gauges.working(self._state)
+        self._gauges.advancing()
+
+    def _with_vectors(self, model: Model, bodies: Sequence[Body]) -> Sequence[Body]:
+        return with_vectors(model, bodies, self._cache.ledger, self.working)
 
     def _numbered(self, bodies: Iterable[Body]) -> list[Entry]:
         return [Entry(*pair) for pair in enumerate(bodies, self._state.version + 1)]
@@ -143,16 +154,16 @@ class Committer:
         state, offset, chars = self._state, self._state.offset, 0
         log.info("writing the examples in force as a new base, and counting them again")
         entries = self._applied([Base(journal_id=state.journal_id, settings=settings)])
+        model = state.next_model
+        assert model
         bodies: list[Body] = []
         for body in self._cache.ledger.as_entries():
             bodies.append(body)
             chars += len(body.example.text or "") if isinstance(body, Kept) else 0
             if len(bodies) >= decisions.CHUNK or chars >= decisions.CHUNK_CHARS:
-                self._write(entries + self._applied(bodies))
+                self._write(entries + self._applied(self._with_vectors(model, bodies)))
                 entries, bodies, chars = [], [], 0
-        entries += self._applied(bodies)
-        model = state.next_model
-        assert model
+        entries += self._applied(self._with_vectors(model, bodies))
         end = self._configured(model.settings, model.fingerprint)
         end.ends_base, end.weights = True, refit(model)
         entries += self._applied([end])

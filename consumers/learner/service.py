@@ -77,8 +77,7 @@ class Learner:
         positions = resume(broker, settings, cache, wanted, working=committer.working)
         if cache.bookmark.journal.version != state.version:
             raise Fenced(SUPERSEDED)
-        if wanted != state.model.settings:
-            committer.configure(wanted)
+        committer.configure(wanted)
         reader = stack.enter_context(closing(broker.reader(positions)))
         _check_same_topics(broker, cache)
         log.info("learning from %s at model version %d", topics.feedback, state.version)
@@ -160,7 +159,7 @@ class Learner:
                 _check_same_topics(broker, cache)
                 self._fence.check(broker)
                 self.gauges.lag(done, ends)
-                committer.working()
+                self.gauges.working()
             merged = merger.take(ends)
             if merger.positions() != done:
                 decide(merged)

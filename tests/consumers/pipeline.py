@@ -25,6 +25,7 @@ from consumers.replay.topics import evaluation_of_topics
 from consumers.scorer import Scorer
 from consumers.settings import Settings
 from stream_nb.encoder import new_model
+from stream_nb.inspection import counts_of
 from stream_nb.label_records import labelled
 from tests.consumers.brokers.support import until
 
@@ -35,7 +36,7 @@ SMALL_MODEL = {"lexicon": {"good": 2.0, "bad": -2.0}}
 
 def counts(model):
     """A model's classes and rows, in a form that can be compared."""
-    return model.class_counts, sorted(map(bytes, model.arrays.counts.occupied()))
+    return model.class_counts, counts_of(model)
 
 
 def trained(settings, examples):

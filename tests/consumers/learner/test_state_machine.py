@@ -213,7 +213,9 @@ class Machine:
         else:
             assert model.class_counts == exact.class_counts
             assert model.n_features <= self.cap
-            assert model.arrays.counts.occupied()[:, 2:].max(initial=0) <= len(examples)
+            assert all(
+                n <= len(examples) for row in counts(model)[1].values() for n in row.values()
+            )
         self.checkpoints[learners.version] = dict(reference.known), dict(reference.renamed)
         self._check_that_all_feedback_is_accounted_for()
 

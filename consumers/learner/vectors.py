@@ -1,0 +1,59 @@
+"""Giving examples their sentence vectors on the way to the journal, so that no reader encodes."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+
+from consumers.journal import Body, Change, Example, Kept
+from consumers.learner.ledger import Ledger
+from stream_nb.core import Model
+from stream_nb.encoder import encoder_of
+
+log = logging.getLogger(__name__)
+
+_REPORT_EVERY_S = 10
+
+
+def with_vectors(
+    model: Model, bodies: Sequence[Body], ledger: Ledger, working: Callable[[], None]
+) -> Sequence[Body]:
+    """The same entries, in which each learned example has the vector of this model's encoder.
+
+    They have already been written to the ledger, so it is corrected to match.
+    """
+    encoder = encoder_of(model)
+    if encoder is None:
+        return bodies
+
+    def lacks(example: Example) -> bool:
+        return bool(example.learned) and not (example.vector or "").startswith(encoder.prefix)
+
+    examples = (body[-1] for body in bodies if isinstance(body, Change | Kept))
+    texts = list(dict.fromkeys(str(e.text) for e in examples if e and lacks(e)))
+    vectors: dict[str | None, str] = {}
+    reported = time.monotonic()
+    for start in range(0, len(texts), encoder.batch_limit):
+        some = texts[start : start + encoder.batch_limit]
+        vectors.update(zip(some, encoder.vectors(some), strict=True))
+        working()
+        if time.monotonic() - reported > _REPORT_EVERY_S:
+            log.info("encoded %d of a batch of %d examples", len(vectors), len(texts))
+            reported = time.monotonic()
+
+    def filled(example: Example) -> Example:
+        return example._replace(vector=vectors[example.text]) if lacks(example) else example
+
+    latest: dict[tuple[str, str], Example | None] = {}  # what a later change must start from
+
+    def corrected(body: Body) -> Body:
+        if isinstance(body, Change):
+            body = Change(
+                *body[:2], latest.get(body[:2], body.before), body.after and filled(body.after)
+            )
+            latest[body[:2]] = body.after
+        elif isinstance(body, Kept):
+            body = body._replace(example=filled(body.example))
+        ledger.write(body)
+        return body
+
+    return list(map(corrected, bodies)) if vectors else bodies
