@@ -8,6 +8,11 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** A class's name, which may break after an underscore. */
+export function named(label) {
+  return element("bdi", {}, ...label.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]));
+}
+
 export function percent(share) {
   if (share > 0.995) return ">99%";
   return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
@@ -53,7 +58,7 @@ export function showMessage({ pieces, headers, favoured, rival, features }) {
   } else if (!pieces.some(([, shade]) => shade)) {
     legend.replaceChildren(features.length ? "No word pushes much either way." : "The model knows none of these words.");
   } else {
-    const key = (side, label) => element("mark", { className: `${side} s3` }, element("bdi", {}, label));
+    const key = (side, label) => element("mark", { className: `${side} s3` }, named(label));
     legend.replaceChildren("Words push towards ", key("for", favoured), " or ", key("against", rival));
   }
 }

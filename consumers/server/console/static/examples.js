@@ -1,6 +1,6 @@
 // Examples: correcting and retracting in place.
 
-import { $ } from "./common.js";
+import { $, named } from "./common.js";
 import { firstClasses, isCommand, pickClass, sendLabel } from "./labelling.js";
 
 const KEPT = 2000;
@@ -20,7 +20,7 @@ async function relabel(row, label) {
   if (label !== null) classes.add(label);
   row.classList.toggle("changed", isChanged);
   row.classList.toggle("retracted", label === null);
-  button(row, "correct").textContent = label ?? "no label";
+  button(row, "correct").replaceChildren(named(label ?? "no label"));
   button(row, "retract").hidden = isChanged;
   button(row, "undo").hidden = !isChanged;
   button(row, "correct").focus();

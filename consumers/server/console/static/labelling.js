@@ -1,6 +1,6 @@
 // Giving a label: who gives it, choosing its class, and sending it.
 
-import { $, ask, element, notify, percent, sentence } from "./common.js";
+import { $, ask, element, named, notify, percent, sentence } from "./common.js";
 
 const labeller = $("#labeller");
 labeller.value = localStorage.getItem("labeller") ?? "";
@@ -52,7 +52,7 @@ export function pickClass(classes, probabilities = new Map()) {
     const note = probabilities.has(name) ? percent(probabilities.get(name)) : "";
     const properties = { id: `option-${at}`, role: "option", onclick: () => choose(name) };
     const side = element("span", {}, classes.includes(name) ? note : "new class");
-    return element("li", properties, element("bdi", {}, name), side);
+    return element("li", properties, named(name), side);
   }
 
   function activate(at) {

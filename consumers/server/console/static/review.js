@@ -1,7 +1,7 @@
 // Review. A few messages are fetched ahead, so a key never waits for the server. More are chosen
 // only once the last answer has been learned, unless the reviewer is about to run out.
 
-import { $, ask, element, percent, sentence, showMessage } from "./common.js";
+import { $, ask, element, named, percent, sentence, showMessage } from "./common.js";
 import { firstClasses, isCommand, pickClass, sendLabel, takesNewClasses } from "./labelling.js";
 
 const AHEAD = 4; // with the one on the screen
@@ -81,7 +81,7 @@ function show() {
 function choice(name, key, probability, isFavoured) {
   const className = isFavoured ? "choice favoured" : "choice";
   const properties = { className, ariaKeyShortcuts: key, onclick: () => answer(name) };
-  const button = element("button", properties, element("kbd", {}, key), element("bdi", {}, name));
+  const button = element("button", properties, element("kbd", {}, key), named(name));
   if (isFavoured) button.append(element("kbd", {}, "Enter"));
   if (probability !== undefined) button.append(element("span", {}, percent(probability)));
   button.style.setProperty("--share", probability ?? 0);
@@ -159,8 +159,8 @@ document.addEventListener("click", (event) => event.detail && event.target.close
 document.addEventListener("keydown", (event) => {
   if (!isCommand(event) || (event.key === "Enter" && event.target.closest("a, button"))) return;
   const key = event.key.toLowerCase();
-  const named = { enter: ".favoured, #choices .primary", "/": "#other", n: "#other", s: "#skip", u: "#undo" }[key];
-  const button = /^[1-9]$/.test(key) ? $(`.choice:nth-child(${key})`) : named && $(named);
+  const selector = { enter: ".favoured, #choices .primary", "/": "#other", n: "#other", s: "#skip", u: "#undo" }[key];
+  const button = /^[1-9]$/.test(key) ? $(`.choice:nth-child(${key})`) : selector && $(selector);
   if (!button?.checkVisibility()) return;
   event.preventDefault();
   button.click();

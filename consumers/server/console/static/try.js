@@ -1,6 +1,6 @@
 // Try: the answer follows the text as it is typed.
 
-import { $, ask, element, notify, percent, sentence, showMessage } from "./common.js";
+import { $, ask, element, named, notify, percent, sentence, showMessage } from "./common.js";
 
 const CLASSES = 8;
 const typed = $("#typed");
@@ -33,7 +33,7 @@ function show(answer) {
   $("#answer").hidden = favoured === null;
   if (favoured === null) return;
   const sureness = percent(new Map(probabilities).get(favoured));
-  $("#label").textContent = abstains ? "No label" : favoured;
+  $("#label").replaceChildren(named(abstains ? "No label" : favoured));
   $("#sureness").textContent = abstains ? `${favoured}, at ${sureness}, is not sure enough` : `${sureness} sure`;
   showMessage(answer);
 
