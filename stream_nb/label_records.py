@@ -93,7 +93,3 @@ def _columns(table: NDArray[Any]) -> list[list[bytes]]:
 def _encoded(values: Sequence[str] | NDArray[Any]) -> list[bytes]:
     """Each value as JSON. Indenting gives each a line, and no JSON value holds a newline."""
     return dumps(values, option=OPT_SERIALIZE_NUMPY | OPT_INDENT_2)[4:-2].split(b",\n  ")
-
-
-def label_records(model: Any, version: Any, ids: Any, contents: Any, sources: Any) -> list[bytes]:
-    return labelled(model.score(contents), ids, sources, version)

@@ -12,8 +12,7 @@ from stream_nb.files import locked
 from stream_nb.inputs.files.batches import ReadSummary, examples
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import check_distinct, warn_of_unused_names
-from stream_nb.models import load_model as load_model
-from stream_nb.models import merge_into
+from stream_nb.models import load_model, merge_into
 from stream_nb.settings import ModelSettings
 
 _CLASSES_SHOWN = 20
