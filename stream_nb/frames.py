@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from river.utils.dataframe import into_frame
 
 from stream_nb.content import Content, Document, join_fields
@@ -60,7 +61,9 @@ def as_content(value: Any, settings: ModelSettings, row: int | None = None) -> C
 
 
 def is_missing(value: Any) -> bool:
-    return not isinstance(value, str | dict) and str(value) in ("None", "nan", "<NA>", "NaT")
+    if isinstance(value, float | np.floating):
+        return bool(np.isnan(value))
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas' own
 
 
 def _plain(fact: Any) -> Any:

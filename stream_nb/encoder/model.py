@@ -104,16 +104,16 @@ class EncoderModel(Model):
 
     def log_scores_one(self, content: Content) -> dict[Label, float]:
         with self.lock:
-            shares = self.other_shares(content).get("encoder", {})
+            shares = self.other_shares(content)["encoder"]
             scores = super().log_scores_one(content)
-        return {label: score + shares.get(label, 0) for label, score in scores.items()}
+        return {label: score + shares[label] for label, score in scores.items()}
 
     def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
         """How far asking the encoder moved each class's score."""
         with self.lock:
             shares, counted = super().other_shares(content), Model.score(self, [content])
             if not self._unsure(counted, [content]):
-                return shares
+                return shares | {"encoder": dict.fromkeys(self.classes, 0.0)}
             scores, joint = super().log_scores_one(content), self.probabilities_one(content)
         logs = np.array(list(scores.values()))
         moved = np.log(np.array(list(joint.values())) + _TINY) + np.logaddexp.reduce(logs) - logs

@@ -151,7 +151,8 @@ def load(settings: ModelSettings) -> Encoder:
         encoder = _loaded.get((name, sha256)) or Encoder(files)
     except Exception as error:  # three libraries, each with errors of its own
         problem = " ".join(str(error).split()) or type(error).__name__
-        raise SettingsError(f"cannot load the encoder {name}: {problem}") from error
+        where = "" if _is_folder(name) else " from Hugging Face"
+        raise SettingsError(f"cannot load the encoder {name}{where}: {problem}") from error
     if wanted not in (None, sha256):
         raise SettingsError(
             f"the encoder {name} is not the one that this model was made with: its hash is "
@@ -160,8 +161,13 @@ def load(settings: ModelSettings) -> Encoder:
     return _loaded.setdefault((name, sha256), encoder)
 
 
+def _is_folder(name: str) -> bool:
+    """The settings give a folder that exists by its full path."""
+    return Path(name).is_absolute() or name.startswith((".", "~"))
+
+
 def _find(name: str, revision: str | None, sha256: str | None) -> Files:
-    if Path(name).is_absolute() or name.startswith("."):
+    if _is_folder(name):
         Path(name).stat()
         return _files(lambda graph: Path(name), from_hub=False)
     from huggingface_hub import snapshot_download

@@ -40,6 +40,11 @@ def test_the_estimator_checks_that_need_no_numbers(check):
     getattr(estimator_checks, check)("TextNB", TextNB())
 
 
+@pytest.mark.filterwarnings("ignore:Can't test estimator")
+def test_scikit_learn_knows_that_its_other_checks_are_for_numbers():
+    assert {found["status"] for found in estimator_checks.check_estimator(TextNB())} == {"passed"}
+
+
 @pytest.mark.parametrize("column", [list, np.array, pandas.Series])
 def test_cross_validation_pipelines_and_calibration(column):
     X, y = column(TEXTS), column(LABELS)

@@ -164,6 +164,9 @@ def test_an_explanation_has_one_line_for_the_encoder_and_sums_to_the_score(taugh
     assert summed == pytest.approx(clf.joint_log_likelihood(text)) and line.push > 0
     odds = np.exp(list(summed.values()))
     assert odds / odds.sum() == pytest.approx(clf.predict_proba_many([text])[0])
+    clf.encode_below = 0
+    assert [f.push for f in clf.explain(text).features if f.group == "encoder"] == [0]
+    assert taught([]).explain(text).label is None
 
 
 def test_a_saved_file_answers_alike_holds_no_example_and_keeps_its_weights(taught, tmp_path):
