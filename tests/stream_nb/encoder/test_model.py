@@ -13,7 +13,7 @@ from stream_nb.encoder import encoder_of, new_model
 from stream_nb.encoder.gaussian import Gaussian
 from stream_nb.errors import ModelFileError
 from stream_nb.settings import ModelSettings
-from tests.stream_nb.encoder.tiny import paraphrases
+from tests.stream_nb.encoder.tiny import paraphrases, sums_of
 from tests.stream_nb.support import accuracy, corpora, counts_of, noisy_stream, rich_texts, trained
 
 FEW = settings(max_examples=30)
@@ -26,10 +26,7 @@ def taught(tiny):
 
 
 def state_of(clf):
-    return counts_of(clf), [
-        (g.sizes, {label: g.sums[label].tolist() for label in g.sizes}, g.products.tolist())
-        for g in clf.model.gaussians
-    ]
+    return counts_of(clf), sums_of(clf.model)
 
 
 @FEW

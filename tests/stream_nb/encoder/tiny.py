@@ -48,3 +48,11 @@ def paraphrases(size, seed=0, words=slice(None)):
     chance = random.Random(seed)
     topics = chance.choices(TOPICS, k=size)
     return [(" ".join(chance.choices(SYNONYMS[topic][words], k=8)), topic) for topic in topics]
+
+
+def sums_of(model):
+    """All that a model has learned from vectors."""
+    return [
+        (g.sizes, {label: g.sums[label].tolist() for label in g.sizes}, g.products.tolist())
+        for g in model.gaussians
+    ]
