@@ -77,7 +77,7 @@ class TextClassifier(base.Classifier):
 
     @property
     def classes(self) -> list[Label]:
-        """The labels learned, sorted."""
+        """The labels that it can answer, sorted: those learned, and any that a starter gives."""
         return list(self.model.classes)
 
     @property

@@ -170,6 +170,14 @@ class ModelSettings(BaseModel):
         named = [*self.decided_labels, *self.aliases.values()]
         if allowed and (strays := [name for name in named if fold_label(name) not in allowed]):
             raise ValueError(f"{strays[0]!r} is not one of the labels {list(self.labels)}")
+        if self.starter and not (self.weighted and self.lexicon):
+            raise ValueError("the starter needs a weighted model with a lexicon")
+        answers = {"negative", "neutral", "positive"} & {*allowed, *map(fold_label, self.aliases)}
+        if self.starter and allowed and len(answers) < 2:
+            raise ValueError(
+                "the starter answers negative, neutral or positive: name at least two of them in "
+                "labels, or give them aliases"
+            )
         if self.encoder and not self.weighted:
             raise ValueError("an encoder needs a weighted model, which the textbook preset is not")
         if len(self.model_dump_json().encode()) > MAX_SETTINGS_BYTES:

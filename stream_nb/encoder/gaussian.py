@@ -4,7 +4,7 @@ All it holds is sums of whole numbers. Like counts, they come out the same in an
 subtracting an example leaves no trace of it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,8 @@ class Gaussian:
             self._add_to_class(label, size, other.sums[label])
         self._add_products(other.products.copy())
 
-    def keep_only(self, classes: Sequence[Label]) -> None:
+    def keep_only(self, classes: Iterable[Label]) -> None:
+        """The counts drop a class whole with its last example, whatever is left of it."""
         for label in self.sizes.keys() - set(classes):
             self._add_to_class(label, -self.sizes[label], -self.sums[label])
             self._solved = None

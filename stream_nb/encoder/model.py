@@ -88,7 +88,7 @@ class EncoderModel(Model):
         results.no_evidence[rows] = False
 
     def _vector_columns(self) -> list[int]:
-        """Just after an encoder is turned on in a pipeline, some classes have no vectors yet."""
+        """A starter's classes may have no examples yet, and so no vectors."""
         known = self.gaussians[0].sizes
         return [column for column, label in enumerate(self.classes) if label in known]
 
@@ -177,7 +177,7 @@ class EncoderModel(Model):
                 for gaussian, view in zip(self.gaussians, _views(as_array(vectors)), strict=True):
                     gaussian.add(view, labels, sign)
         for gaussian in self.gaussians:
-            gaussian.keep_only(self.classes)
+            gaussian.keep_only(self.class_counts)
         for example, change in examples:
             if change < 0 or not self.only_mistakes:
                 self._examples.add(example, change)

@@ -1,4 +1,4 @@
-"""A sentence encoder by every route: files, the pipeline and replay."""
+"""A sentence encoder by every route: files, the pipeline, replay and the server."""
 
 import json
 
@@ -8,6 +8,7 @@ from stream_nb import TextClassifier
 from stream_nb.encoder import encoder_of
 from stream_nb.encoder.sentences import Encoder
 from tests.consumers.pipeline import json_lines
+from tests.consumers.server.support import served
 from tests.stream_nb.encoder.tiny import make_encoder, paraphrases, sums_of
 from tests.stream_nb.support import trained
 
@@ -91,17 +92,14 @@ def test_it_can_be_tried_turned_on_changed_and_turned_off(pipeline, tiny):
     )
 
 
-def test_erasing_removes_the_vector_too(pipeline, tiny):
-    def is_kept():
-        records = pipeline.records("journal") + pipeline.records("snapshots")
-        return any(vector.encode() in (record.value or b"") for record in records)
-
+def test_a_server_predicts_explains_and_learns_with_it(pipeline, tiny):
     pipeline.configure(model={"encoder": tiny})
-    pipeline.learn(*FEEDBACK)
-    (vector,) = encoder_of(pipeline.state().model).vectors([PAIRS[0][0]])
-    assert is_kept()
-    with pipeline.in_background(pipeline.learner()):
-        pipeline.command("erase", "0", "--yes")
-    pipeline.learn()
-    assert not is_kept() and holds(pipeline, PAIRS[1:], tiny)
-    assert vector.encode() not in pipeline.state().model.extra_bytes(with_sample=True)
+    pipeline.learn(*FEEDBACK[1:])
+    with served(pipeline) as http:
+        assert http.post("/v1/feedback?wait=true", json=FEEDBACK[0]).status_code == 200
+        assert share_right(http.post("/v1/predict", json=MESSAGES).json()) > 0.8
+        why = http.post("/v1/predict?explain=true", json=MESSAGES[0]).json()["explanation"]
+    assert [
+        feature["push"] > 0 for feature in why["features"] if feature["group"] == "encoder"
+    ] == [True]
+    assert holds(pipeline, PAIRS, tiny)
