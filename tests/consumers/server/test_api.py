@@ -1,5 +1,6 @@
 """The HTTP API."""
 
+import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
@@ -17,9 +18,11 @@ from consumers.server.labelling import MAX_ARRAY
 from consumers.server.schemas import FeedbackOutcome, LabelRecord
 from stream_nb import TextClassifier
 from stream_nb.core import Model
+from stream_nb.encoder.sentences import Encoder
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import not_their_versions_answers
 from tests.consumers.server.support import EXAMPLES, served
+from tests.stream_nb.encoder.tiny import make_encoder, paraphrases
 
 MAIL = b"From: a@example.org\nMessage-ID: <1@example.org>\nSubject: good\n\ntea\n"
 FORMS = [
@@ -220,6 +223,27 @@ def test_slow_scoring_holds_up_no_request_that_needs_no_model(http, monkeypatch)
         assert began.wait(60) and http.get("/healthz").status_code == 200 and not slow.done()
         may_end.set()
         assert slow.result().json()["label"] == "up"
+
+
+def test_an_encoder_gives_the_scorers_answers_and_never_runs_on_the_event_loop(
+    pipeline, serve, monkeypatch
+):
+    def off_the_loop(encoder, contents, vectors=Encoder.vectors):
+        with pytest.raises(RuntimeError, match="no running event loop"):
+            asyncio.get_running_loop()
+        return vectors(encoder, contents)
+
+    monkeypatch.setattr(Encoder, "vectors", off_the_loop)
+    pipeline.configure(model={"encoder": make_encoder(pipeline.folder / "encoder")})
+    pipeline.learn(*({"text": t, "label": y} for t, y in paraphrases(90, words=slice(500))))
+    texts, topics = zip(*paraphrases(40, seed=1, words=slice(500, None)), strict=True)
+    http = serve(learner=False)
+    answers = http.post("/v1/messages", json=texts).json()
+    assert sum(a["label"] == topic for a, topic in zip(answers, topics, strict=True)) > 30
+    alone = http.post("/v1/predict", content=texts[0]).json()
+    assert alone["probabilities"] == pytest.approx(answers[0]["probabilities"])
+    pipeline.score()
+    assert [label["label"] for label in pipeline.read("labels")] == [a["label"] for a in answers]
 
 
 def test_generated_requests_find_no_server_error_and_answers_match_the_description(http):

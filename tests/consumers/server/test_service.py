@@ -10,7 +10,8 @@ import httpx
 import pytest
 
 from tests.consumers.brokers.support import until
-from tests.consumers.server.support import EXAMPLES, connect, rest_of
+from tests.consumers.pipeline import Pipeline
+from tests.consumers.server.support import EXAMPLES, connect, rest_of, served
 
 
 def port_of(process):
@@ -82,3 +83,20 @@ def test_flags_that_cannot_work_are_named(pipeline):
             (["run", "--serve", "--until-idle"], "not both"),
         ]:
             assert error in pipeline.command(*flags, code=1).stderr
+
+
+def test_a_server_outlives_a_real_outage(own_kafka, prefix, tmp_path):
+    def feedback_status(example):
+        return http.post("/v1/feedback?wait=true", json=example).status_code
+
+    with Pipeline(own_kafka.address, None, prefix, tmp_path) as pipeline:
+        pipeline.configure(kafka={"connect_timeout_s": 3})
+        with served(pipeline) as http:
+            until(lambda: feedback_status(EXAMPLES) == 200, 120)
+            own_kafka.kill()
+            until(lambda: http.get("/healthz").status_code == 503, 120)
+            assert feedback_status(EXAMPLES) == 503
+            assert http.post("/v1/predict", content="good").json()["label"] == "up"
+            own_kafka.start()
+            until(lambda: feedback_status({"text": "gate", "label": "level"}) == 200, 180)
+            assert http.post("/v1/predict", content="gate").json()["label"] == "level"
