@@ -166,7 +166,7 @@ def connection_class(timeout_s: float) -> type[asyncio.Protocol]:
     class Connection(HttpToolsProtocol):
         _sending_since: float | None = None
         _stalled_since: float | None = None
-        _header_bytes: int | None = 0  # None during a body
+        _header_bytes = 0  # since the last part of a body, so that trailers count too
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
@@ -180,15 +180,18 @@ def connection_class(timeout_s: float) -> type[asyncio.Protocol]:
         def data_received(self, data: bytes) -> None:  # type: ignore[override]
             if self._sending_since is None:
                 self._sending_since = self.loop.time()
-            if self._header_bytes is not None:
-                self._header_bytes += len(data)
+            self._header_bytes += len(data)
             super().data_received(data)
-            if (self._header_bytes or 0) > MAX_HEADER_BYTES:
+            if self._header_bytes > MAX_HEADER_BYTES:
                 self.transport.abort()
 
         def on_headers_complete(self) -> None:
-            self._header_bytes = None
+            self._header_bytes = 0
             super().on_headers_complete()
+
+        def on_body(self, body: bytes) -> None:
+            self._header_bytes = 0
+            super().on_body(body)
 
         def on_message_complete(self) -> None:
             self._sending_since, self._header_bytes = None, 0

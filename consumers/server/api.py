@@ -38,6 +38,7 @@ def create_app(backend: Backend) -> tuple[ASGIApp, Sequence[Service]]:
             HTTPException: _no_route,
             RequestValidationError: _bad_parameter,
             Refused: _refused,
+            Exception: _fault,
             RegistryUnavailable: _no_registry,
         },
     )
@@ -151,6 +152,10 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
 
 async def _refused(_: Request, error: Refused) -> Response:
     return error_response(error.status, error.reason, error.detail)
+
+
+async def _fault(_: Request, error: Exception) -> Response:
+    return error_response(500, "internal_error", "the server's log has the details")
 
 
 async def _no_registry(_: Request, error: RegistryUnavailable) -> Response:

@@ -57,6 +57,8 @@ def listening(address: str, settings: ServerSettings) -> Iterator[socket.socket]
         with listen(host, int(tcp[2])) as listener:
             yield listener
         return
+    if not hasattr(socket, "AF_UNIX"):
+        raise SettingsError(f"this system has no Unix sockets: give --spamd a port, not {address}")
     path = Path(address)
     with socket.socket(socket.AF_UNIX) as probe, socket.socket(socket.AF_UNIX) as listener:
         if path.is_socket() and probe.connect_ex(address) == errno.ECONNREFUSED:

@@ -120,10 +120,11 @@ def test_bodies_are_read_only_up_to_the_limits_for_one_and_for_all(monkeypatch):
     assert asyncio.run(at_once(1)) == [(413, 1100)]
 
 
-def test_endless_headers_end_the_connection(serve):
-    with connect(serve().base_url.port) as client:
+@pytest.mark.parametrize("before", [b"", b"Transfer-Encoding: chunked\r\n\r\n0\r\n"])
+def test_endless_headers_or_trailers_end_the_connection(serve, before):
+    with connect(serve(client_timeout=600).base_url.port) as client:
         with suppress(ConnectionError):
-            client.sendall(HEAD + b"A: " + b"b" * 2 * access.MAX_HEADER_BYTES)
+            client.sendall(HEAD + before + b"A: " + b"b" * 10 * access.MAX_HEADER_BYTES)
         assert rest_of(client) == b""
 
 
