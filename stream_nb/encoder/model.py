@@ -34,8 +34,11 @@ class EncoderModel(Model):
     # Scoring
 
     def score(self, contents: Sequence[Content]) -> Results:
+        return self._score_with(contents, {})
+
+    def _score_with(self, contents: Sequence[Content], vectors: dict[int, str]) -> Results:
+        """`vectors` has those that are already known, by row."""
         encoder = load(self.settings)
-        vectors: dict[int, str] = {}
 
         def encode_unsure() -> tuple[Results, list[int]]:
             with self.lock:
@@ -136,10 +139,12 @@ class EncoderModel(Model):
             every = in_order({*self.classes, *labels})
             results = Results.blank(every, len(steps), any(step.scored for step in listed))
             for scoring, rows in _stretches(listed):
+                some = [listed[row] for row in rows]
                 if scoring:
-                    _copy(self.score([listed[row].content for row in rows]), results, rows)
+                    known = {at: step.vector for at, step in enumerate(some) if step.vector}
+                    _copy(self._score_with([step.content for step in some], known), results, rows)
                 else:
-                    changes = [listed[row]._replace(scored=False) for row in rows]
+                    changes = [step._replace(scored=False) for step in some]
                     results.not_unlearned[rows] = self._change(changes)
         return results
 

@@ -6,10 +6,9 @@ import pytest
 
 from stream_nb import TextClassifier
 from stream_nb.encoder import encoder_of
-from stream_nb.encoder.sentences import Encoder
 from tests.consumers.pipeline import json_lines
 from tests.consumers.server.support import served
-from tests.stream_nb.encoder.tiny import make_encoder, paraphrases, sums_of
+from tests.stream_nb.encoder.tiny import make_encoder, paraphrases, sums_of, watch_encoders
 from tests.stream_nb.support import trained
 
 PAIRS = paraphrases(60, words=slice(900))
@@ -22,16 +21,6 @@ MESSAGES = [{"id": f"m{n}", "text": text} for n, (text, _) in enumerate(REWORDED
 @pytest.fixture
 def tiny(tmp_path):
     return make_encoder(tmp_path / "encoder")
-
-
-@pytest.fixture
-def encoded(monkeypatch):
-    """The texts that any encoder is asked for."""
-    texts, vectors = [], Encoder.vectors
-    monkeypatch.setattr(
-        Encoder, "vectors", lambda self, some: texts.extend(some) or vectors(self, some)
-    )
-    return texts
 
 
 def share_right(records):
@@ -57,10 +46,10 @@ def test_files(pipeline, tiny):
     )
 
 
-def test_examples_are_encoded_once_and_corrected_exactly(pipeline, tiny, encoded):
+def test_examples_are_encoded_once_and_corrected_exactly(pipeline, tiny, monkeypatch):
     pipeline.configure(model={"encoder": tiny})
     pipeline.learn(*FEEDBACK)
-    encoded.clear()
+    encoded = watch_encoders(monkeypatch)
     pipeline.learn({"id": "0", "label": None}, {"id": "1", "label": "other"})
     pipeline.configure(model={"negation": False})
     pipeline.delete_cache()

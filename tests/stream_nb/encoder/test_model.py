@@ -13,7 +13,7 @@ from stream_nb.encoder import encoder_of, new_model
 from stream_nb.encoder.gaussian import Gaussian
 from stream_nb.errors import ModelFileError
 from stream_nb.settings import ModelSettings
-from tests.stream_nb.encoder.tiny import paraphrases, sums_of
+from tests.stream_nb.encoder.tiny import paraphrases, sums_of, watch_encoders
 from tests.stream_nb.support import accuracy, corpora, counts_of, noisy_stream, rich_texts, trained
 
 FEW = settings(max_examples=30)
@@ -23,6 +23,11 @@ UNSEEN = paraphrases(300, seed=1)
 @pytest.fixture(scope="session")
 def taught(tiny):
     return lambda pairs, **said: trained(pairs, encoder=tiny, lexicon=False, **said)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    return watch_encoders(monkeypatch)
 
 
 def state_of(clf):
@@ -110,12 +115,10 @@ def test_unlearning_vectors_that_were_never_learned_still_gives_an_answer():
     assert np.isfinite(gaussian.solved().evidence(np.eye(4))).all()
 
 
-def test_the_encoder_is_asked_only_when_the_counts_are_unsure(taught, monkeypatch):
+def test_the_encoder_is_asked_only_when_the_counts_are_unsure(taught, asked):
     pairs = noisy_stream(2000)
-    clf, texts, asked = taught(pairs[:1000]), [text for text, _ in pairs[1000:]], set()
-    encoder = encoder_of(clf.model)
-    vectors = encoder.vectors
-    monkeypatch.setattr(encoder, "vectors", lambda some: asked.update(some) or vectors(some))
+    clf, texts = taught(pairs[:1000]), [text for text, _ in pairs[1000:]]
+    asked.clear()
     confidence = Model.score(clf.model, texts).probabilities.max(axis=1)
     clf.predict_many(texts)
     assert len(asked) < 500
@@ -123,7 +126,13 @@ def test_the_encoder_is_asked_only_when_the_counts_are_unsure(taught, monkeypatc
         asked.clear()
         clf.encode_below = below
         clf.predict_many(texts)
-        assert asked == set(np.array(texts)[confidence <= below])
+        assert asked == np.array(texts)[confidence <= below].tolist()
+
+
+def test_an_example_that_is_scored_and_then_learned_is_encoded_once(taught, asked):
+    texts, labels = zip(*paraphrases(30), strict=True)
+    taught([]).model.run(Steps.learning(texts, labels, scored=True))
+    assert tuple(asked) == texts
 
 
 def test_a_correction_sticks_whatever_the_encoder_thinks(taught):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from stream_nb.encoder.sentences import Encoder
 from tests.stream_nb.support import WORDS
 
 TOPICS = ["a", "b", "c"]
@@ -48,6 +49,15 @@ def paraphrases(size, seed=0, words=slice(None)):
     chance = random.Random(seed)
     topics = chance.choices(TOPICS, k=size)
     return [(" ".join(chance.choices(SYNONYMS[topic][words], k=8)), topic) for topic in topics]
+
+
+def watch_encoders(monkeypatch):
+    """A list of the texts that any encoder is asked for from now on."""
+    texts, vectors = [], Encoder.vectors
+    monkeypatch.setattr(
+        Encoder, "vectors", lambda self, some: texts.extend(some) or vectors(self, some)
+    )
+    return texts
 
 
 def sums_of(model):
