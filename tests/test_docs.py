@@ -17,7 +17,7 @@ from consumers.settings import Settings
 from stream_nb.settings import ModelSettings
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 by_name = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 # These run the tests themselves, or need the benchmarks' data.
