@@ -1,6 +1,7 @@
 """Commands on files and model files."""
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,7 +58,7 @@ def predict(
     """Label each message: JSON lines when piped."""
     from consumers.cli import predicting
 
-    with predicting.model_versions(settings, model) as versions:
+    with closing(predicting.model_versions(settings, model)) as versions:
         predicting.predict(files or ["-"], options, versions, settings.output.top, as_json)
 
 
@@ -108,5 +109,5 @@ def inspect(
 def _model(settings: "Settings", path: Path | None) -> "Model":
     from consumers.cli.predicting import model_versions
 
-    with model_versions(settings, path) as versions:
+    with closing(model_versions(settings, path)) as versions:
         return next(versions)[0]

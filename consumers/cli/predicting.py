@@ -1,11 +1,13 @@
 """`predict`: one label record for each input, in order."""
 
+import logging
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+import time
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -22,37 +24,55 @@ from stream_nb.labels import warn_of_unused_names
 from stream_nb.models import load_model, with_decisions
 from stream_nb.settings import DECISION_SETTINGS
 
-Versions = Iterator[tuple[Model, int | None]]
+if TYPE_CHECKING:
+    from consumers.journal.state import JournalState
+
+log = logging.getLogger(__name__)
+
+Versions = Generator[tuple[Model, int | None], None, None]
+
+_RETRY_AFTER_S = 60
 
 
-@contextmanager
-def model_versions(settings: Settings, path: Path | None) -> Iterator[Versions]:
+def model_versions(settings: Settings, path: Path | None) -> Versions:
     """The model and its version as they are at each asking: a file's, or else the pipeline's."""
     if path is not None:
-        yield repeat((load_model(path, settings.model), None))
-        return
+        yield from repeat((load_model(path, settings.model), None))
+    said, adjusted = settings.model, None
+    for state in _journal_states(settings):
+        if state.model.settings is not adjusted:
+            adjusted = with_decisions(state.model, said, "the pipeline's model").settings
+            # From now on the pipeline may be counted anew with other settings.
+            said = {key: said[key] for key in said.keys() & DECISION_SETTINGS}
+        yield state.model, state.version
 
+
+def _journal_states(settings: Settings) -> Iterator["JournalState"]:
+    """The journal's state at each asking, or the last one while the broker is away."""
+    from consumers.brokers.base import Interrupted
+    from consumers.journal import identity
     from consumers.journal.follower import Follower
 
-    def following(follower: Follower, said: Mapping[str, Any]) -> Versions:
-        adjusted = None
-        while True:
-            follower.catch_up()
-            model, version = follower.state.model, follower.state.version
-            if not version:
-                raise nothing
-            if model.settings is not adjusted:
-                adjusted = with_decisions(model, said, "the pipeline's model").settings
-                # From now on the pipeline may be counted anew with other settings.
-                said = {key: said[key] for key in said.keys() & DECISION_SETTINGS}
-            yield model, version
-
-    nothing = StreamNBError(f"{settings.broker} holds no model yet; name a model file with -m")
-    with settings.open_broker() as broker:
-        if not broker.starts(settings.topics.journal):
-            raise nothing
-        with closing(Follower(broker, settings.topics)) as follower:
-            yield following(follower, settings.model)
+    state = None
+    while True:
+        try:
+            with settings.open_broker() as broker:
+                if identity(broker, settings.topics.journal) is None:
+                    raise StreamNBError(
+                        f"{settings.broker} holds no model yet; name a model file with -m"
+                    )
+                with closing(Follower(broker, settings.topics, state)) as follower:
+                    while True:
+                        follower.catch_up()
+                        yield (state := follower.state)
+        except Interrupted as error:
+            if state is None:
+                raise
+            log.warning("%s; answering with version %d meanwhile", error, state.version)
+            retry = time.monotonic() + _RETRY_AFTER_S
+            yield state
+            while time.monotonic() < retry:
+                yield state
 
 
 def predict(

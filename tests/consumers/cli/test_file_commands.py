@@ -6,9 +6,13 @@ import re
 import select
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
+from consumers.brokers.base import Interrupted
+from consumers.cli import predicting
+from consumers.journal.follower import Follower
 from stream_nb import TextClassifier
 from tests.consumers.pipeline import json_lines
 
@@ -149,6 +153,22 @@ def test_a_live_pipe_follows_the_pipeline_and_gives_its_version(pipeline):
     assert "work" not in before["probabilities"] and after["probabilities"]["work"] > 0.4
     assert 0 < before["model_version"] < after["model_version"]
     assert before["reason"] == after["reason"] == "low_confidence"
+
+
+def test_a_live_pipe_outlasts_an_outage(pipeline, monkeypatch):
+    def away(follower):
+        raise Interrupted("the broker is away")
+
+    pipeline.learn(*EXAMPLES)
+    monkeypatch.setattr(predicting, "_RETRY_AFTER_S", 0)
+    with closing(predicting.model_versions(pipeline.settings, None)) as versions:
+        _, first = next(versions)
+        pipeline.learn({"text": "the meeting has moved", "label": "work"})
+        with monkeypatch.context() as during:
+            during.setattr(Follower, "catch_up", away)
+            assert [next(versions)[1], next(versions)[1]] == [first, first]
+        model, version = next(versions)
+    assert version > first and model.class_counts == {"ham": 1, "spam": 2, "work": 1}
 
 
 def test_send_publishes_nothing_if_a_file_is_missing_and_else_says_how_far_it_got(pipeline):
