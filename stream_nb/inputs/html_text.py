@@ -7,29 +7,30 @@ of the input when its closing mark is missing, so nothing is scanned twice.
 
 import html
 import re
-from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
+from itertools import compress
 
 from stream_nb.content import MAX_TEXT_BYTES
 
-_TAG_REST = r"""[^>=]*+(?:=\s*+(?:"[^"]*+"|'[^']*+')?[^>=]*+)*+>?"""
-_BREAKING_TAGS = "t[dhr]|br|p|div|table|li|h[1-6r]|d[dt]|blockquote|pre|option|center|section"
-_SHOWN_AS_TYPED = "textarea|xmp|plaintext"
-_NAME_END = r"(?![^\s/>])"  # so `<script-x>` is not a script
-_MARKUP = (
-    r"!--(?:-?>|.*?(?:--!?>|\Z))"
-    rf"|style{_NAME_END}.*?(?:</style{_NAME_END}[^>]*+>?|\Z)"
-    rf"|script{_NAME_END}.*?(?:</script{_NAME_END}[^>]*+>?|\Z)"
-    rf"|(?:/?(?:{_BREAKING_TAGS}){_NAME_END}()|[a-z/!?]){_TAG_REST}"
+_BREAKING_TAG = re.compile(
+    r"/?(?:t[dhr]|br|p|div|table|li|h[1-6r]|d[dt]|blockquote|pre|option|center|section)", re.I
 )
 # These end at their own end tag whatever they hold, so a `<!--` inside hides nothing after them.
-_ISLAND = (
-    rf"({_SHOWN_AS_TYPED}|title|iframe|noembed|noframes){_NAME_END}{_TAG_REST}"
-    rf"(.*?)(?=</\1{_NAME_END}|\Z)"
+_HIDDEN = ("script", "style")
+_SHOWN_AS_TYPED = ("textarea", "xmp", "plaintext")
+_RAW_TEXT = (*_HIDDEN, *_SHOWN_AS_TYPED, "title", "iframe", "noembed", "noframes")
+
+_NAME_END = r"(?![^\s/>])"  # so `<script-x>` is not a script
+_TAG_REST = r"""(?:>|[^>=]*+(?:=\s*+(?:"[^"]*+"|'[^']*+')?[^>=]*+)*+>?)"""
+_COMMENT = r"!--(?:-?>|.*?(?:--!?>|\Z))"
+_TAG = rf"([a-zA-Z/!?][^\s/>]{{0,20}}+){_TAG_REST}"
+_RAW_TEXT_ELEMENT = (
+    # The lookahead spares most tags the slow search that ignores case.
+    rf"(?=[sStTxXpPiInN][cteimlfoCTEIMLFO])(?i:({'|'.join(_RAW_TEXT)}){_NAME_END}{_TAG_REST}"
+    rf"((?:[^<]++|<(?!/\1{_NAME_END}))*+))"
 )
-_FLAGS = re.IGNORECASE | re.DOTALL | re.ASCII
-_IN_PAGE = re.compile(f"<(?:{_ISLAND}|{_MARKUP})", _FLAGS)
-_IN_ISLAND = re.compile(f"<(?:{_MARKUP})", _FLAGS)
+_MARKUP = re.compile(f"<(?:{_COMMENT}|{_RAW_TEXT_ELEMENT}|{_TAG})", re.DOTALL | re.ASCII)
+_ANY_TAG = re.compile(f"<{_TAG}", re.ASCII)
 _LONG_NUMERIC_REFERENCE = re.compile(r"&#0*+(\d{0,8})\d*+(?<=\d{9})")
 _REFERENCE_START = re.compile(r"&(?=#?\w+;)")
 
@@ -39,13 +40,14 @@ def html_to_text(markup: str) -> str:
 
     The tokenizer unescapes references, so text that looks like one is returned escaped.
     """
-    # After each text come an island's name and inside, then "" for a tag that breaks the line.
-    pieces: Iterator[Any] = iter([*_IN_PAGE.split(markup), None, None, None])
-    shown = [
-        text + _island_text(name, inside) if name else text if breaks is None else text + " "
-        for text, name, inside, breaks in zip(pieces, pieces, pieces, pieces, strict=True)
-    ]
-    text = " ".join("".join(shown).split())[:MAX_TEXT_BYTES]
+    # After each text come a raw-text element's name and inside, or else a tag's name.
+    pieces = _MARKUP.split(markup)
+    pieces[3::4] = map(_gap, pieces[3::4])
+    for at in compress(range(1, len(pieces), 4), pieces[1::4]):
+        pieces[at : at + 2] = None, _raw_text(pieces[at].lower(), pieces[at + 1])
+    text = " ".join("".join(filter(None, pieces)).split())[:MAX_TEXT_BYTES]
+    if "&" in text:
+        text = text.replace("&nbsp;", "\xa0")  # by far the commonest reference
     if "&" not in text:
         return text
     # html.unescape raises on a number of thousands of digits.
@@ -53,7 +55,12 @@ def html_to_text(markup: str) -> str:
     return _REFERENCE_START.sub("&amp;", html.unescape(text))
 
 
-def _island_text(name: str, inside: str) -> str:
-    if name.lower() not in _SHOWN_AS_TYPED.split("|"):
-        inside = _IN_ISLAND.sub(lambda tag: " " if tag.lastindex else "", inside)
-    return f" {inside} "
+@lru_cache(maxsize=256)
+def _gap(tag: str | None) -> str:
+    return " " if tag and _BREAKING_TAG.fullmatch(tag) else ""
+
+
+def _raw_text(name: str, inside: str) -> str:
+    if name in _HIDDEN:
+        return ""
+    return f" {inside if name in _SHOWN_AS_TYPED else _ANY_TAG.sub(' ', inside)} "

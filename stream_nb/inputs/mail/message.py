@@ -8,22 +8,22 @@ from stream_nb.inputs.limits import MAX_ID_CHARS
 from stream_nb.inputs.mail.mime import Part, first, parse_mail, with_words_decoded
 from stream_nb.inputs.mail.tokens import header_tokens
 
-_HEADER_BLOCK = re.compile(rb"(?:From .*+\n)?((?:[!-9;-~]++:.*+\n(?:[ \t].*+\n)*+)++)(\r?\n)?")
-_MAIL_HEADER = re.compile(
-    rb"^(?:from|to|subject|date|received|return-path|message-id|mime-version|content-type):",
-    re.IGNORECASE | re.MULTILINE,
+_REST_OF_HEADER = rb".*+\n(?:[ \t].*+\n)*+"
+_MAIL_NAME = (
+    rb"(?i:from|to|subject|date|received|return-path|message-id|mime-version|content-type):"
 )
+_OTHER_HEADERS = rb"(?:(?!%s)[!-9;-~]++:%s)*+" % (_MAIL_NAME, _REST_OF_HEADER)
+_MAIL_START = re.compile(
+    rb"(?:From .*+\n)?" + _OTHER_HEADERS + _MAIL_NAME + _REST_OF_HEADER
+    + _OTHER_HEADERS + rb"(?:%s.*+\n|\r?\n)" % _MAIL_NAME
+)  # fmt: skip
 _BRACKETED = re.compile(r"<[^>]*+>?")
 _FILTER_TAG = re.compile(r"[\[{*]\**+ ?(?:spam|junk)\b[^\]}*]{0,12}[\]}*]\**+\s*+", re.IGNORECASE)
 
 
 def looks_like_mail(value: bytes) -> bool:
     """Whether it opens with two mail headers, or with one and then a blank line."""
-    block = _HEADER_BLOCK.match(value)
-    header = block and _MAIL_HEADER.search(value, *block.span(1))
-    if not block or not header:
-        return False
-    return bool(block[2] or _MAIL_HEADER.search(value, header.end(), block.end()))
+    return _MAIL_START.match(value) is not None
 
 
 def read_mail(raw: bytes) -> tuple[str | None, Document]:
@@ -51,4 +51,5 @@ def _body(parts: list[Part]) -> str:
         for part in parts
         if part.text
     )
-    return "\n".join(filter(None, texts)).replace("\r\n", "\n")
+    body = "\n".join(filter(None, texts))
+    return body.replace("\r\n", "\n") if "\r" in body else body

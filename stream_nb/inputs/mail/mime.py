@@ -27,16 +27,17 @@ Headers = dict[str, list[str]]  # by lower-case name
 
 _MAX_BODY_BYTES = 8 * MAX_TEXT_BYTES  # room for markup and transfer encoding
 _MAX_SCANNED_BYTES = 4 * MAX_RECORD_BYTES
+_TOO_SHORT_TO_NEST = MAX_MIME_CONTAINERS * len("\nContent-Type:message/rfc822\n")
 _MAX_ENCODED_LINE = 2000
 _ENCODED_WORDS = re.compile(rb"=\?.*")
 _TRANSFER_ENCODING = re.compile(rb"\n(?i:content-(?=transfer-encoding))")
 _CONTAINER = re.compile(rb"\n(?i:content-type(?!: ?(?:text|image|application|audio|video)/))")
 _NOT_BASE64 = bytes(byte for byte in range(256) if not re.match(rb"[A-Za-z0-9+/=]", bytes([byte])))
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_CHARSET = re.compile(r"""charset\s*+=[\s"']*+([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
+_CHARSET = re.compile(r"""charset\s*+=[\s"']*+([\w.:-]{1,40})""", re.ASCII)
 
 _META_CHARSET = re.compile(rb"<meta\s[^<>]{0,200}?" + _CHARSET.pattern.encode(), re.IGNORECASE)
-_DELETES_SPACES = re.compile(r"""delsp\s*+=[\s"']*+yes""", re.IGNORECASE)
+_DELETES_SPACES = re.compile(r"""delsp\s*+=[\s"']*+yes""")
 _SOFT_BREAK = re.compile(r" (?<!\n-- )\r?\n>*+ ?")
 _ENCODED_WORD = re.compile(
     r"=\?([\w.:-]{1,40})\?([bq])\?([!->@-~]*+)\?=(?:\s++(?==\?))?", re.IGNORECASE | re.ASCII
@@ -113,7 +114,7 @@ def _safe_to_parse(raw: bytes) -> bytes:
     # gives an indented first line something to continue.
     raw = _TRANSFER_ENCODING.sub(b"\n", b"Status:\n" + raw)
     # It recurses before it checks its depth, and overflows the stack.
-    containers = len(_CONTAINER.findall(raw))
+    containers = len(_CONTAINER.findall(raw)) if len(raw) > _TOO_SHORT_TO_NEST else 1
     if containers > MAX_MIME_CONTAINERS:
         raise _too_deep()
     # It scans, and may copy, the rest of the mail once for each container.
@@ -156,18 +157,19 @@ def _headers(node: PyLazyMimePart) -> Headers:
 
 
 def _read_part(node: PyLazyMimePart, headers: Headers, room: int) -> Part:
-    content_type = first(headers, "content-type")
-    declared = _CHARSET.search(content_type)
-    charset = declared[1].lower() if declared else ""
+    content_type, parameters = node.content_type, first(headers, "content-type").lower()
+    declared = _CHARSET.search(parameters)
+    charset = declared[1] if declared else ""
     encoding = first(headers, "transfer-encoding").strip().lower()
     text = None
-    if room > 0 and _is_body(node):
+    is_text = content_type.startswith("text/") or "/" not in content_type
+    if room > 0 and is_text and node.disposition != "attachment":
         body = _undo_transfer((node.content or b"")[:room], encoding)
-        is_silent = charset in ("", "us-ascii") and node.content_type == "text/html"
+        is_silent = charset in ("", "us-ascii") and content_type == "text/html"
         text = _decode_charset(body, _meta_charset(body) if is_silent else charset)
-        if _DELETES_SPACES.search(content_type):
+        if "delsp" in parameters and _DELETES_SPACES.search(parameters):
             text = _SOFT_BREAK.sub("", text)  # such a break may fall inside a word
-    return Part(node.content_type, charset, encoding, node.filename, text)
+    return Part(content_type, charset, encoding, node.filename, text)
 
 
 def _meta_charset(html: bytes) -> str:
@@ -175,11 +177,6 @@ def _meta_charset(html: bytes) -> str:
     meta = _META_CHARSET.search(html, 0, _META_WITHIN_BYTES)
     charset = meta[1].decode().lower() if meta else ""
     return "" if _codec(charset).startswith("utf-16") else charset
-
-
-def _is_body(node: PyLazyMimePart) -> bool:
-    is_text = node.content_type.startswith("text/") or "/" not in node.content_type
-    return is_text and node.disposition != "attachment"
 
 
 def _undo_transfer(body: bytes, encoding: str) -> bytes:

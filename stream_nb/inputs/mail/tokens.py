@@ -7,6 +7,7 @@ which mailbox or folder a training mail came from, or what an earlier filter tho
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
 from stream_nb.content import MAX_HEADER_BYTES
 from stream_nb.inputs.mail.mime import Headers, Part, first
@@ -38,13 +39,13 @@ _LETTERS = re.compile(r"[a-z0-9]+")
 def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
     tokens = [
         *_structure(parts),
-        *_addresses(headers),
+        *[_addresses(name, _value(headers, name)) for name in _ADDRESS_HEADERS if name in headers],
         *_origin(headers),
         *_message_id(headers),
-        *_subject(subject[:_MAX_VALUE_CHARS]),
+        _subject(subject[:_MAX_VALUE_CHARS]),
         *_links(parts),
-        *[f"{name}:{word}" for name in _WORD_HEADERS for word in _words(headers, name)],
-        *[_presence(name[:60]) for name in headers],
+        *[_words(name, _value(headers, name)) for name in _WORD_HEADERS if name in headers],
+        *map(_presence, headers),
     ]
     # Splitting again drops the empty tokens, and any white space that a sender put inside one.
     text = " ".join(dict.fromkeys(" ".join(tokens).split()))
@@ -57,12 +58,13 @@ def _value(headers: Headers, name: str) -> str:
     return first(headers, name)[:_MAX_VALUE_CHARS].lower()
 
 
-def _words(headers: Headers, name: str) -> list[str]:
-    return _WORD.findall(_value(headers, name)) if name in headers else []
+def _words(field: str, value: str) -> str:
+    return f" {field}:".join(["", *_WORD.findall(value)])
 
 
 @lru_cache(maxsize=1024)
 def _presence(name: str) -> str:
+    name = name[:60]
     if _ADDED_ON_DELIVERY.match(name):
         return ""
     return "has:list" if _ADDED_BY_LISTS.match(name) else f"has:{name}"
@@ -77,18 +79,14 @@ def _host(field: str, host: str) -> str:
     return f"{field}:{labels[-1]} {field}:{'.'.join(labels[-2:])} {field}:{'.'.join(labels[-3:])}"
 
 
-def _addresses(headers: Headers) -> Iterator[str]:
-    for name in _ADDRESS_HEADERS:
-        if name not in headers:
-            continue
-        value = _value(headers, name)
-        addresses = _ADDRESS.findall(value)
-        yield f"{name}:count={len(addresses).bit_length()}"
-        for user, host in addresses[:3]:
-            yield f"{name}:{user}@"
-            yield _host(name, host)
-        for word in _WORD.findall(_ADDRESS.sub("", value))[:6]:
-            yield f"{name}:name={word}"
+@lru_cache(maxsize=1024)  # a mailbox sees the same few recipients and senders over and over
+def _addresses(field: str, value: str) -> str:
+    pieces = _ADDRESS.split(value)  # after each text come a user and a host
+    tokens = [f"{field}:count={(len(pieces) // 3).bit_length()}"]
+    for user, host in zip(pieces[1:9:3], pieces[2:9:3], strict=True):
+        tokens += f"{field}:{user}@", _host(field, host)
+    tokens += [f"{field}:name={word}" for word in _WORD.findall("".join(pieces[::3]))[:6]]
+    return " ".join(tokens)
 
 
 def _origin(headers: Headers) -> list[str]:
@@ -107,11 +105,8 @@ def _message_id(headers: Headers) -> list[str]:
     return [_host("message-id", host), f"message-id:shape={shape}"]
 
 
-def _subject(subject: str) -> Iterator[str]:
-    if subject.isupper():
-        yield "subject:case=upper"
-    for word in _WORD.findall(subject.lower()):
-        yield f"subject:{word}"
+def _subject(subject: str) -> str:
+    return ("subject:case=upper" if subject.isupper() else "") + _words("subject", subject.lower())
 
 
 def _structure(parts: list[Part]) -> Iterator[str]:
@@ -127,7 +122,6 @@ def _structure(parts: list[Part]) -> Iterator[str]:
             yield from (f"attachment:{word}" for word in _WORD.findall(stem))
 
 
-def _links(parts: list[Part]) -> Iterator[str]:
-    hosts = dict.fromkeys(host for part in parts for host in _LINK.findall(part.text or ""))
-    for host in list(hosts)[:_MAX_LINKS]:
-        yield _host("link", host.lower())
+def _links(parts: list[Part]) -> list[str]:
+    hosts = dict.fromkeys(_LINK.findall(" ".join([part.text for part in parts if part.text])))
+    return [_host("link", host.lower()) for host in islice(hosts, _MAX_LINKS)]
