@@ -8,9 +8,11 @@ from pathlib import Path
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import VERSUS, seconds, table, versus
+from benchmarks.common import VERSUS, in_turn, one_core, table, versus
 from consumers.settings import read_config
 from stream_nb import TextClassifier, read_message
+from stream_nb.inputs.mail import tokens
+from stream_nb.inputs.records.messages import read_messages
 
 CONFIG = Path(__file__).parent.parent / "configs" / "email.toml"
 
@@ -22,8 +24,8 @@ def run(data):
         paths = sorted(Path(folder).rglob("*.eml"), key=lambda path: int(path.stem))
         spam = np.array([path.parent.name == "spam" for path in paths])
         settings = read_config(CONFIG)["model"]
-        default, for_mail = TextClassifier(), TextClassifier(**settings)
-        ours, configured = our_scores(default, paths), our_scores(for_mail, paths)
+        ours = our_scores(TextClassifier(), paths)
+        configured = our_scores(TextClassifier(**settings), paths)
         bogofilter = ["bogofilter", "-C", "-d", folder]
         threshold = settings["thresholds"]["spam"]
         table(
@@ -35,17 +37,57 @@ def run(data):
                 ("bogofilter, split at 0.5", *errors(their_scores(bogofilter, paths), spam, 0.5)),
             ],
         )
+        speed(paths, Path(folder) / "half")
 
-        def label_all():
-            for path in paths:
-                default.predict_one(read_message(path.read_bytes()).content)
 
-        listed = "".join(f"{path}\n" for path in paths).encode()
-        theirs = seconds(
-            lambda: subprocess.run([*bogofilter, "-b", "-T"], input=listed, capture_output=True)
-        )
-        rates = len(paths) / seconds(label_all), "`bogofilter -b`", len(paths) / theirs
-        table("Raw mail", VERSUS, [versus("File to label", *rates)])
+def speed(paths, database):
+    """Both learn every other mail, and then label the rest from their files."""
+    learned, unseen = paths[::2], paths[1::2]
+    clf = TextClassifier()
+    clf.learn_many(contents(learned), [path.parent.name for path in learned])
+    database.mkdir()
+
+    def bogofilter(flag, listed):
+        names = "".join(f"{path}\n" for path in listed).encode()
+        command = ["bogofilter", "-C", "-d", database, "-b", flag]
+        return subprocess.run(command, input=names, capture_output=True).stdout
+
+    for label, flag in (("spam", "-s"), ("ham", "-n")):
+        bogofilter(flag, [path for path in learned if path.parent.name == label])
+    assert len(bogofilter("-T", unseen).splitlines()) == len(unseen)
+
+    def in_batches():
+        forget_headers()
+        for start in range(0, len(unseen), 1000):
+            clf.predict_proba_many(contents(unseen[start : start + 1000]))
+
+    def one_by_one():
+        forget_headers()
+        for path in unseen:
+            clf.predict_proba_one(read_message(path.read_bytes()).content)
+
+    with one_core():
+        times = in_turn(in_batches, one_by_one, lambda: bogofilter("-T", unseen))
+    batched, singly, theirs = (len(unseen) / time for time in times)
+    table(
+        f"Raw mail from file to label: {len(unseen):,} mails that neither has learned, on one core",
+        VERSUS,
+        [
+            versus("In batches of 1,000", batched, "`bogofilter -b`", theirs),
+            versus("One by one", singly, "`bogofilter -b`", theirs),
+        ],
+    )
+
+
+def contents(paths):
+    return read_messages([path.read_bytes() for path in paths])[1]
+
+
+def forget_headers():
+    """Or a second run would find every mail's addresses and hosts already worked out."""
+    for function in vars(tokens).values():
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
 
 
 def our_scores(clf, paths):

@@ -36,7 +36,8 @@ class ReadSummary:
         self.rows = 0
         self.classes: Counter[Label] = Counter()
         self.skipped: Counter[str] = Counter()
-        self._firsts: list[tuple[InputFile, Row]] = []  # one for each format and set of columns
+        # The first file and row for each format, encoding and set of columns.
+        self._firsts: dict[tuple[str, str | None, str], tuple[InputFile, Row]] = {}
 
     def as_json(self) -> dict[str, Any]:
         files = [
@@ -49,18 +50,16 @@ class ReadSummary:
                 "absent_columns": file.absent,
                 "sample": {"id": row.id, "text": _opening(row), "label": row.label},
             }
-            for file, row in self._firsts
+            for file, row in self._firsts.values()
         ]
         classes = {str(label): count for label, count in self.classes.most_common()}
         return {"files": files, "rows": self.rows, "classes": classes, "skipped": self.skipped}
 
     def first_row(self, file: InputFile, row: Row) -> None:
-        alike = (
-            (each.format, each.columns) == (file.format, file.columns) for each, _ in self._firsts
-        )
-        if any(alike) or len(self._firsts) == _MAX_LAYOUTS_SHOWN:
+        layout = file.format, file.encoding, str(file.columns)
+        if layout in self._firsts or len(self._firsts) == _MAX_LAYOUTS_SHOWN:
             return
-        self._firsts.append((file, row))
+        self._firsts[layout] = file, row
         if file.kind == "messages" and not file.unused_texts and not file.absent:
             return
         terminal.note(f"{file.name}: {', '.join(filter(None, [file.format, file.encoding]))}")
@@ -82,6 +81,9 @@ class ReadSummary:
         terminal.note(f"{file}, line {line}: {error}")
 
     def finish(self) -> None:
+        for (_, first_encoding, _), (file, _) in self._firsts.items():
+            if file.encoding not in (first_encoding, "utf-8"):
+                terminal.note(f"{file.name}: what followed the ASCII was read as {file.encoding}")
         if self.classes:
             shown = self.classes.most_common(_MAX_CLASSES_SHOWN)
             more = len(self.classes) - len(shown)

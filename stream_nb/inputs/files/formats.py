@@ -32,6 +32,7 @@ _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _DATA_SUFFIXES = (*_TABLE_SUFFIXES, *_JSON_LINES_SUFFIXES, ".json")
 _MBOX_SUFFIXES = (".mbox", ".mbx")
 _MAX_ARCHIVE_DEPTH = 2
+_LINES_SURVEYED = 8  # of a file, to tell what its folder holds
 _JSON_LINES_START = re.compile(
     r'\s*+(?:\{[^\S\r\n]*+["}].*\}|"\{\s*+\\".*\}")[^\S\r\n]*+(?:[\r\n]|\Z)'
 )
@@ -248,7 +249,7 @@ def _holds(head: bytes, file: InputFile) -> Holds:
             is_named = suffix in _MBOX_SUFFIXES or PurePath(file.name).name == "mbox"
             return "mailbox" if is_many or is_named else "mail"
         case "text" if suffix not in _DATA_SUFFIXES:
-            text = head.decode("utf-8-sig", errors="replace")
+            text = b"".join(head.splitlines(True)[:_LINES_SURVEYED]).decode("utf-8-sig", "replace")
             return "document" if _text_format(text, file)[0] in ("lines", "structured") else "data"
     return "data"
 

@@ -59,7 +59,7 @@ def _feedback_in(record: JsonObject, fields: Fields) -> Feedback:
     if "id" in record and _KEYS_WITHOUT_TEXT.issuperset(record) and not fields.id.names:
         record_id, content = as_id(record["id"]), None
     else:
-        record_id, content = id_and_content(record, fields, remarks=True)
+        record_id, content = id_and_content(record, fields, feedback=True)
     return Feedback(
         record_id,
         None if label is None else as_label(label),

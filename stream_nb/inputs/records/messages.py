@@ -3,33 +3,44 @@
 import codecs
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
 
 from stream_nb.content import FIELD_BREAK, Content, Document, join_fields, text_of
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.columns import Fields, Role, Wanted, guess, may_be_remark, position_of
+from stream_nb.inputs.columns import (
+    Fields,
+    Role,
+    Wanted,
+    candidates,
+    guess,
+    may_be_remark,
+    plain,
+    position_of,
+)
 from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_RECORD_BYTES, too_large
 from stream_nb.inputs.mail.message import looks_like_mail, read_mail
 from stream_nb.inputs.records.fields import as_id, as_source, key_as_id
 from stream_nb.inputs.records.json_objects import (
     JsonObject,
-    RoundedNumber,
     at_path,
     list_keys,
     read_json,
     without_envelope,
 )
-from stream_nb.inputs.records.posts import POST_KEYS, describe_notice, read_post
+from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_notice, read_post
 from stream_nb.inputs.records.registry import deserialised
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
-_OPEN_BRACE = ord("{")
+_BRACE = ord("{")
+_CHUNK = 256  # records; one unusual record slows only those in its chunk
 _JSON_START = re.compile(
     rb'\0|(?:\xef\xbb\xbf)?\s*+(?:\{|\[\s*+[{"\]]|\[{8}|"\{(?:\s|\\[nrt])*+\\")'
 )
-_SPECIAL_KEYS = POST_KEYS | {"headers", "schema"}
+_SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
 _NOTHING_NAMED = Fields()
 _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
@@ -48,11 +59,11 @@ def read_message(
     Message(id='17', content='hello')
     """
     value = readable_value(value, settings)
-    auto = settings.format == "auto"
-    if settings.format == "json" or (auto and _JSON_START.match(value)):
+    form = settings.format
+    if form == "json" or (form == "auto" and (value[0] == _BRACE or _JSON_START.match(value))):
         message = read_json(value, message_in, settings.fields)
     else:
-        message = _read_mail_or_text(value.removeprefix(codecs.BOM_UTF8), settings)
+        message = _read_mail_or_text(value.removeprefix(codecs.BOM_UTF8), form)
     return Message(key_as_id(key), message.content) if key and settings.id_from_key else message
 
 
@@ -70,35 +81,52 @@ def read_messages(
     ids: list[str | None] = []
     contents: list[Content] = []
     refused = {}
-    fields, loads, is_plain = settings.fields, orjson.loads, _SPECIAL_KEYS.isdisjoint
-    shortcut = settings.format in ("auto", "json") and not (keys and settings.id_from_key)
-    unnamed = fields == _NOTHING_NAMED
-    id: Any
-    text: Any
-    for value in values:
-        # Function calls would be most of the cost of the commonest record, so it makes few.
-        if shortcut and value and value[0] == _OPEN_BRACE and len(value) <= MAX_JSON_VALUES:
+    is_json = settings.format in ("auto", "json") and settings.fields == _NOTHING_NAMED
+    keys = keys if settings.id_from_key else None
+    for start in range(0, len(values), _CHUNK):
+        chunk = values[start : start + _CHUNK]
+        if is_json and not keys and (columns := _read_alike(chunk)):
+            ids += columns[0]
+            contents += columns[1]
+            continue
+        for at, value in enumerate(chunk, start):
             try:
-                record = loads(value)
-                id, text = record.get("id"), record.get("text")
-                if not (unnamed and id and type(text) is str and is_plain(record)):
-                    id, text = message_in(record, fields)
-                elif type(id) is str and len(id) <= MAX_ID_CHARS:
-                    id = id.strip() or None
-                else:
-                    id = as_id(id)
-                ids.append(id)
-                contents.append(text)
-                continue
-            except (ValueError, RoundedNumber):
-                pass
-        try:
-            id, text = read_message(value, settings, keys[len(ids)] if keys else None)
-        except BadRecord as error:
-            id, text, refused[len(ids)] = None, "", error
-        ids.append(id)
-        contents.append(text)
+                id, content = read_message(value, settings, keys[at] if keys else None)
+            except BadRecord as error:
+                id, content, refused[at] = None, "", error
+            ids.append(id)
+            contents.append(content)
     return ids, contents, refused
+
+
+def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
+    """Simple records of one shape, a column at a time and so with no Python for each.
+
+    Anything unusual gives None, or one of the errors caught here.
+    """
+    try:
+        if sum(map(len, values)) > MAX_JSON_VALUES:
+            return None
+        first = orjson.loads(values[0])
+        if type(first) is not dict or not (keys := _evident_keys(tuple(first), False)):
+            return None
+        records = list(map(orjson.loads, values))
+        if set(map(len, records)) != {len(first)}:
+            return None
+        # Each has as many keys as the first, and so the same ones if it has all of them.
+        columns = {key: list(map(itemgetter(key), records)) for key in first}
+    except (KeyError, TypeError, ValueError):
+        return None
+    ids, texts = columns.get(keys[0]), columns[keys[1]]
+    if set(map(type, texts)) != {str}:
+        return None
+    if ids is None:
+        return [None] * len(texts), texts
+    if not set(map(type, ids)) <= {str, int}:
+        return None
+    ids = list(map(str, ids))
+    is_tidy = all(ids) and max(map(len, ids)) <= MAX_ID_CHARS and ids == list(map(str.strip, ids))
+    return (ids, texts) if is_tidy else None
 
 
 def readable_value(value: bytes | None, settings: InputSettings) -> bytes:
@@ -114,15 +142,15 @@ def readable_value(value: bytes | None, settings: InputSettings) -> bytes:
     return value
 
 
-def _read_mail_or_text(value: bytes, settings: InputSettings) -> Message:
-    auto = settings.format == "auto"
-    if settings.format == "mail" or (auto and looks_like_mail(value)):
+def _read_mail_or_text(value: bytes, form: str) -> Message:
+    auto = form == "auto"
+    if form == "mail" or (auto and looks_like_mail(value)):
         return Message(*read_mail(value))
     if auto and b"\0" in value:
         raise BadRecord(
             "binary", "binary data; Avro or Protobuf is read only from behind a Schema Registry"
         )
-    return Message(None, value.decode(errors="replace"))
+    return tuple.__new__(Message, (None, value.decode(errors="replace")))
 
 
 def message_in(record: JsonObject, fields: Fields) -> Message:
@@ -133,40 +161,57 @@ def message_in(record: JsonObject, fields: Fields) -> Message:
 
 
 def id_and_content(
-    record: JsonObject, fields: Fields, remarks: bool = False
+    record: JsonObject, fields: Fields, feedback: bool = False
 ) -> tuple[str | None, Content | None]:
-    """With `remarks`, a key such as `comment` beside an id is a labeller's note, not the text."""
-    id, text = record.get("id"), record.get("text")
-    if id and type(text) is str and _SPECIAL_KEYS.isdisjoint(record) and fields == _NOTHING_NAMED:
-        return as_id(id), text
+    """In `feedback`, empty texts are none, and a `comment` beside an id is the labeller's."""
+    if fields == _NOTHING_NAMED and (keys := _evident_keys(tuple(record), feedback)):
+        id, text = record.get(keys[0]), record[keys[1]]
+        if type(text) is str and type(id) is not dict:
+            return as_id(id), text
 
     inner = without_envelope(record)
     post_id, post_text = (None, None) if POST_KEYS.isdisjoint(inner) else read_post(inner)
-
     id = named_value(record, inner, fields.id.names[0]) if fields.id.names else None
     if id is None and fields.id.otherwise == "usual names":
         id = post_id
-    if id is None:
-        id = inner.get(stand_in_key(inner, "id", fields.id))  # type: ignore[arg-type]
+    if id is None and (key := stand_in_key(inner, "id", fields.id)):
+        id = inner[key]
 
-    texts = [named_value(record, inner, name) for name in fields.text.names]
-    if not any(type(text) is str for text in texts):
-        text = post_text if fields.text.otherwise == "usual names" else None
-        if text is None and (id is not None or not describe_notice(inner)):
-            key = stand_in_key(inner, "text", fields.text, remarks and id is not None)
-            text = inner.get(key)  # type: ignore[arg-type]
-        if type(text) is not str:
-            return as_id(id), None
-        texts = [text]
-    elif type(text) is str and FIELD_BREAK in text and sum(map(bool, texts)) == 1 and text in texts:
-        texts = [text]  # our own record, whose fields are joined already
+    content = _named_texts(record, inner, fields.text.names) if fields.text.names else None
+    if content is None and fields.text.otherwise == "usual names":
+        content = post_text
+    if content is None and (id is not None or "text" in inner or not describe_notice(inner)):
+        key = stand_in_key(inner, "text", fields.text, feedback and id is not None)
+        content = inner[key] if key and type(inner[key]) is str else None
+    headers = inner.get("headers")
+    if content is None or (feedback and not headers and not content.strip(FIELD_BREAK)):
+        return as_id(id), None
+    facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
+    whole = join_fields([content], facts) if facts else content
+    return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
 
-    content = join_fields(
-        [text if type(text) is str else "" for text in texts], _facts(record, inner, fields.facts)
+
+@lru_cache(maxsize=256)
+def _evident_keys(keys: tuple[str, ...], remarks: bool) -> tuple[str, str] | None:
+    """The id's key and the text's, if their names settle it. This only saves time."""
+    ids, texts = (
+        next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
     )
-    if type(headers := inner.get("headers")) is str:
-        content = with_headers(content, headers)
-    return as_id(id), content
+    if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys):
+        return None
+    id, text = keys[ids[0]] if ids else "id", keys[texts[0]]
+    return None if plain(text) == "email" or (remarks and may_be_remark(text)) else (id, text)
+
+
+def _named_texts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> str | None:
+    found = [named_value(record, inner, name) for name in names]
+    texts = [text for text in found if type(text) is str]
+    if not texts:
+        return None
+    # A record that we wrote has its fields joined already.
+    if len(names) == 1 or (texts == [inner.get("text")] and FIELD_BREAK in texts[0]):
+        return texts[0]
+    return text_of(join_fields([text if type(text) is str else "" for text in found]))
 
 
 def with_headers(content: Content, headers: str) -> Document:
@@ -190,6 +235,8 @@ def stand_in_key(
     if role in record and wanted.otherwise != "nothing":
         return role
     keys = tuple(record)
+    if not any(candidates(keys, role, wanted)):
+        return None
 
     def fits(at: int) -> bool:
         value = record[keys[at]]
@@ -197,15 +244,16 @@ def stand_in_key(
             return type(value) is not dict
         if (remarks and may_be_remark(keys[at])) or type(record.get("data")) is list:
             return False
-        return value is None or (type(value) is str and not _ADDRESS.fullmatch(value))
+        is_address = plain(keys[at]) == "email" and _ADDRESS.fullmatch(str(value))
+        return (value is None or type(value) is str) and not is_address
 
     at = guess(keys, role, wanted, fits, lambda at: record[keys[at]])
     return None if at is None else keys[at]
 
 
-def _facts(record: JsonObject, inner: JsonObject, wanted: Wanted) -> dict[str, Any]:
+def _facts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> dict[str, Any]:
     """Feedback's own `source` says where a message is, which is no fact about it."""
-    facts = {name: named_value(record, inner, name) for name in wanted.names}
+    facts = {name: named_value(record, inner, name) for name in names}
     return {k: v for k, v in facts.items() if type(v) is not dict and not as_source(v)}
 
 

@@ -23,6 +23,7 @@ _TWITTER_NOTICES = {
     "warning": "a stall warning",
     "errors": "an error notice",
 }
+NOTICE_KEYS = frozenset(_TWITTER_NOTICES)
 
 
 def read_post(record: JsonObject) -> Post:

@@ -162,3 +162,8 @@ def test_input_without_the_remembered_fields_is_read_as_usual(table):
 def test_a_model_remembers_names_and_not_positions():
     options = FileOptions(text_column=("2", "3"), fact_columns=("tier",))
     assert options.model_fields_said() == {"facts": ("tier",)}
+
+
+def test_feedback_whose_fields_are_all_empty_goes_by_its_id():
+    value = b'{"id": 1, "label": "a", "subject": "", "body": "", "tier": "gold"}'
+    assert read_feedback(value, FIELDS)[:3] == ("1", "a", None)

@@ -74,3 +74,11 @@ def test_messages_are_read_in_silence_unless_a_text_is_left_out(save, capsys):
 def test_users_text_cannot_move_the_cursor(save, capsys):
     lines, _ = told(capsys, save("in.csv", "\x1b[2J_text,label\nhi\x1b[2J,\x1b[2J\n"))
     assert "\x1b" not in "".join(lines)
+
+
+def test_an_encoding_that_shows_late_is_told(save, capsys):
+    text = "text,label\n" + "a plain row of ASCII,a\n" * 30_000 + "See you at the café,b\n"
+    lines, summary = told(capsys, save("in.csv", text.encode("cp1252")))
+    [file] = summary["files"]
+    assert file["encoding"] != "ASCII"
+    assert lines[-2].endswith(f"was read as {file['encoding']}")

@@ -1,4 +1,5 @@
 import json
+from itertools import product
 
 import pytest
 from pydantic import ValidationError
@@ -251,10 +252,21 @@ def test_a_batch_gives_what_its_records_do_alone(settings):
         b'{"id": 1, "text": "a", "full_text": "b"}',
         b'{"id": 1, "text": "", "headers": "a"}',
     ]
-    keys = [b"key"] * len(values)
-    ids, contents, refused = read_messages(values, InputSettings(**settings), keys)
-    for at, value in enumerate(values):
-        if at in refused:
-            assert refused[at].reason == refusal(value, **settings).reason
-        else:
-            assert (ids[at], contents[at]) == read(value, b"key", **settings)
+    values += [b'{"text": "a", "tweet_id": 1, "n": 1}', b'{"body": "a"}', b'["id", "text", "n"]']
+    for batch in [values, *product(values, repeat=2)]:
+        ids, contents, refused = read_messages(
+            batch, InputSettings(**settings), [b"k"] * len(batch)
+        )
+        for at, value in enumerate(batch):
+            if at in refused:
+                assert refused[at].reason == refusal(value, **settings).reason
+            else:
+                assert (ids[at], contents[at]) == read(value, b"k", **settings)
+
+
+def test_a_long_batch_keeps_each_records_place():
+    values = [b'{"id": %d, "text": "hi"}' % number for number in range(1000)]
+    values[700] = None
+    ids, _, refused = read_messages(values)
+    assert ids == [None if number == 700 else str(number) for number in range(1000)]
+    assert list(refused) == [700]
