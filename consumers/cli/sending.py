@@ -15,7 +15,6 @@ from stream_nb.inputs.files.rows import BadRow, Row
 from stream_nb.inputs.records.feedback import Feedback, marks_in, read_feedback
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.records.writing import MAX_RAW_BYTES, feedback_record, message_record
-from stream_nb.inputs.records.writing import as_json as as_json
 from stream_nb.inputs.settings import FileOptions, InputSettings, Remembered
 from stream_nb.labels import fold_label
 

@@ -12,12 +12,13 @@ from stream_nb.errors import BadRecord
 from stream_nb.inputs.files.layout import Cells, find_header, is_usual, usual_width
 from stream_nb.inputs.files.rows import InputFile
 from stream_nb.inputs.files.tables import NumberedCells, take_top
-from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.limits import MAX_RECORD_BYTES, MAX_VALUES, too_large
 
 DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "CSV with bars"}
 
 # A quoted cell whose first inner quote is `\"`, as Spark writes it. That is not valid CSV.
 _BACKSLASHED_QUOTE = re.compile(r'(?:^|[,;|])"[^"\n]*?\\"[^",;|\r\n]', re.MULTILINE)
+_TOO_WIDE = '"\0"\0'  # stands for a line whose cells would fill the memory; no CSV parses it
 _BACKSLASHED = re.compile(r'\\["\\]')
 
 
@@ -49,7 +50,7 @@ def _dialect(head: str, delimiter: str, file: InputFile) -> Dialect:
         if width > 1 or delimiter == ",":
             return Dialect(True, regularity, is_named or regularity > 0.9, delimiter)
     # In prose, a space follows a comma.
-    is_tight = delimiter == "\t" or all(re.match(r"[!-~]|$", cell) for cell in first)
+    is_tight = delimiter == "\t" or delimiter + " " not in head.lstrip().partition("\n")[0]
     is_table = is_tight and regularity > 0.9 and len(rows) > 2
     return Dialect(False, regularity, is_table, delimiter) if regularity else Dialect()
 
@@ -65,7 +66,10 @@ def split_cells(lines: Iterator[str], delimiter: str) -> NumberedCells:
     """A stray quote costs no other row: after one, reading starts again on the next line."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     top = next(lines, "")
-    lines = chain([top], lines)
+    lines = (
+        _TOO_WIDE if len(line) > MAX_VALUES and line.count(delimiter) > MAX_VALUES else line
+        for line in chain([top], lines)
+    )
     padded = 0 < top.count(delimiter) == top.count(delimiter + " ")  # as in `text, label`
     number = 1
     while True:
@@ -100,6 +104,8 @@ def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
 def _split_alone(line: str, delimiter: str) -> Cells | BadRecord:
     if len(line) > MAX_RECORD_BYTES:
         return too_large()
+    if line == _TOO_WIDE:
+        return BadRecord("too_large", f"the row holds more than {MAX_VALUES:,} cells")
     if delimiter == "\t":
         return line.split("\t")
     if line.count('"') % 2:

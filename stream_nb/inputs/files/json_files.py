@@ -11,7 +11,7 @@ from stream_nb.inputs.columns import Role, Sample, Wanted, plain, position_of
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.files.tables import SAMPLE_ROWS
-from stream_nb.inputs.limits import MAX_JSON_VALUES, MAX_RECORD_BYTES
+from stream_nb.inputs.limits import MAX_RECORD_BYTES, MAX_VALUES
 from stream_nb.inputs.records.feedback import label_in, marks_in, require_subject
 from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, ts_ms_if_valid
 from stream_nb.inputs.records.json_objects import (
@@ -173,7 +173,7 @@ def _survey(top: Iterable[bytes], file: InputFile) -> None:
     records = []
     for raw in top:
         with suppress(BadRecord):
-            if len(raw) <= MAX_JSON_VALUES:
+            if len(raw) <= MAX_VALUES:
                 records.append(without_envelope(parse_exactly(raw)))
     fields = file.options.fields
     names = tuple(islice(dict.fromkeys(chain(*records)), _MAX_KEYS_SURVEYED))

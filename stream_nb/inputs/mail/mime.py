@@ -28,6 +28,8 @@ Headers = dict[str, list[str]]  # by lower-case name
 _MAX_BODY_BYTES = 8 * MAX_TEXT_BYTES  # room for markup and transfer encoding
 _MAX_SCANNED_BYTES = 4 * MAX_RECORD_BYTES
 _TOO_SHORT_TO_NEST = MAX_MIME_CONTAINERS * len("\nContent-Type:message/rfc822\n")
+_MAX_LINES = 1_000_000
+_FIRST_LINES = re.compile(rb"(?:.*+\n){%d}+" % _MAX_LINES)
 _MAX_ENCODED_LINE = 2000
 _ENCODED_WORDS = re.compile(rb"=\?.*")
 _TRANSFER_ENCODING = re.compile(rb"\n(?i:content-(?=transfer-encoding))")
@@ -110,6 +112,9 @@ def _wrapped_original(root: PyLazyMimePart, headers: Headers) -> PyLazyMimePart 
 
 def _safe_to_parse(raw: bytes) -> bytes:
     """Keep from the parser what would crash it, or cost it more than linear time."""
+    # Each line may be a header or a part, and takes memory. The largest attachment has fewer.
+    if len(raw) > _MAX_LINES and (lines := _FIRST_LINES.match(raw)):
+        raw = lines[0]
     # A first line of our own lets every header be found by the line break before it, and
     # gives an indented first line something to continue.
     raw = _TRANSFER_ENCODING.sub(b"\n", b"Status:\n" + raw)

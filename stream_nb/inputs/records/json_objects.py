@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import orjson
 
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_JSON_VALUES, MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES, MAX_VALUES, too_large
 
 JsonObject = dict[str, Any]
 Context = TypeVar("Context")
@@ -40,7 +40,7 @@ def read_json(
     value: bytes, read: Callable[[JsonObject, Context], Result], context: Context
 ) -> Result:
     """Return `read(record, context)` for the JSON object in `value`."""
-    if len(value) > MAX_JSON_VALUES:
+    if len(value) > MAX_VALUES:
         check_size(value)
     try:
         record = orjson.loads(value)
@@ -55,12 +55,12 @@ def check_size(value: bytes) -> None:
     """Refuse, before it is parsed, JSON that would fill the memory."""
     if len(value) > MAX_RECORD_BYTES:
         raise too_large()
-    if sum(map(value.count, b",[{")) <= MAX_JSON_VALUES:
+    if sum(map(value.count, b",[{")) <= MAX_VALUES:
         return
     # Those inside strings do not count. Each stretch ends at the one that does.
     stretches = _UP_TO_NEXT_VALUE.finditer(value)
-    if next(islice(stretches, MAX_JSON_VALUES, None), None):
-        raise BadRecord("too_large", f"the JSON holds more than {MAX_JSON_VALUES:,} values")
+    if next(islice(stretches, MAX_VALUES, None), None):
+        raise BadRecord("too_large", f"the JSON holds more than {MAX_VALUES:,} values")
 
 
 def _check_depth(text: str) -> None:

@@ -21,7 +21,7 @@ from stream_nb.inputs.columns import (
     plain,
     position_of,
 )
-from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_VALUES, MAX_RECORD_BYTES, too_large
+from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_VALUES, too_large
 from stream_nb.inputs.mail.message import looks_like_mail, read_mail
 from stream_nb.inputs.records.fields import as_id, as_source, key_as_id
 from stream_nb.inputs.records.json_objects import (
@@ -105,7 +105,7 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
     Anything unusual gives None, or one of the errors caught here.
     """
     try:
-        if sum(map(len, values)) > MAX_JSON_VALUES:
+        if sum(map(len, values)) > MAX_VALUES:
             return None
         first = orjson.loads(values[0])
         if type(first) is not dict or not (keys := _evident_keys(tuple(first), False)):

@@ -482,3 +482,13 @@ def test_a_date_may_be_a_spreadsheets_day_number_or_have_slashes(save, ts):
 def test_a_whole_id_written_as_a_float_is_that_integer(save):
     paths = save("in.csv", "id,text\n17.0,hi\n"), save("in.jsonl", '{"id": 17.0, "text": "hi"}')
     assert [read(path, "messages")[0].id for path in paths] == ["17", "17"]
+
+
+def test_a_row_of_countless_cells_costs_only_itself(save):
+    path = save("in.csv", "text,label\n" + "," * 2_000_001 + "\nhi,a\n")
+    assert summary(read(path)) == [(2, "too_large"), ("hi", "a")]
+
+
+def test_prose_with_a_comma_in_every_line_is_no_table(save):
+    lines = ["well, hello", "yes, please", "no, thanks"]
+    assert [row.content for row in read(save("in", "\n".join(lines)), "messages")] == lines

@@ -262,3 +262,7 @@ def test_a_comment_is_no_part_of_the_message_id(written):
 def test_damaged_base64_behind_a_lone_carriage_return_is_read():
     raw = mail(b"\rContent-Transfer-Encoding: base64\n", b"x")
     assert text(raw).startswith("Offer")
+
+
+def test_a_mail_is_read_up_to_a_million_lines():
+    assert text(mail(body=b"start" + b"\n" * 1_000_000 + b"end")) == "Offer\nstart"

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from stream_nb.content import Document
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_DEPTH, MAX_JSON_VALUES, MAX_RECORD_BYTES
+from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_JSON_DEPTH, MAX_RECORD_BYTES, MAX_VALUES
 from stream_nb.inputs.records.messages import read_message, read_messages
 from stream_nb.inputs.settings import InputSettings
 
@@ -237,8 +237,8 @@ def test_json_serialised_twice_is_read_as_json():
 
 
 def test_countless_values_are_refused_but_not_countless_commas():
-    assert refusal(b'{"text": "a", "x": [%s0]}' % (b"0," * MAX_JSON_VALUES)).reason == "too_large"
-    assert read({"text": '",' * (MAX_JSON_VALUES + 1)}).content.startswith('",",')
+    assert refusal(b'{"text": "a", "x": [%s0]}' % (b"0," * MAX_VALUES)).reason == "too_large"
+    assert read({"text": '",' * (MAX_VALUES + 1)}).content.startswith('",",')
 
 
 @pytest.mark.parametrize(
