@@ -60,7 +60,7 @@ class Backend:
         self.state, self.is_fixed = JournalState(model), model is not None
         self._learner = LearnerWatch(settings.topics.feedback, is_local="learner" in monitor.heard)
         self._is_loaded = self.is_fixed
-        self._status: tuple[float, asyncio.Future[dict[str, Any]]] | None = None
+        self._status: tuple[object, asyncio.Future[dict[str, Any]]] | None = None
         self.services: list[Service] = []
         if model is None:
             self._publisher = Publisher(settings.topics, monitor.gauges(f"{name}-publisher"))
@@ -138,9 +138,9 @@ class Backend:
         if self.is_fixed:
             return 200, "ok\n"
         code, report = self.monitor.health()
-        return code, report + "no learner is running: feedback is kept for one\n" * (
-            not self.learner_running
-        )
+        if not self.learner_running:
+            report += "no learner is running: feedback is kept for one\n"
+        return code, report
 
     async def status(self) -> dict[str, Any]:
         """As the command gives it. Requests that come close together share one answer."""
@@ -148,15 +148,11 @@ class Backend:
             return model_status(self.model, None)
         if not self.connected:
             raise Unavailable("the broker cannot be reached")
-        if not self._status or (self._status[1].done() and time.monotonic() > self._status[0]):
-            asking = asyncio.to_thread(self._read_status)
-            self._status = time.monotonic() + _STATUS_FOR_S, asyncio.ensure_future(asking)
-        found = await asyncio.shield(self._status[1])
-        return (
-            found
-            | model_status(self.model, self.version)
-            | {"learner_running": self.learner_running}
-        )
+        wanted = self.version, int(time.monotonic() / _STATUS_FOR_S)
+        if not self._status or (self._status[1].done() and self._status[0] != wanted):
+            self._status = wanted, asyncio.ensure_future(asyncio.to_thread(self._read_status))
+        found = await asyncio.shield(self._status[1]) | model_status(self.model, self.version)
+        return found | {"learner_running": self.learner_running}
 
     def check_writable(self) -> None:
         if self.is_fixed:

@@ -28,10 +28,8 @@ _EXPLANATION_BYTES = 20_000
 
 _NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings")
 
-Values = Sequence[bytes | None]
-Answer = bytes | BadRecord
-
 MAX_ARRAY = 10_000
+MAX_EXPLAINED = 100
 ARRAY_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?=\[)")
 
 _MAX_COMMAS = 2_000_000  # so that splitting an array to count it takes little memory
@@ -39,6 +37,9 @@ _OPEN_BRACE = ord("{")
 _STRICT = msgspec.json.Decoder(list[msgspec.Raw])
 _LENIENT = json.JSONDecoder(strict=False)
 _SEPARATOR = re.compile(r"\s*+(?:,\s*+|(\])\s*+\Z)")
+
+Values = Sequence[bytes | None]
+Answer = bytes | BadRecord
 
 
 class _Read(NamedTuple):
@@ -133,7 +134,9 @@ class Labeller:
 
 
 def _cost(values: Values, explained: bool) -> int:
-    """The work, as so many bytes to score. Explaining is far slower than scoring."""
+    """The work, as so many bytes to score. An explanation is slow to make, and long."""
+    if explained and len(values) > MAX_EXPLAINED:
+        raise Refused(413, "too_large", f"up to {MAX_EXPLAINED} records are explained at once")
     return sum(map(len, filter(None, values))) + _EXPLANATION_BYTES * len(values) * explained
 
 

@@ -77,6 +77,7 @@ def test_errors_are_json_with_the_topics_reasons(http):
         ("POST", "/v1/predict", json.dumps(["a"] * (MAX_ARRAY + 1)), (413, "too_large")),
         ("POST", "/v1/predict", b"[%bNaN]" % (b"NaN," * MAX_ARRAY), (413, "too_large")),
         ("POST", "/v1/messages", b'{"id": 1}', (400, "no_text")),
+        ("POST", "/v1/messages?explain=1", json.dumps(["a"] * 101), (413, "too_large")),
         ("POST", "/v1/feedback", b'{"id": 1}', (400, "no_label")),
         ("GET", "/v1/predict", None, (405, "method_not_allowed")),
         ("GET", "/v2/predict", None, (404, "not_found")),
