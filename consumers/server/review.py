@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -15,11 +15,12 @@ from stream_nb.core import Model
 
 POOL_SIZE = 20_000
 _POOL_CHARS = 50_000_000
-_CANDIDATES = 500  # scored for one choice; scoring the whole pool chooses no better
+_CANDIDATES = 500  # scored for one choice; scoring four times as many chooses no better
 _CANDIDATES_TO_ENCODE = 50  # an encoder takes milliseconds for each
 _CANDIDATES_EACH = 20  # for each message of a long list
 _RANDOM_EVERY = 5
 _HOLD_S = 600
+_ALIKE, _RECENT = 0.6, 20  # the share of their words that two have in common; picks compared with
 
 _VARYING = re.compile(r"https?://\S+|www\.\S+|@\w+|^rt\b|\d+")
 _SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~。，！？、…’]+")
@@ -43,8 +44,12 @@ def fingerprint(text: str) -> int:
     >>> fingerprint("Where is order 17? http://a.example") == fingerprint("where is order 4021")
     True
     """
-    words = _SEPARATORS.sub(" ", _VARYING.sub(" ", text.casefold())).strip() or text
+    words = _words(text) or text
     return int.from_bytes(blake2b(words.encode(errors="replace"), digest_size=7).digest())
+
+
+def _words(text: str) -> str:
+    return _SEPARATORS.sub(" ", _VARYING.sub(" ", text.casefold())).strip()
 
 
 class ReviewQueue:
@@ -112,7 +117,9 @@ class ReviewQueue:
         turns = range(self._picked + 1, self._picked + 1 + min(limit, len(drawn)))
         self._picked += len(turns)
         randoms = sum(turn % _RANDOM_EVERY == 0 for turn in turns)
-        unsure, at_random = iter(_least_sure_first(model, drawn[randoms:])), iter(drawn)
+        held = islice(reversed(self._held), _RECENT)
+        recent = [self._pool[key] for key in held if key in self._pool]
+        unsure, at_random = _varied(_least_sure_first(model, drawn[randoms:]), recent), iter(drawn)
         return [
             Pick(message, "unsure")
             if turn % _RANDOM_EVERY and (message := next(unsure, None))
@@ -132,6 +139,23 @@ def _least_sure_first(model: Model, messages: Sequence[Message]) -> list[Message
         return []
     second, first = np.sort(results.probabilities)[:, -2:].T
     return [messages[at] for at in np.argsort(first - second, kind="stable")]
+
+
+def _varied(messages: list[Message], recent: list[Message]) -> Iterator[Message]:
+    """In order, but those much like a recent pick come last: one label will settle them all."""
+
+    def words(message: Message) -> set[str]:
+        return set(_words(text_of(message.content)[:1000]).split())
+
+    picked, alike = deque(map(words, recent), _RECENT), []
+    for message in messages:
+        own = words(message)
+        if any(len(own & other) > _ALIKE * len(own | other) for other in picked):
+            alike.append(message)
+        else:
+            picked.append(own)
+            yield message
+    yield from alike
 
 
 class Suspect(NamedTuple):

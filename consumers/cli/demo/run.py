@@ -137,15 +137,16 @@ def demo(
     with _temporary_pipeline(settings, kafka) as (own, broker):
         services = Learner(own, monitor.gauges("learner")), Scorer(own, monitor.gauges("scorer"))
         if serve:
-            from consumers.server.service import serving
+            from consumers.server.service import log, serving
 
+            if own.server.spamd:
+                log.setLevel(logging.INFO)  # which says where
             with serving(own, monitor, stop, services) as url:
                 _serve(broker, own, pairs, url, stop)
         else:
-            print(
-                f"A scorer labels each on {'Kafka' if kafka else 'the embedded broker'};", end=" "
-            )
-            print("only then does\nthe learner get its true label, as feedback.\n", flush=True)
+            where = "Kafka" if kafka else "the embedded broker"
+            print(f"A scorer labels each on {where}; only then does")
+            print("the learner get its true label, as feedback.\n", flush=True)
             with supervisor.in_background(services, own, stop):
                 _watch(broker, own, pairs, stop)
             if saved := next(snapshots.newest_first(broker, own.topics.snapshots), None):
@@ -171,6 +172,8 @@ def _serve(broker: Broker, settings: Settings, pairs: Examples, url: str, stop: 
     """Label a few messages, so that there is something to see, then send the rest for ever."""
     taught = min(max(_TAUGHT, 10 * len({label for _, label in pairs})), len(pairs) // 2)
     taught = sum(len(outcomes) for outcomes, _ in _rounds(broker, settings, pairs[:taught], stop))
+    if stop.is_set():
+        return
     rest = enumerate(cycle(pairs[taught:]), taught)
     with closing(broker.writer()) as writer:
 
@@ -181,8 +184,6 @@ def _serve(broker: Broker, settings: Settings, pairs: Examples, url: str, stop: 
         send(_BACKLOG)
         print(f"The model has learned the labels of the first {taught:,}. The rest are yours.")
         print(f"\n  The console is at {url}\n")
-        if settings.server.spamd:
-            print(terminal.plain(f"spamd's protocol is at {settings.server.spamd}."))
         print("Ctrl-C ends the demo, and nothing is kept.", flush=True)
         while not stop.wait(0.5):
             send(random.randint(1, 3))

@@ -81,6 +81,14 @@ def test_only_the_newest_of_near_identical_messages_is_offered():
     assert ids(take(queue_of(texts), 20)) == [1, 2, 3, 4, 5, 6, 8]
 
 
+def test_unsure_messages_that_differ_by_a_word_are_not_asked_about_together():
+    model = model_of(["good", "bad"], ["up", "down"])
+    alike = [f"the meal on this flight was served by {name * 3}" for name in "qwertyuiop"]
+    queue = queue_of(["good", "so bad", "good crew", *alike])
+    assert ids(take(queue, 2, model) + take(queue, 2, model))[:3] == [0, 1, 2]
+    assert len(take(queue, 20, model)) == 9
+
+
 def test_labelled_messages_are_passed_over_however_many_they_are():
     labelled = set(map(str, range(3, len(TEXTS))))
     assert ids(take(queue_of(TEXTS), 10, labelled=labelled)) == [0, 1, 2]

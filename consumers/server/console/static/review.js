@@ -6,7 +6,7 @@ import { firstClasses, isCommand, pickClass, sendLabel, takesNewClasses } from "
 
 const AHEAD = 4; // with the one on the screen
 const KEYS = 9;
-const HISTORY = 8;
+const HISTORY = 5;
 const RETRY_MS = 2000;
 
 const queue = []; // the first is on the screen
