@@ -31,6 +31,7 @@ _USUAL_NAMES = {
 _MAX_NAME_WORDS = 4
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\d]*?[^\W\d_]\S*")
 _SAMPLE_CHARS = 300
+_SENTENCE_WORDS = 3
 _FEWEST_ROWS = 5  # to rule a column out by
 _FEWEST_WORDS = 1.5  # to a cell of text, on average
 
@@ -90,14 +91,14 @@ def guess(
     for preference, group in enumerate(candidates(names, role, wanted)):
         fitting = list(filter(fits, group)) if preference else group
         if len(fitting) > 1 and preference and role != "id":
-            shown = " or ".join(with_sample(names[at], sample(at)) for at in fitting[:5])
+            shown = " or ".join(_with_sample(names[at], sample(at)) for at in fitting[:5])
             raise BadRecord(f"no_{role}", f"the {role} could be {shown}")
         if fitting:
             return fitting[0]
     return None
 
 
-def with_sample(name: str, value: object) -> str:
+def _with_sample(name: str, value: object) -> str:
     return f"{name!r} ({str(value)[:40]!r})"
 
 
@@ -119,7 +120,7 @@ class Sample:
     def value(self, at: int) -> str:
         return next(filter(None, self._columns[at]), "")
 
-    def texts(self, label_at: int | None, words: float = 3) -> list[int]:
+    def texts(self, label_at: int | None, words: float = _SENTENCE_WORDS) -> list[int]:
         """The columns that have so many words to a cell, and are not a copy of the label."""
         return [
             at
@@ -137,12 +138,20 @@ class Sample:
             at != label_at and self._mean_words(at) >= _FEWEST_WORDS
         )
 
-    def suggestion(self, label_at: int | None) -> str:
-        likely = [self.shown(at) for at in self.texts(label_at, _FEWEST_WORDS)]
-        return f"it may be {' or '.join(likely[:5])}" if likely else "no other column has any"
-
-    def shown(self, at: int) -> str:
-        return with_sample(self.names[at], self.value(at))
+    def check_guess(self, at: int | None, label_at: int | None) -> None:
+        """Refuse a text that nobody named, if there is none or the rows speak against it."""
+        if at is None:
+            is_wrong = True
+        elif plain(self.names[at]) == "text":
+            is_short_copy = self._copies(at, label_at) and self._mean_words(at) < _SENTENCE_WORDS
+            is_wrong = is_short_copy and bool(self.texts(label_at))
+        else:
+            is_wrong = not self.could_be_text(at, label_at)
+        if is_wrong:
+            texts = self.texts(label_at, _FEWEST_WORDS)[:5]
+            likely = " or ".join(_with_sample(self.names[at], self.value(at)) for at in texts)
+            advice = f"; it may be {likely}" if likely else ""
+            raise BadRecord("no_text", f"no column with a usual name holds the text{advice}")
 
     def _mean_words(self, at: int) -> float:
         cells = list(filter(None, self._columns[at]))

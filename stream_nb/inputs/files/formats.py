@@ -40,8 +40,11 @@ _JSON_START = re.compile(r'\s*+(?:\[\s*+(?:\{|\]\s*+\Z)|\{\s*+")')
 # XML or HTML, Python's dicts, arrays of other things than objects, YAML, SQL and ARFF.
 _STRUCTURED_START = re.compile(
     r"""\s*+(?:<[?!]\w|<(\w++)[^<>\n]*+>\s*+<\w|\{\s*+(?:'|\w++\s*+[:=])|\[\s*+(?:\[|["'].*["']\s*+[,\]])"""
-    r"|---\s++(?:- )?\w++:|- \w++: .*+\n +\w++:|INSERT INTO |CREATE TABLE |@(?i:relation) )"
+    r"|---\s++(?:- )?\w++:|- \w++: .*+\n +\w++:|(?:\w++: .*+\n)++---\s"
+    r"|INSERT INTO |CREATE TABLE |@(?i:relation) )"
 )
+# Logs and event streams: two lines running that each end in a JSON object.
+_JSON_IN_LINES = re.compile(r'\{"\w++":.*\}\s*\n.*\{"\w++":')
 _FOREIGN_FORMATS = {
     b"ARROW1": "an Arrow or Feather file",
     b"\xff\xff\xff\xff": "an Arrow stream",
@@ -280,11 +283,17 @@ def _text_format(head: str, file: InputFile) -> tuple[TextFormat, str]:
     label = text_files.FASTTEXT_LABEL.search(head.lstrip().partition("\n")[0])
     if label and not file.options.text_column and not (suffix in _TABLE_SUFFIXES and label.start()):
         return "fastText", ""
-    if stated != "text" and suffix not in _TABLE_SUFFIXES and _STRUCTURED_START.match(head):
-        return "structured", ""
     dialect = find_dialect(head, file)
-    is_table = suffix in _TABLE_SUFFIXES or (dialect.is_table and stated != "text")
-    return "table" if is_table else "lines", dialect.delimiter
+    if suffix in _TABLE_SUFFIXES:
+        return "table", dialect.delimiter
+    if stated == "text":
+        return "lines", dialect.delimiter
+    has_json = not (dialect.has_header or file.options.text_column) and _JSON_IN_LINES.search(
+        head, 0, 2000
+    )
+    if has_json or _STRUCTURED_START.match(head):
+        return "structured", ""
+    return "table" if dialect.is_table else "lines", dialect.delimiter
 
 
 def _read_text(texts: Iterator[str], file: InputFile, entry: Entry | None) -> Rows:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from stream_nb.errors import BadFile, BadRecord
-from stream_nb.inputs.columns import Role, Sample, Wanted, plain, position_of
+from stream_nb.inputs.columns import Role, Sample, Wanted, position_of
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.files.tables import SAMPLE_ROWS
@@ -23,7 +23,7 @@ from stream_nb.inputs.records.json_objects import (
     without_envelope,
 )
 from stream_nb.inputs.records.messages import id_and_content, named_value, no_text, stand_in_key
-from stream_nb.inputs.records.posts import read_post
+from stream_nb.inputs.records.posts import POST_KEYS
 
 NumberedJson = Iterator[tuple[int, bytes]]
 
@@ -85,7 +85,10 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
     `at_hand` is how many values can be looked at without waiting for a pipe.
     """
     top = list(islice(values, max(min(at_hand, SAMPLE_ROWS), 1)))
-    _survey([raw for _, raw in top], file)
+    try:
+        _survey(list(_objects(raw for _, raw in top)), file)
+    except BadRecord as error:
+        raise file.needs_flags(error) from None
     rows = _rows(chain(top, values), file)
     held: list[BadRow] = []
     for row in rows:
@@ -94,6 +97,11 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
         held.append(row)
         if len(held) == _ROWS_TO_GIVE_UP_AFTER:
             break
+    if held and held[0].raw and _is_by_column(parse_exactly(held[0].raw)):
+        raise BadFile(
+            f"{file.name}: this JSON is laid out by column or by index, and is read only as a list "
+            'of records. With pandas, write it with to_json(orient="records")'
+        )
     if held:
         raise file.needs_flags(held[0].error)
     return rows
@@ -128,9 +136,7 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
         try:
             yield read_json(raw, read, (line, raw if keeps_raw else None))
         except BadRecord as error:
-            records = (
-                _records_within(parse_exactly(raw), file) if error.reason in _MISSING_FIELD else []
-            )
+            records = _records_within(raw) if error.reason in _MISSING_FIELD else []
             for record in records:
                 try:
                     yield read(record, (line, None))
@@ -140,13 +146,9 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
                 yield BadRow(file.name, line, error, raw)
 
 
-def _records_within(wrapper: JsonObject, file: InputFile) -> list[JsonObject]:
+def _records_within(raw: bytes) -> list[JsonObject]:
     """The records of a wrapper such as `{"data": [...], "includes": ...}`, a page of an API."""
-    if _is_by_column(wrapper):
-        raise BadFile(
-            f"{file.name}: this JSON is laid out by column or by index, and is read only as a list "
-            'of records. With pandas, write it with to_json(orient="records")'
-        )
+    wrapper = parse_exactly(raw)
     lists = {
         key: value
         for key, value in wrapper.items()
@@ -160,25 +162,20 @@ def _records_within(wrapper: JsonObject, file: InputFile) -> list[JsonObject]:
 
 
 def _is_by_column(record: JsonObject) -> bool:
-    """As pandas writes a table, unless told otherwise."""
-    columns = [value for value in record.values() if isinstance(value, dict) and len(value) > 1]
-    by_number = [all(map(str.isdecimal, keys)) for keys in (record, *columns[:1])]
-    return record.keys() >= {"columns", "data"} or (
-        len(columns) == len(record) > 0 and any(by_number)
-    )
+    """As pandas writes a table unless told otherwise, or as a list for each column."""
+
+    def is_column(value: object) -> bool:
+        if isinstance(value, dict):
+            return len(value) > 1 and all(map(str.isdecimal, value))
+        return isinstance(value, list) and len(value) > 1 and not isinstance(value[0], dict)
+
+    is_by_index = all(key.isdecimal() and isinstance(row, dict) for key, row in record.items())
+    return len(record) > 1 and (is_by_index or all(map(is_column, record.values())))
 
 
-def _survey(top: Iterable[bytes], file: InputFile) -> None:
+def _survey(records: list[JsonObject], file: InputFile) -> None:
     """Note which keys are taken. Refuse a text that the first records show to be no text."""
-    records = []
-    for raw in top:
-        with suppress(BadRecord):
-            if len(raw) <= MAX_VALUES:
-                records.append(without_envelope(parse_exactly(raw)))
     fields = file.options.fields
-    names = tuple(islice(dict.fromkeys(chain(*records)), _MAX_KEYS_SURVEYED))
-    texts = [[_scalar_text(record.get(name)) for name in names] for record in records]
-    sample = Sample(names, texts)
 
     def present(wanted: Wanted) -> list[str]:
         return [
@@ -188,34 +185,40 @@ def _survey(top: Iterable[bytes], file: InputFile) -> None:
         ]
 
     def taken(role: Role, wanted: Wanted) -> list[str]:
-        with suppress(BadRecord):
+        with suppress(BadRecord):  # each row will say so
             keys = (stand_in_key(record, role, wanted) for record in records)
             return present(wanted) or list(islice(filter(None, keys), 1))
         return []
 
-    text, label = taken("text", fields.text), taken("label", fields.label)
-    label_at = position_of(names, label[0]) if label else None
+    texts, facts = taken("text", fields.text), present(fields.facts)
+    label = taken("label", fields.label)
+    shown_label = label if file.has_own_labels else []
     file.columns = {
-        "text": text,
-        "label": label if file.has_own_labels else [],
+        "text": texts,
+        "label": shown_label,
         "id": taken("id", fields.id),
-        "facts": present(fields.facts),
+        "facts": facts,
     }
-    if not records:
-        return
-    found = {*present(fields.text), *present(fields.facts)}
-    file.absent = [name for name in (*fields.text.names, *fields.facts.names) if name not in found]
+    if shown_label and label[0] in texts + facts:
+        raise BadRecord("no_text", f"{label[0]!r} is the label, so it cannot be learned")
+    if not records or not POST_KEYS.isdisjoint(records[0]):
+        return  # a post's text is found by its own format's rules
+
+    names = tuple(islice(dict.fromkeys(chain(*records)), _MAX_KEYS_SURVEYED))
+    sample = Sample(names, [[_scalar_text(each.get(name)) for name in names] for each in records])
+    label_at = position_of(names, label[0]) if label else None
     used = {position_of(names, name) for name in chain(*file.columns.values(), ["headers"])}
-    if file.has_own_labels and label and label[0] in (*text, *file.columns["facts"]):
-        raise file.needs_flags(f"{label[0]!r} is the label, so it cannot be learned")
-    with suppress(BadRecord):
-        if read_post(records[0])[1] is not None and not fields.text.names and "text" not in text:
-            file.columns["text"] = ["the post's text"]
-            return
     file.unused_texts = [names[at] for at in sample.texts(label_at) if at not in used]
-    is_guess = text and not present(fields.text) and plain(text[0]) != "text" and text[0] in names
-    if is_guess and not sample.could_be_text(at := names.index(text[0]), label_at):
-        raise file.needs_flags(f"{sample.shown(at)} is not the text; {sample.suggestion(label_at)}")
+    file.absent = [n for n in (*fields.text.names, *fields.facts.names) if n not in texts + facts]
+    if texts and not present(fields.text):
+        sample.check_guess(position_of(names, texts[0]), label_at)
+
+
+def _objects(values: Iterable[bytes]) -> Iterator[JsonObject]:
+    for raw in values:
+        with suppress(BadRecord):
+            if len(raw) <= MAX_VALUES:
+                yield without_envelope(parse_exactly(raw))
 
 
 def _scalar_text(value: object) -> str:

@@ -90,8 +90,9 @@ def _choose_columns(sample: Sample, file: InputFile) -> Layout:
     learned = {*texts, *facts.values()}
     if needed and label in learned:
         raise BadRecord("no_text", f"{shown(label)[0]!r} is the label, so it cannot be learned")
-    if not texts and not (file.kind == "feedback" and id is not None):
-        raise BadRecord("no_text", f"no usual column has the text; {sample.suggestion(label)}")
+    may_go_by_id = file.kind == "feedback" and id is not None
+    if not _named(names, fields.text) and (texts or not may_go_by_id):
+        sample.check_guess(texts[0] if texts else None, label)
 
     file.columns = {
         "text": shown(*texts),

@@ -41,6 +41,8 @@ def as_label(value: Any) -> str:
     label = (value if type(value) is str else _scalar_text(value, "label")).strip()
     if not label:
         raise BadRecord("bad_label", "the label is blank")
+    if label[0] == "{" and ":" in label:
+        raise BadRecord("bad_label", "the label must be a string or a number, got an object")
     if len(label) > MAX_LABEL_CHARS:
         raise BadRecord("bad_label", f"the label is over the limit of {MAX_LABEL_CHARS} characters")
     return label

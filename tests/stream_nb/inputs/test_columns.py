@@ -167,3 +167,10 @@ def test_a_model_remembers_names_and_not_positions():
 def test_feedback_whose_fields_are_all_empty_goes_by_its_id():
     value = b'{"id": 1, "label": "a", "subject": "", "body": "", "tier": "gold"}'
     assert read_feedback(value, FIELDS)[:3] == ("1", "a", None)
+
+
+def test_even_a_column_called_text_is_refused_if_it_only_spells_out_the_label(table):
+    path = table(text=["rant", "praise"] * 3, query=WORDS, label=LABELS)
+    with pytest.raises(BadFile, match="it may be 'query'"):
+        read(path)
+    assert contents(path, text_column="query") == WORDS

@@ -370,10 +370,11 @@ def test_parquets_structs_and_lists_are_read(tmp_path):
     assert (row.content, row.label) == (("hi", "post.tags=a post.tags=b"), "x")
 
 
-@pytest.mark.parametrize("orient", ["columns", "index", "split"])
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "list"])
 def test_pandas_other_layouts_of_json_get_the_advice_that_works(save, orient):
+    table = pd.DataFrame(RECORDS).to_dict("dict" if orient == "columns" else orient)
     with pytest.raises(BadFile, match='orient="records"'):
-        read(save("in.json", pd.DataFrame(RECORDS).to_json(orient=orient)))
+        read(save("in.json", json.dumps(table)))
 
 
 @pytest.mark.parametrize(
@@ -385,6 +386,8 @@ def test_pandas_other_layouts_of_json_get_the_advice_that_works(save, orient):
         '["hi", "there"]\n',
         '[\n ["1", "hi"]\n]\n',
         "- words: hi\n  key: 1\n",
+        "words: hi\nkey: 1\n---\nwords: ho\n",
+        'data: {"text": "a"}\ndata: {"text": "b"}\n',
         "key,words\n1,hi there\n2,see you\n",
     ],
 )
@@ -492,3 +495,8 @@ def test_a_row_of_countless_cells_costs_only_itself(save):
 def test_prose_with_a_comma_in_every_line_is_no_table(save):
     lines = ["well, hello", "yes, please", "no, thanks"]
     assert [row.content for row in read(save("in", "\n".join(lines)), "messages")] == lines
+
+
+def test_an_object_in_a_cell_is_no_label(save):
+    path = save("in.tsv", 'text\tlabel\nhi\t{"choices": ["a", "b"]}\nho\ta\n')
+    assert summary(read(path)) == [(2, "bad_label"), ("ho", "a")]
