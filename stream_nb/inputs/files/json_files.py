@@ -22,7 +22,7 @@ from stream_nb.inputs.records.json_objects import (
     read_json,
     without_envelope,
 )
-from stream_nb.inputs.records.messages import id_and_content, named_value, no_text, stand_in_key
+from stream_nb.inputs.records.keys import id_and_content, named_value, no_text, stand_in_key
 from stream_nb.inputs.records.posts import POST_KEYS
 
 NumberedJson = Iterator[tuple[int, bytes]]

@@ -13,7 +13,7 @@ from stream_nb.inputs.files.layout import Cells, Layout, find_header, find_layou
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.records.feedback import check_accepted, marks_in, require_subject
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, ts_ms_if_valid
-from stream_nb.inputs.records.messages import with_headers
+from stream_nb.inputs.records.keys import with_headers
 
 NumberedCells = Iterator[tuple[int, Cells | BadRecord]]
 

@@ -8,12 +8,12 @@ from stream_nb.inputs.columns import Fields, Wanted
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, key_as_id
 from stream_nb.inputs.records.json_objects import JsonObject, list_keys, read_json, without_envelope
-from stream_nb.inputs.records.messages import (
+from stream_nb.inputs.records.keys import (
     id_and_content,
     named_value,
-    readable_value,
     stand_in_key,
 )
+from stream_nb.inputs.records.messages import readable_value
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
 MARKS = ("by", "predicted", "seed", "random")

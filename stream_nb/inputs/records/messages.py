@@ -3,35 +3,24 @@
 import codecs
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import orjson
 
-from stream_nb.content import FIELD_BREAK, Content, Document, join_fields, text_of
+from stream_nb.content import Content
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.columns import (
     Fields,
-    Role,
-    Wanted,
-    candidates,
-    guess,
-    may_be_remark,
-    plain,
-    position_of,
 )
 from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_VALUES, too_large
 from stream_nb.inputs.mail.message import looks_like_mail, read_mail
-from stream_nb.inputs.records.fields import as_id, as_source, key_as_id
+from stream_nb.inputs.records.fields import key_as_id
 from stream_nb.inputs.records.json_objects import (
     JsonObject,
-    at_path,
-    list_keys,
     read_json,
-    without_envelope,
 )
-from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_notice, read_post
+from stream_nb.inputs.records.keys import NOTHING_NAMED, evident_keys, id_and_content, no_text
 from stream_nb.inputs.records.registry import deserialised
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
@@ -40,9 +29,6 @@ _CHUNK = 256  # records; one unusual record slows only those in its chunk
 _JSON_START = re.compile(
     rb'\0|(?:\xef\xbb\xbf)?\s*+(?:\{|\[\s*+[{"\]]|\[{8}|"\{(?:\s|\\[nrt])*+\\")'
 )
-_SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
-_NOTHING_NAMED = Fields()
-_ADDRESS = re.compile(r"[^\s@]++@\S++")
 
 
 class Message(NamedTuple):
@@ -81,7 +67,7 @@ def read_messages(
     ids: list[str | None] = []
     contents: list[Content] = []
     refused = {}
-    is_json = settings.format in ("auto", "json") and settings.fields == _NOTHING_NAMED
+    is_json = settings.format in ("auto", "json") and settings.fields == NOTHING_NAMED
     keys = keys if settings.id_from_key else None
     for start in range(0, len(values), _CHUNK):
         chunk = values[start : start + _CHUNK]
@@ -108,7 +94,7 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
         if sum(map(len, values)) > MAX_VALUES:
             return None
         first = orjson.loads(values[0])
-        if type(first) is not dict or not (keys := _evident_keys(tuple(first), False)):
+        if type(first) is not dict or not (keys := evident_keys(tuple(first), False)):
             return None
         records = list(map(orjson.loads, values))
         if set(map(len, records)) != {len(first)}:
@@ -158,109 +144,3 @@ def message_in(record: JsonObject, fields: Fields) -> Message:
     if found[1] is None:
         raise no_text(record, fields)
     return tuple.__new__(Message, found)  # half the cost of Message(*found)
-
-
-def id_and_content(
-    record: JsonObject, fields: Fields, feedback: bool = False
-) -> tuple[str | None, Content | None]:
-    """In `feedback`, empty texts are none, and a `comment` beside an id is the labeller's."""
-    if fields == _NOTHING_NAMED and (keys := _evident_keys(tuple(record), feedback)):
-        id, text = record.get(keys[0]), record[keys[1]]
-        if type(text) is str and type(id) is not dict:
-            return as_id(id), text
-
-    inner = without_envelope(record)
-    post_id, post_text = (None, None) if POST_KEYS.isdisjoint(inner) else read_post(inner)
-    id = named_value(record, inner, fields.id.names[0]) if fields.id.names else None
-    if id is None and fields.id.otherwise == "usual names":
-        id = post_id
-    if id is None and (key := stand_in_key(inner, "id", fields.id)):
-        id = inner[key]
-
-    content = _named_texts(record, inner, fields.text.names) if fields.text.names else None
-    if content is None and fields.text.otherwise == "usual names":
-        content = post_text
-    if content is None and (id is not None or "text" in inner or not describe_notice(inner)):
-        key = stand_in_key(inner, "text", fields.text, feedback and id is not None)
-        content = inner[key] if key and type(inner[key]) is str else None
-    headers = inner.get("headers")
-    if content is None or (feedback and not headers and not content.strip(FIELD_BREAK)):
-        return as_id(id), None
-    facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
-    whole = join_fields([content], facts) if facts else content
-    return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
-
-
-@lru_cache(maxsize=256)
-def _evident_keys(keys: tuple[str, ...], remarks: bool) -> tuple[str, str] | None:
-    """The id's key and the text's, if their names settle it. This only saves time."""
-    ids, texts = (
-        next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
-    )
-    if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys):
-        return None
-    id, text = keys[ids[0]] if ids else "id", keys[texts[0]]
-    return None if plain(text) == "email" or (remarks and may_be_remark(text)) else (id, text)
-
-
-def _named_texts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> str | None:
-    found = [named_value(record, inner, name) for name in names]
-    texts = [text for text in found if type(text) is str]
-    if not texts:
-        return None
-    # A record that we wrote has its fields joined already.
-    if len(names) == 1 or (texts == [inner.get("text")] and FIELD_BREAK in texts[0]):
-        return texts[0]
-    return text_of(join_fields([text if type(text) is str else "" for text in found]))
-
-
-def with_headers(content: Content, headers: str) -> Document:
-    tokens = headers if isinstance(content, str) else f"{headers} {content.headers}"
-    return Document(text_of(content), tokens)
-
-
-def named_value(record: JsonObject, inner: JsonObject, name: str) -> Any:
-    """A path may start outside or inside an envelope. A key is matched as a column's name is."""
-    if (value := at_path(record, name)) is None and (value := at_path(inner, name)) is None:
-        keys = tuple(inner)
-        at = position_of(keys, name)
-        return None if at is None else inner[keys[at]]
-    return value
-
-
-def stand_in_key(
-    record: JsonObject, role: Role, wanted: Wanted, remarks: bool = False
-) -> str | None:
-    """The key that holds a role, when none of the wanted names is there."""
-    if role in record and wanted.otherwise != "nothing":
-        return role
-    keys = tuple(record)
-    if not any(candidates(keys, role, wanted)):
-        return None
-
-    def fits(at: int) -> bool:
-        value = record[keys[at]]
-        if role != "text":
-            return type(value) is not dict
-        if (remarks and may_be_remark(keys[at])) or type(record.get("data")) is list:
-            return False
-        is_address = plain(keys[at]) == "email" and _ADDRESS.fullmatch(str(value))
-        return (value is None or type(value) is str) and not is_address
-
-    at = guess(keys, role, wanted, fits, lambda at: record[keys[at]])
-    return None if at is None else keys[at]
-
-
-def _facts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> dict[str, Any]:
-    """Feedback's own `source` says where a message is, which is no fact about it."""
-    facts = {name: named_value(record, inner, name) for name in names}
-    return {k: v for k, v in facts.items() if type(v) is not dict and not as_source(v)}
-
-
-def no_text(record: JsonObject, fields: Fields) -> BadRecord:
-    record = without_envelope(record)
-    if notice := describe_notice(record):
-        return BadRecord("notice", f"{notice}, not a message")
-    paths = " or ".join(map(repr, fields.text.names))
-    where = f" at {paths}" if paths else " (text_path says where it is)"
-    return BadRecord("no_text", f"found no text{where}; the keys are {list_keys(record)}")

@@ -1,0 +1,136 @@
+"""Finding a message's id, texts and facts under the keys of a JSON object."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from stream_nb.content import FIELD_BREAK, Content, Document, join_fields, text_of
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.columns import (
+    Fields,
+    Role,
+    Wanted,
+    candidates,
+    guess,
+    may_be_remark,
+    plain,
+    position_of,
+)
+from stream_nb.inputs.records.fields import as_id, as_source
+from stream_nb.inputs.records.json_objects import (
+    JsonObject,
+    at_path,
+    list_keys,
+    without_envelope,
+)
+from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_notice, read_post
+
+_SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
+NOTHING_NAMED = Fields()
+_ADDRESS = re.compile(r"[^\s@]++@\S++")
+
+
+def id_and_content(
+    record: JsonObject, fields: Fields, feedback: bool = False
+) -> tuple[str | None, Content | None]:
+    """In `feedback`, empty texts are none, and a `comment` beside an id is the labeller's."""
+    if fields == NOTHING_NAMED and (keys := evident_keys(tuple(record), feedback)):
+        id, text = record.get(keys[0]), record[keys[1]]
+        if type(text) is str and type(id) is not dict:
+            return as_id(id), text
+
+    inner = without_envelope(record)
+    post_id, post_text = (None, None) if POST_KEYS.isdisjoint(inner) else read_post(inner)
+    id = named_value(record, inner, fields.id.names[0]) if fields.id.names else None
+    if id is None and fields.id.otherwise == "usual names":
+        id = post_id
+    if id is None and (key := stand_in_key(inner, "id", fields.id)):
+        id = inner[key]
+
+    content = _named_texts(record, inner, fields.text.names) if fields.text.names else None
+    if content is None and fields.text.otherwise == "usual names":
+        content = post_text
+    if content is None and (id is not None or "text" in inner or not describe_notice(inner)):
+        key = stand_in_key(inner, "text", fields.text, feedback and id is not None)
+        content = inner[key] if key and type(inner[key]) is str else None
+    headers = inner.get("headers")
+    if content is None or (feedback and not headers and not content.strip(FIELD_BREAK)):
+        return as_id(id), None
+    facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
+    whole = join_fields([content], facts) if facts else content
+    return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
+
+
+@lru_cache(maxsize=256)
+def evident_keys(keys: tuple[str, ...], remarks: bool) -> tuple[str, str] | None:
+    """The id's key and the text's, if their names settle it. This only saves time."""
+    ids, texts = (
+        next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
+    )
+    if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys):
+        return None
+    id, text = keys[ids[0]] if ids else "id", keys[texts[0]]
+    return None if plain(text) == "email" or (remarks and may_be_remark(text)) else (id, text)
+
+
+def _named_texts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> str | None:
+    found = [named_value(record, inner, name) for name in names]
+    texts = [text for text in found if type(text) is str]
+    if not texts:
+        return None
+    # A record that we wrote has its fields joined already.
+    if len(names) == 1 or (texts == [inner.get("text")] and FIELD_BREAK in texts[0]):
+        return texts[0]
+    return text_of(join_fields([text if type(text) is str else "" for text in found]))
+
+
+def with_headers(content: Content, headers: str) -> Document:
+    tokens = headers if isinstance(content, str) else f"{headers} {content.headers}"
+    return Document(text_of(content), tokens)
+
+
+def named_value(record: JsonObject, inner: JsonObject, name: str) -> Any:
+    """A path may start outside or inside an envelope. A key is matched as a column's name is."""
+    if (value := at_path(record, name)) is None and (value := at_path(inner, name)) is None:
+        keys = tuple(inner)
+        at = position_of(keys, name)
+        return None if at is None else inner[keys[at]]
+    return value
+
+
+def stand_in_key(
+    record: JsonObject, role: Role, wanted: Wanted, remarks: bool = False
+) -> str | None:
+    """The key that holds a role, when none of the wanted names is there."""
+    if role in record and wanted.otherwise != "nothing":
+        return role
+    keys = tuple(record)
+    if not any(candidates(keys, role, wanted)):
+        return None
+
+    def fits(at: int) -> bool:
+        value = record[keys[at]]
+        if role != "text":
+            return type(value) is not dict
+        if (remarks and may_be_remark(keys[at])) or type(record.get("data")) is list:
+            return False
+        is_address = plain(keys[at]) == "email" and _ADDRESS.fullmatch(str(value))
+        return (value is None or type(value) is str) and not is_address
+
+    at = guess(keys, role, wanted, fits, lambda at: record[keys[at]])
+    return None if at is None else keys[at]
+
+
+def _facts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> dict[str, Any]:
+    """Feedback's own `source` says where a message is, which is no fact about it."""
+    facts = {name: named_value(record, inner, name) for name in names}
+    return {k: v for k, v in facts.items() if type(v) is not dict and not as_source(v)}
+
+
+def no_text(record: JsonObject, fields: Fields) -> BadRecord:
+    record = without_envelope(record)
+    if notice := describe_notice(record):
+        return BadRecord("notice", f"{notice}, not a message")
+    paths = " or ".join(map(repr, fields.text.names))
+    where = f" at {paths}" if paths else " (text_path says where it is)"
+    return BadRecord("no_text", f"found no text{where}; the keys are {list_keys(record)}")
