@@ -54,7 +54,7 @@ def compare(texts, labels, seed):
     queue.add((str(at), "", texts[at]) for at in pool)
 
     def from_queue(model, done):
-        picks = queue.take(model, AT_ONCE, lambda message: int(message.id) in done)
+        picks = queue.take(model, AT_ONCE, lambda some: [m for m in some if int(m.id) not in done])
         return [int(pick.message.id) for pick in picks]
 
     def at_random(_, done):

@@ -33,6 +33,9 @@ class Message(NamedTuple):
     fingerprint: int
 
 
+Unlabelled = Callable[[list[Message]], list[Message]]  # keeps those that have no label
+
+
 class Pick(NamedTuple):
     message: Message
     why: Literal["unsure", "random"]
@@ -86,32 +89,28 @@ class ReviewQueue:
             self._remove(message.fingerprint)
 
     def take(
-        self, model: Model, limit: int, is_labelled: Callable[[Message], bool], again: bool = False
+        self, model: Model, limit: int, unlabelled: Unlabelled, again: bool = False
     ) -> list[Pick]:
         """Up to `limit` unlabelled messages. With `again`, held ones make up any shortfall."""
         now = time.monotonic()
         self._held = {key: until for key, until in self._held.items() if until > now}
-        picks = self._choose(model, limit, is_labelled, self._held)
+        picks = self._choose(model, limit, unlabelled, self._held)
         if again and len(picks) < limit:
             chosen = {pick.message.fingerprint for pick in picks}
-            picks += self._choose(model, limit - len(picks), is_labelled, chosen)
+            picks += self._choose(model, limit - len(picks), unlabelled, chosen)
         self._held |= {pick.message.fingerprint: now + _HOLD_S for pick in picks}
         return picks
 
-    def has_held(self, is_labelled: Callable[[Message], bool]) -> bool:
+    def has_held(self, unlabelled: Unlabelled) -> bool:
         """Whether some message that was picked is still unlabelled."""
-        return not all(is_labelled(self._pool[key]) for key in self._held if key in self._pool)
+        return any(_sifted((self._pool[k] for k in self._held if k in self._pool), unlabelled))
 
     def _choose(
-        self,
-        model: Model,
-        limit: int,
-        is_labelled: Callable[[Message], bool],
-        taken: Container[int],
+        self, model: Model, limit: int, unlabelled: Unlabelled, taken: Container[int]
     ) -> list[Pick]:
         pool = list(self._pool.values())
         shuffled = map(pool.__getitem__, self._chance.permutation(len(pool)))
-        free = (m for m in shuffled if m.fingerprint not in taken and not is_labelled(m))
+        free = _sifted((m for m in shuffled if m.fingerprint not in taken), unlabelled)
         least = _CANDIDATES_TO_ENCODE if model.settings.encoder else _CANDIDATES
         drawn = list(islice(free, max(least, _CANDIDATES_EACH * limit)))
         turns = range(self._picked + 1, self._picked + 1 + min(limit, len(drawn)))
@@ -130,6 +129,11 @@ class ReviewQueue:
     def _remove(self, key: int) -> None:
         if message := self._pool.pop(key, None):
             self._chars -= len(text_of(message.content))
+
+
+def _sifted(messages: Iterator[Message], unlabelled: Unlabelled) -> Iterator[Message]:
+    while batch := list(islice(messages, _CANDIDATES)):
+        yield from unlabelled(batch)
 
 
 def _least_sure_first(model: Model, messages: Sequence[Message]) -> list[Message]:

@@ -81,7 +81,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
 
 def classes_of(model: Model) -> list[str]:
     """Those that a person can choose from, even before any has an example."""
-    return list(model.settings.labels or map(str, model.score([""]).labels))
+    return list(model.settings.labels or map(str, model.classes))
 
 
 def _fields(pick: Pick) -> dict[str, Any]:

@@ -65,7 +65,7 @@ class Cache:
         """Messages to label. With `again`, held ones too if there are not enough others."""
         self.refresh()
         with self._queue_lock:
-            picks = self._queue.take(self._backend.model, limit, self.examples.is_labelled, again)
+            picks = self._queue.take(self._backend.model, limit, self.examples.unlabelled, again)
         if not picks:
             self._report_failure()
         return picks
@@ -74,7 +74,7 @@ class Cache:
         with self._queue_lock:
             if not self._queue:
                 return "no_messages"
-            return "all_held" if self._queue.has_held(self.examples.is_labelled) else "all_labelled"
+            return "all_held" if self._queue.has_held(self.examples.unlabelled) else "all_labelled"
 
     def _report_failure(self) -> None:
         if failure := self._failure:

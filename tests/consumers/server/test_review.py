@@ -26,7 +26,10 @@ def queue_of(texts):
 
 
 def take(queue, limit, model=None, labelled=(), again=False):
-    return queue.take(model or model_of(), limit, lambda message: message.id in labelled, again)
+    def unlabelled(messages):
+        return [message for message in messages if message.id not in labelled]
+
+    return queue.take(model or model_of(), limit, unlabelled, again)
 
 
 def ids(picks):
@@ -98,8 +101,8 @@ def test_a_pick_is_held_from_others_for_a_time(monkeypatch):
     queue = queue_of(TEXTS[:10])
     first, second = ids(take(queue, 6)), ids(take(queue, 6))
     assert sorted(first + second) == list(range(10))
-    assert take(queue, 6, model_of(TEXTS, LABELS)) == [] and queue.has_held(lambda _: False)
-    assert not queue.has_held(lambda _: True)
+    assert take(queue, 6, model_of(TEXTS, LABELS)) == [] and queue.has_held(list)
+    assert not queue.has_held(lambda _: [])
     later = review.time.monotonic() + 601
     monkeypatch.setattr(review.time, "monotonic", lambda: later)
     assert len(take(queue, 20)) == 10

@@ -1,4 +1,3 @@
-import gc
 import re
 import sqlite3
 import weakref
@@ -48,6 +47,17 @@ def test_the_queue_gives_label_records_of_unlabelled_messages(anywhere):
         http.post("/v1/feedback?wait=true", json=feedback | {"label": None})
         until(lambda: first["id"] in queued(http), 60)
         assert "Labels learned" in get(http, "/overview").text
+
+
+def test_a_starter_chooses_messages_before_any_label(pipeline, serve):
+    pipeline.configure(model={"starter": "sentiment"})
+    pipeline.learn()
+    pipeline.send("messages", [{"text": "a good day"}])
+    http = serve()
+    found = get(http, "/console/next?limit=1").json()
+    assert found["classes"] == ["negative", "neutral", "positive"]
+    assert [(m["why"], m["favoured"]) for m in found["messages"]] == [("unsure", "positive")]
+    assert "It is working" in get(http, "/overview").text
 
 
 def test_each_call_gives_other_messages_while_there_are_any(pipeline, http):
@@ -106,13 +116,17 @@ def test_an_excerpt_shows_a_match_deep_in_a_long_text():
     assert _excerpt("short", "") == ("", "", "short", False)
 
 
-def test_an_erased_message_leaves_the_caches_and_does_not_come_back(pipeline, serve):
+def test_an_erased_message_leaves_the_caches_for_good(pipeline, serve, monkeypatch):
+    caches = []
+    monkeypatch.setattr(
+        "consumers.server.console.Cache", lambda b: caches.append(Cache(b)) or caches[-1]
+    )
     secrets = [{"id": "s1", "text": "zebra password"}, {"id": "s2", "text": "walrus password"}]
     pipeline.send("messages", [*secrets, MESSAGES[0]])
     pipeline.learn(*EXAMPLES, {"id": "s1", "label": "up"})
     http = serve()
     assert queued(http) == {"s2", "tea"} and "zebra" in get(http, "/examples").text
-    [cache] = [c for c in gc.get_objects() if type(c) is Cache and c._backend.connected]
+    [cache] = caches
     assert b"zebra" in cache.examples._db.serialize()
     old_file = weakref.ref(cache.examples)
 
