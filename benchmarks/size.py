@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import TWEETS, load, seconds, table, trained, unique_messages
+from benchmarks.common import TWEETS, load, one_core, seconds, table, trained, unique_messages
 from stream_nb import TextClassifier, model_file
 
-FLOOD = 10_000_000
+FLOOD = 500_000
 _STEP = 10_000
 
 
@@ -18,16 +18,31 @@ def run(data):
     texts, labels = load(data, TWEETS)
     table(
         "One message at a time, by size of model",
-        ["Features", "Learn, µs", "Score, µs", "Both in turn, µs", "Bytes a feature", "File, MB"],
+        ["Features", "Learn, µs", "Score, µs", "Both in turn, µs", "File, MB"],
         (costs(size, texts[:100], labels[:100]) for size in (10_000, 4_990_000)),
     )
-    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-        table(
-            "Messages of never-repeated words, under the default cap",
-            ["Messages", "Features", "Peak memory of the process, MB"],
-            fresh.submit(flood).result(),
-        )
+    table(
+        "Messages of never-repeated words, under the default cap",
+        ["Messages", "Features", "Peak memory of the process, MB"],
+        afresh(flood),
+    )
+    table(
+        "The tweets dealt to many classes at random, which is the worst case for memory",
+        ["Classes", "Learn, s", "Fit, s", "Scored a second", "Peak memory of the process, MB"],
+        (afresh(many_classes, data, classes) for classes in (2, 500, 1000)),
+    )
+    table(
+        "200 new classes, one example each, in the two-class model of the tweets",
+        ["Step", "Seconds"],
+        new_classes(texts, labels),
+    )
     table("Tweets under a cap", ["Cap", "Accuracy on a held-out tenth"], capped(texts, labels))
+
+
+def afresh(work, *args):
+    """In a new process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(work, *args).result()
 
 
 def costs(size, texts, labels):
@@ -51,12 +66,9 @@ def costs(size, texts, labels):
     def score(text, _):
         clf.predict_proba_one(text)
 
-    arrays = clf.model.arrays
-    held = sum(array.nbytes for array in (arrays.counts.rows, *arrays.names.logged()))
     return (
         f"{clf.n_features:,}",
         *(each(clf.learn_one), each(score), each(score, clf.learn_one)),
-        held // clf.n_features,
         f"{len(model_file.to_bytes(clf.model)) / 1e6:.1f}",
     )
 
@@ -65,9 +77,31 @@ def flood():
     clf, lines = TextClassifier(), []
     for first in range(0, FLOOD, _STEP):
         clf.learn_many(unique_messages(first, _STEP), ["a", "b"] * (_STEP // 2))
-        if first + _STEP in (FLOOD // 20, FLOOD // 4, FLOOD // 2, FLOOD):
+        if first + _STEP in (FLOOD // 5, FLOOD // 2, FLOOD):
             lines.append((f"{first + _STEP:,}", f"{clf.n_features:,}", _peak_mb()))
     return lines
+
+
+def many_classes(data, classes):
+    texts, clf = load(data, TWEETS)[0], TextClassifier()
+    labels = np.random.default_rng(0).integers(classes, size=len(texts)).tolist()
+    learning = seconds(lambda: clf.learn_many(texts, labels), 1)
+    fitting = seconds(lambda: clf.predict_one(""), 1)
+    unseen = [f"{text} again" for text in texts[:5000]]
+    with one_core():
+        rate = len(unseen) / seconds(lambda: clf.predict_proba_many(unseen), 2)
+    return f"{classes:,}", f"{learning:.1f}", f"{fitting:.1f}", f"{rate:,.0f}", _peak_mb()
+
+
+def new_classes(texts, labels):
+    clf, strays = trained(texts, labels), [(texts[n], f"new {n}") for n in range(200)]
+    clf.predict_one("")
+    for name, work in {
+        "They come": lambda: [clf.learn_one(*pair) for pair in strays],
+        "The weights are refitted": lambda: clf.predict_one(""),
+        "They go": lambda: [clf.unlearn_one(*pair) for pair in strays],
+    }.items():
+        yield name, f"{seconds(work, 1):.2f}"
 
 
 def _peak_mb():
