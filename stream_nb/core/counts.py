@@ -39,6 +39,7 @@ MAX_COUNT = 2**31 - 1  # a feature's total stops here rather than wrap round
 MAX_LOAD = 0.625
 _MIN_SLOTS = 1 << 12
 _SMALL_SLOTS = 1 << 19
+_MANY_FEATURES = 256
 _GOLDEN = u64(0x9E3779B97F4A7C15)
 
 _ROW = np.dtype([("key", np.uint64), ("word", np.uint64)])
@@ -201,10 +202,15 @@ def _find(counts: Counts, key: U64) -> U64:
 def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> int:
     """Put the features that may be known in `found`, with their words, and return their number.
 
-    It goes in two passes, each asking for all the memory that the next will read, so that the
-    cache misses overlap. Neither branches on whether a feature is known, which no processor could
+    It goes in passes, each asking for all the memory that the next will read, so that the
+    cache misses overlap. None branches on whether a feature is known, which no processor could
     predict. The rare one that proves unknown gets a word of zero.
     """
+    for feature in features:
+        home = _home(counts, feature.key)
+        prefetch(counts.tags, home)
+        if to_change or len(features) < _MANY_FEATURES:  # a long text has too many unknown ones
+            prefetch(counts.rows, home)
     count = u64(0)
     for feature in features:
         slot = _guess(counts, feature.key)

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES
-from stream_nb.core.jit import U64, Array, compiled, i64, inlined, record, u64
+from stream_nb.core.jit import U64, Array, compiled, i64, inlined, u64
+from stream_nb.core.lanes import BYTE_LANES, bytes_before
 from stream_nb.core.tokenizer import (
     BREAK,
     CODE_POINT,
@@ -18,6 +19,7 @@ from stream_nb.core.tokenizer import (
     HEADERS_FOLLOW,
     LETTER,
     LOOKAHEAD,
+    ODD,
     PUNCTUATION,
     STEMS_FOLLOW,
     TOKEN,
@@ -69,6 +71,8 @@ MAX_STEM_BYTES = 3 * MAX_TEXT_BYTES
 _MAX_CHARS = MAX_TEXT_BYTES + MAX_STEM_BYTES + MAX_HEADER_BYTES + 3 * LOOKAHEAD
 MAX_FEATURES = 5 * MAX_TEXT_BYTES + MAX_HEADER_BYTES
 _NT = ascii_codes("n't")
+_WORD_KINDS = 1 << LETTER | 1 << UNSPACED
+_STOP_KINDS = 1 << PUNCTUATION | 1 << EMOTICON | 1 << BREAK
 _EDGE, _NOT = u64(1), u64(2)
 
 
@@ -77,6 +81,7 @@ class Recipe(NamedTuple):
 
     characters: Array
     listed: Array  # LISTED: the stop words, negators and rated words, open-addressed by hash
+    listed_tags: Array  # a byte of each one's hash, as in `counts`
     dropped_kinds: int  # a bit for each kind of token
     binary: bool
     pairs: bool
@@ -96,8 +101,8 @@ class Workspace(NamedTuple):
     tokens: Array
     features: Array
     found: Array  # for `counts.locate`
-    seen: Array
-    state: Array
+    firsts: Array  # for `_drop_repeats`
+    undecided: Array
 
     @classmethod
     def new(cls) -> "Workspace":
@@ -107,8 +112,8 @@ class Workspace(NamedTuple):
             np.zeros(_MAX_CHARS, TOKEN),
             np.zeros(MAX_FEATURES, FEATURE),
             np.zeros(MAX_FEATURES, FOUND),
-            np.zeros(1 << (4 * MAX_FEATURES).bit_length(), np.int64),
-            record(stamp=np.int64),
+            np.zeros(1 << (4 * MAX_FEATURES).bit_length(), np.uint32),
+            np.zeros(MAX_FEATURES, np.uint32),
         )
 
 
@@ -137,13 +142,24 @@ def _emit(features: Array, count: int, group: int, hashed: U64, token: int) -> i
 
 
 @inlined
-def listed_slot(listed: Array, hashed: U64) -> U64:
+def listed_tag(hashed: U64) -> U64:
+    return max(hashed >> u64(56), u64(1))
+
+
+@inlined
+def listed_slot(listed: Array, tags: Array, hashed: U64) -> U64:
     """The slot that holds a word, or the empty one where it would go."""
-    mask = u64(len(listed) - 1)
-    slot = hashed & mask
-    while listed[slot].hash != hashed and listed[slot].hash != 0:
+    mask = u64(len(tags) - BYTE_LANES - 1)
+    slot = u64((hashed & mask) + bytes_before(tags, hashed & mask, listed_tag(hashed))) & mask
+    while min(u64(tags[slot]), listed[_row(tags, slot)].hash ^ hashed):  # both tests in one branch
         slot = (slot + u64(1)) & mask
     return slot
+
+
+@inlined
+def _row(tags: Array, slot: U64) -> U64:
+    """For any empty slot, the last row: it is always empty, and always in the processor's cache."""
+    return slot if tags[slot] else u64(len(tags) - BYTE_LANES)
 
 
 @inlined
@@ -159,20 +175,19 @@ def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int)
     kept = to_negate = 0
     for index in range(length):
         token = tokens[index]
-        listed = recipe.listed[listed_slot(recipe.listed, token.hash)]
-        token.rating, token.spelling = listed.rating, kept
-        if token.kind in (LETTER, UNSPACED):
-            token.negated = to_negate > 0
-            if recipe.negation_reach:
-                negates = listed.negator | _ends_in_nt(chars, token.start, token.end)
-                to_negate = recipe.negation_reach if negates else to_negate - 1
-            if stem and token.kind == LETTER:
-                token.hash, token.spelling = tokens[stem].hash, stem
-                stem += 1
-        elif token.kind in (PUNCTUATION, EMOTICON):
-            to_negate = 0
-        elif token.kind == BREAK:  # it stands for the end of one field and the start of the next
-            token.hash, to_negate = _EDGE, 0
+        slot = listed_slot(recipe.listed, recipe.listed_tags, token.hash)
+        listed = recipe.listed[_row(recipe.listed_tags, slot)]
+        # Words and marks alternate unpredictably, so these are sums and not branches.
+        is_word, ends_negation = _WORD_KINDS >> token.kind & 1, _STOP_KINDS >> token.kind & 1
+        token.rating, token.spelling, token.negated = listed.rating, kept, to_negate * is_word > 0
+        to_negate = (to_negate - is_word) * (1 - ends_negation)
+        if (listed.negator or _ends_in_nt(chars, token.start, token.end)) and is_word:
+            to_negate = recipe.negation_reach
+        if stem and token.kind == LETTER:
+            token.hash, token.spelling = tokens[stem].hash, stem
+            stem += 1
+        if token.kind == BREAK:  # it stands for the end of one field and the start of the next
+            token.hash = _EDGE
         if not listed.stop and not recipe.dropped_kinds >> token.kind & 1:
             if kept < index:
                 tokens[kept] = token
@@ -291,24 +306,37 @@ def _sentiment(tokens: Array, length: int, graded: bool, features: Array, count:
 
 @compiled
 def _drop_repeats(work: Workspace, count: int) -> int:
-    # `seen` is a hash set of indexes into `features`. Each is stored with a stamp added, which
-    # grows from message to message, so that the set never needs clearing.
-    features, seen, stamp = work.features, work.seen, work.state[0].stamp + 1
-    mask = u64(2047)
-    while mask < 4 * count:
-        mask = mask << u64(1) | u64(1)
-    kept = 0
+    """Keep the first of each key. A hash set would branch on each, and often be mispredicted.
+
+    Instead all write their index to their slot, the first last. Whoever then finds an equal key
+    ahead of it there is a repeat, and the few that find another key try again with a new hash.
+    """
+    features, firsts, undecided = work.features, work.firsts, work.undecided
+    shift, factor, left = u64(64 - 12), ODD, u64(count)
+    while 1 << 64 - i64(shift) < 4 * count:
+        shift -= u64(1)
+    for index in range(left):
+        undecided[index] = index
+    while left:
+        for back in range(left):
+            index = undecided[left - back - u64(1)]
+            firsts[features[index].key * factor >> shift] = index
+        tried, left = left, u64(0)
+        for at in range(tried):
+            index = undecided[at]
+            key = features[index].key
+            first = firsts[key * factor >> shift]
+            differs = features[first].key != key
+            features[index].key = key * u64(differs | (first == index))
+            undecided[left] = index
+            left += u64(differs)
+        factor *= ODD
+    kept = u64(0)
     for index in range(u64(count)):
-        key = features[index].key
-        slot = key & mask
-        while seen[slot] >= stamp and features[u64(seen[slot] - stamp)].key != key:
-            slot = (slot + u64(1)) & mask
-        if seen[slot] < stamp:
-            seen[slot] = stamp + kept
-            features[u64(kept)] = features[index]
-            kept += 1
-    work.state[0].stamp = stamp + kept
-    return kept
+        is_first = features[index].key != 0
+        features[kept] = features[index]
+        kept += u64(is_first)
+    return i64(kept)
 
 
 @inlined

@@ -18,8 +18,10 @@ from stream_nb.core.features import (
     Workspace,
     extract,
     listed_slot,
+    listed_tag,
 )
 from stream_nb.core.jit import Array, brief_entry, i64
+from stream_nb.core.lanes import BYTE_LANES
 from stream_nb.core.tokenizer import (
     CODE_POINT,
     HANDLE,
@@ -84,7 +86,7 @@ class Featurizer:
         negators, reach = _WEIGHTED_NEGATION if settings.weighted else _TEXTBOOK_NEGATION
         self.recipe = Recipe(
             tokenizer.character_table(settings.tokenizer),
-            _word_table(
+            *_word_table(
                 tuple(settings.lexicon.items()), settings.stop_words, negators, settings.tokenizer
             ),
             dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
@@ -186,18 +188,25 @@ def _word_table(
     stop_words: tuple[str, ...],
     negators: tuple[str, ...],
     version: int,
-) -> Array:
+) -> tuple[Array, Array]:
     rows = [(0, rating, False, False) for _, rating in ratings]
     rows += [(0, 0.0, True, False)] * len(stop_words) + [(0, 0.0, False, True)] * len(negators)
     words = [*(word for word, _ in ratings), *stop_words, *negators]
-    table = np.zeros(1 << (3 * len(words) + 1000).bit_length(), LISTED)
+    slots = 1 << (2 * len(words) + 1000).bit_length()
+    table, tags = np.zeros(slots + 1, LISTED), np.zeros(slots + BYTE_LANES, np.uint8)
     data, entered = all_normalised(words), np.zeros(len(words), np.bool_)
     _list_words.call(
-        data, np.array(rows, LISTED), tokenizer.character_table(version), WORKSPACE, table, entered
+        data,
+        np.array(rows, LISTED),
+        tokenizer.character_table(version),
+        WORKSPACE,
+        table,
+        tags,
+        entered,
     )
     _warn_of_unusable("rated", words[: len(ratings)], entered)
     _warn_of_unusable("stop", stop_words, entered[len(ratings) :])
-    return table
+    return table, tags
 
 
 def _warn_of_unusable(kind: str, words: Sequence[str], entered: Array) -> None:
@@ -214,7 +223,13 @@ def _warn_of_unusable(kind: str, words: Sequence[str], entered: Array) -> None:
 
 @brief_entry
 def _list_words(
-    data: bytes, rows: Array, characters: Array, work: Workspace, table: Array, entered: Array
+    data: bytes,
+    rows: Array,
+    characters: Array,
+    work: Workspace,
+    table: Array,
+    tags: Array,
+    entered: Array,
 ) -> None:
     """Enter each word that is one token. Others, such as phrases, could never match."""
     at = i64(0)
@@ -223,8 +238,10 @@ def _list_words(
         at += 1
         entered[index] = tokenize(work.chars, length, work.tokens) == 1
         if entered[index]:
-            listed = table[listed_slot(table, work.tokens[0].hash)]
-            listed.hash = work.tokens[0].hash
+            hashed = work.tokens[0].hash
+            slot = listed_slot(table, tags, hashed)
+            listed = table[slot]
+            listed.hash, tags[slot] = hashed, listed_tag(hashed)
             listed.rating = row.rating if row.rating else listed.rating
             listed.stop |= row.stop
             listed.negator |= row.negator

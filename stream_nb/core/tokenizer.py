@@ -205,7 +205,7 @@ TOKEN = np.dtype(
     align=True,
 )
 
-_ODD = u64(0x9FB21C651E98DF25)
+ODD = u64(0x9FB21C651E98DF25)
 
 
 def ascii_codes(chars: str) -> Array:
@@ -232,7 +232,7 @@ _HTT, _THREE_W = map(int.from_bytes, (b"htt", b"www"))
 @inlined
 def mix(state: U64, value: U64) -> U64:
     """Fold a value into a hash."""
-    state = (state ^ value) * _ODD
+    state = (state ^ value) * ODD
     return state ^ state >> u64(29)
 
 
@@ -255,7 +255,7 @@ def _among(char: int, choices: Array) -> bool:
 @inlined
 def _word(chars: Array, at: int) -> tuple[int, U64]:
     """The end and the hash of the word whose first character is at `at`."""
-    place, state = u64(at + 1), _hash_on(_ODD, chars[u64(at)])
+    place, state = u64(at + 1), _hash_on(ODD, chars[u64(at)])
     while chars[place] >> KIND_SHIFT <= MARK or (
         chars[place] & CODE_POINT == _APOSTROPHE and chars[place + u64(1)] >> KIND_SHIFT == LETTER
     ):
@@ -296,12 +296,12 @@ def _emoticon_end(chars: Array, at: int) -> int:
 
 @inlined
 def _hash_on(state: U64, char: int) -> U64:
-    return (state ^ u64(char)) * _ODD
+    return (state ^ u64(char)) * ODD
 
 
 @inlined
 def _hash(chars: Array, start: int, end: int) -> U64:
-    state = _ODD
+    state = ODD
     for at in range(u64(start), u64(end)):
         state = _hash_on(state, chars[at])
     return state
