@@ -16,7 +16,7 @@ class Weights(BaseModel):
     # defaults, and a kind that is missing counts for nothing.
     groups: dict[str, tuple[_Weight, ...]]
     classes: list[tuple[Label, _Weight, _Weight]] = []  # each one's bias and slope
-    prior_examples: Annotated[float, Field(ge=0, le=1e6)] = 0  # added to every class's
+    prior_examples: Annotated[float, Field(ge=0, le=1e6)] = 0  # softens the prior beside evidence
     confidence: Probability | None = None  # the mean over the sample
     encoder: dict[str, _Weight] = {}
     encoder_biases: list[tuple[Label, _Weight]] = []

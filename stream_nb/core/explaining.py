@@ -77,7 +77,10 @@ def explain(
                 else None,
             )
         )
-    for name, other in answer.other_shares.items():
+    others = answer.other_shares
+    if arrays.scores.by_starter.any():
+        others = others | {"starter": by_class(arrays.scores.by_starter)}
+    for name, other in others.items():
         push = other[classes[favoured]] - other[classes[rival]]
         features.append(Feature(name, name, dict.fromkeys(classes, 0), other, push, 0.0))
     spans = _spans(message, shares[:, favoured] - shares[:, rival], known)
@@ -131,6 +134,7 @@ def _shares(arrays: Arrays, keys: Array) -> tuple[Array, Array]:
         evidence[rows, STRONGEST] *= rows[:, None] == rows[evidence[rows, STRONGEST].argmax(axis=0)]
     shares = (evidence * scores.factors[groups, :, None]).sum(axis=1)
     unrecalled = scores.bases + scores.weighed[arrays.scoring.classes["column"]]
+    unrecalled += scores.by_starter
     shares[~weighed] = scores.log_scores - unrecalled
     return evidence[:, LIKELIHOOD], shares
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from stream_nb.content import Content, text_of
-from stream_nb.core import explaining, steps, weights
+from stream_nb.core import explaining, starter, steps, weights
 from stream_nb.core.batch import LEARN, SCORE, UNLEARN, Results, Steps, in_order
 from stream_nb.core.counts import MAX_COLUMNS, Counts
 from stream_nb.core.features import GROUP_NAMES
@@ -57,8 +57,8 @@ class Model:
         self.settings = settings
         self.lock = RLock()
         self.weights: Weights | None = None
-        self.classes: list[Label] = []  # sorted; replaced, never changed in place
-        self._columns: dict[Label, int] = {}
+        self.classes: list[Label] = []  # sorted, with any starter's; never changed in place
+        self._columns: dict[Label, int] = {}  # of the classes that have been learned
         self._readers: set[Any] = set()  # a lock held by each
         self._sample_awaited = 0
         self._featurizer = Featurizer(settings)
@@ -66,7 +66,8 @@ class Model:
         self._state["max_features"] = settings.max_features
         self._state["max_cells"] = max(_CELLS_PER_FEATURE * settings.max_features, _MIN_CELLS)
         self.let_fit_itself(fits_itself)
-        scoring, nothing = self._scoring(), np.zeros(0)
+        self.classes, scoring = self._scoring()
+        nothing = np.zeros(0)
         self._arrays = Arrays(
             self._featurizer.recipe,
             Counts.empty(),
@@ -84,9 +85,11 @@ class Model:
 
     @property
     def class_counts(self) -> dict[Label, int]:
+        """The classes that have been learned, in order, each with its number of examples."""
         with self.lock:
             examples = self._arrays.counts.examples[self._arrays.scoring.classes["column"]]
-            return dict(zip(self.classes, examples.tolist(), strict=True))
+            pairs = zip(self.classes, examples.tolist(), strict=True)
+            return {label: count for label, count in pairs if count}
 
     @property
     def log_priors(self) -> Array:
@@ -162,7 +165,8 @@ class Model:
     def summarise(self, top: int) -> Summary:
         with self.lock, borrowed_workspace() as work:
             self._prepare_to_score()
-            return explaining.summarise(self._arrays._replace(work=work), self.class_counts, top)
+            examples = dict.fromkeys(self.classes, 0) | self.class_counts
+            return explaining.summarise(self._arrays._replace(work=work), examples, top)
 
     def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int]:
         """Returns how the step ended, and the class chosen or -1."""
@@ -233,7 +237,9 @@ class Model:
     def _run(self, contents: Sequence[Content], actions: Array, labels: Sequence[Any]) -> Results:
         data, size = self._featurizer.encode_many(contents), len(contents)
         with self._changing(), borrowed_workspace() as work:
-            every = in_order({*self.classes, *labels} - {None})
+            # A class of the starter's that loses its last example goes back to its own spelling.
+            respelled = starter.lines(self.settings, []) if (actions & UNLEARN).any() else {}
+            every = in_order({*self.classes, *respelled, *labels} - {None})
             number = {label: index for index, label in enumerate([*every, None])}
             numbers = np.fromiter(map(number.__getitem__, labels), np.int64, size)
             if (actions[numbers == len(every)] & LEARN).any():
@@ -244,8 +250,7 @@ class Model:
                 if classes is not self.classes:
                     classes = self.classes
                     places = np.fromiter(map(number.__getitem__, classes), np.int64)
-                    columns = np.full(len(number), -1)
-                    columns[places] = self._arrays.scoring.classes["column"]
+                    columns = np.array([*(self._columns.get(label, -1) for label in every), -1])
                 batch = steps.Batch(actions, numbers, columns, places)
                 arrays = self._arrays._replace(work=work)
                 stop, index, at, count = run_many.call(arrays, data, at, batch, index, out)
@@ -316,13 +321,16 @@ class Model:
             self._state["evicted"] = self._arrays.scoring.state["stale"] = True
 
     def _add_classes(self, labels: list[Label]) -> None:
-        if len(self._columns) + len(labels) > MAX_COLUMNS:
-            raise ValueError(f"a model cannot hold more than {MAX_COLUMNS:,} classes")
-        free = sorted(set(range(len(self._columns) + len(labels))) - set(self._columns.values()))
-        for label, column in zip(labels, free, strict=False):
+        for label, column in self._free_columns(labels).items():
             self._arrays.label_hashes[column] = zlib.crc32(str(label).encode())
             self._columns[label] = column
         self._classes_changed()
+
+    def _free_columns(self, labels: list[Label]) -> dict[Label, int]:
+        if len(self._columns) + len(labels) > MAX_COLUMNS:
+            raise ValueError(f"a model cannot hold more than {MAX_COLUMNS:,} classes")
+        free = sorted(set(range(len(self._columns) + len(labels))) - set(self._columns.values()))
+        return dict(zip(labels, free, strict=False))
 
     def _drop_class(self, label: Label) -> None:
         column, counts = self._columns.pop(label), self._arrays.counts
@@ -335,36 +343,44 @@ class Model:
         self._classes_changed()
 
     def _classes_changed(self) -> None:
-        self.classes = in_order(self._columns)
         self._arrays.sample.state["last_column"] = GONE
         self._state["changes_to_fit"] = 0
         self._renew_scoring()
 
     def _renew_scoring(self) -> None:
-        scoring = self._scoring()
+        self.classes, scoring = self._scoring()
         self._state["fitted"] = self.weights is not None
         self._use(scoring=scoring, scores=Scores.new(scoring))
 
-    def _scoring(self) -> Scoring:
-        """What scoring needs, from the classes, the settings and the weights."""
-        settings, classes = self.settings, self.classes
-        scoring = Scoring.new(settings, list(map(self._columns.__getitem__, classes)))
+    def _scoring(self) -> tuple[list[Label], Scoring]:
+        """The classes that can be answered, and what scoring needs of the settings and weights."""
+        settings, columns = self.settings, self._columns
+        if lines := starter.lines(settings, in_order(columns)):
+            # Until it is learned, a class of the starter's borrows a column of zeros.
+            columns = columns | self._free_columns([c for c in lines if c not in columns])
+        classes = in_order(columns)
+        scoring = Scoring.new(settings, list(map(columns.__getitem__, classes)))
+        if lines:
+            of_classes = [lines.get(label, starter.NOT_SENTIMENT) for label in classes]
+            scoring.classes[["starter_base", "starter_slope"]] = of_classes
+            scoring.state["has_starter"] = True
         defaults = weights.defaults(settings)
         fitted = self.weights if self.weights and settings.weighted else defaults
-        for group, name in enumerate(GROUP_NAMES[1:], 1):
-            of_group = (fitted.groups.get(name) or defaults.groups[name])[:KINDS]
-            scoring.weights[group, : len(of_group)] = of_group
+        for name, default in defaults.groups.items():
+            of_group = (fitted.groups.get(name) or default)[:KINDS]
+            scoring.weights[GROUP_NAMES.index(name), : len(of_group)] = of_group
         scoring.state["prior_examples"] = fitted.prior_examples
         if by_label := {label: (bias, slope) for label, bias, slope in fitted.classes}:
             scoring.classes[["bias", "slope"]] = [by_label.get(c, (0, 0)) for c in classes]
         scoring.classes["threshold"] = _by_class(settings.thresholds, classes)
         if settings.priors == "equal":
-            scoring.classes["fixed_prior"] = 1 / max(len(classes), 1)
+            scoring.classes["fixed_prior"] = 1 / max(len(self._columns), 1)
         elif isinstance(settings.priors, dict):
             total = round(sum(settings.priors.values()), 9)
             scoring.classes["fixed_prior"] = _by_class(settings.priors, classes) / max(total, 1)
             scoring.state["unfixed_share"] = max(1 - total, 0)
-        return scoring
+        scoring.classes["fixed_prior"] *= [label in self._columns for label in classes]
+        return classes, scoring
 
     # Settings and weights
 
@@ -395,8 +411,7 @@ class Model:
                 return self.weights
             self._sample_awaited = 0
             held = self.weights.confidence if self.weights and self.only_mistakes else None
-            fitted = weights.fit(self._arrays._replace(work=work), self.classes, held)
-            return fitted or weights.defaults(self.settings)
+            return weights.fit(self._arrays._replace(work=work), self.settings, self.classes, held)
 
     def set_weights(self, fitted: Weights) -> None:
         with self._changing():
@@ -411,14 +426,16 @@ class Model:
         """Without the sample, the weights stand until a new one is about as large."""
         with self.lock:
             arrays, awaited = self._arrays, self._sample_awaited
-            sample, places = arrays.sample, arrays.scoring.places
+            sample, learned = arrays.sample, self.class_counts
+            places = np.zeros(arrays.scoring.width, np.int64)
+            places[[self._columns[label] for label in learned]] = range(len(learned))
             if not with_sample:
                 sampled = (
                     int(sample.state["alive"][0]) if self.weights and self.weights.classes else 0
                 )
                 sample, awaited = Sample.empty(), max(awaited, min(sampled, _ENOUGH_TO_REFIT))
             facts = Facts(
-                classes=list(self.class_counts.items()),
+                classes=list(learned.items()),
                 weights=self.weights,
                 changes_to_fit=int(self._state["changes_to_fit"][0]),
                 evicted=self.has_evicted,

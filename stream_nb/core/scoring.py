@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from stream_nb.core import starter
 from stream_nb.core.counts import (
     Counts,
     cell_at,
@@ -56,6 +57,7 @@ _COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of 
 _RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
 _LOG_TYPICAL_WORDS = 2.5
 _MIN_DISTINCTIVE_CLASSES = 4  # with fewer, that evidence adds nothing
+_NO_EXAMPLES = 1e-9  # in place of zero, for a class that only the starter knows
 _WORTH_OF_A_SCORE = 0.01  # against one label of the very same text
 
 CLASS = np.dtype(
@@ -66,6 +68,9 @@ CLASS = np.dtype(
         ("bias", np.float64),
         ("slope", np.float64),
         ("log_prior", np.float64),
+        ("softened_log_prior", np.float64),  # with `prior_examples`; used beside any evidence
+        ("starter_base", np.float64),
+        ("starter_slope", np.float64),
     ]
 )
 
@@ -90,8 +95,10 @@ class Scoring(NamedTuple):
             unfixed_share=float,  # of the prior, for the classes that have no fixed one
             least_alpha=float,
             examples=float,
+            has_starter=bool,
         )
-        state[0] = settings.alpha, settings.weighted, settings.min_confidence, True, 0, 0, 1, 0
+        state["alpha"], state["weighted"] = settings.alpha, settings.weighted
+        state["min_confidence"], state["stale"] = settings.min_confidence, True
         classes, count = np.zeros(len(columns), CLASS), len(columns)
         classes["column"] = columns
         smoothing = aligned_zeros(GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES)
@@ -122,6 +129,7 @@ class Scores(NamedTuple):
     weighed: Array  # [column]: the sum of the evidence times the factors
     labelled: Array  # [column]: how often this very text was, if it was at all
     bases: Array  # [class]: the log prior, bias and slope
+    by_starter: Array  # [class]: what the starter added to the log score
     log_scores: Array  # [class]
     probabilities: Array  # [class]
 
@@ -132,21 +140,29 @@ class Scores(NamedTuple):
             aligned_zeros(GROUPS, KINDS + 1, scoring.width),
             np.zeros((GROUPS, KINDS)),
             *aligned_zeros(2, scoring.width),
-            *np.zeros((3, len(scoring.classes))),
+            *np.zeros((4, len(scoring.classes))),
         )
+
+
+@inlined
+def _prior_sizes(examples: int, extra: float) -> tuple[float, float]:
+    return (float(examples), examples + extra) if examples else (_NO_EXAMPLES, _NO_EXAMPLES)
 
 
 @compiled
 def refresh(counts: Counts, scoring: Scoring) -> None:
     state, classes, width = scoring.state[0], len(scoring.classes), scoring.smoothing.shape[2]
     state.examples = counts.examples[:width].sum()
-    unfixed = 0.0
+    unfixed = softened_unfixed = 0.0
     for row in scoring.classes:
         if not (row.fixed_prior and state.unfixed_share):
-            unfixed += counts.examples[row.column] + state.prior_examples
+            plain, softened = _prior_sizes(counts.examples[row.column], state.prior_examples)
+            unfixed, softened_unfixed = unfixed + plain, softened_unfixed + softened
+    share = state.unfixed_share or 1.0
     for row in scoring.classes:
-        learned = (counts.examples[row.column] + state.prior_examples) / unfixed
-        row.log_prior = math.log(row.fixed_prior or learned * (state.unfixed_share or 1.0))
+        plain, softened = _prior_sizes(counts.examples[row.column], state.prior_examples)
+        row.log_prior = math.log(row.fixed_prior or share * plain / unfixed)
+        row.softened_log_prior = math.log(row.fixed_prior or share * softened / softened_unfixed)
 
     all_alphas, most_per_alpha = state.alpha * classes, 1.0
     for group in range(u64(1), u64(GROUPS)):
@@ -337,7 +353,8 @@ def score(
     length, top, total = length_term(scores.known), -math.inf, 0.0
     for c in range(u64(len(scoring.classes))):
         row = scoring.classes[c]
-        scores.bases[c] = row.log_prior + informed * (row.bias + row.slope * length)
+        fitted = row.softened_log_prior + row.bias + row.slope * length
+        scores.bases[c] = fitted if informed else row.log_prior
         scores.log_scores[c] = scores.bases[c] + scores.weighed[u64(row.column)]
         top = max(top, scores.log_scores[c])
     for c in range(u64(len(scoring.classes))):
@@ -345,10 +362,33 @@ def score(
         total += scores.probabilities[c]
     for c in range(u64(len(scoring.classes))):
         scores.probabilities[c] /= total
+    if scoring.state[0].has_starter:
+        informed |= _mix_in_starter(scoring, features, top + math.log(total), scores)
     recalled = total_of(counts, text) > 0
     if recalled:
         _recall(counts, scoring, text, top + math.log(total), scores)
     return informed, recalled
+
+
+@inlined
+def _mix_in_starter(scoring: Scoring, features: Array, log_total: float, scores: Scores) -> bool:
+    """Tells whether the starter had anything to go by."""
+    say = starter.say(scoring.state[0].examples)
+    if not say:
+        for c in range(len(scoring.classes)):
+            scores.by_starter[c] = 0.0
+        return False
+    level, rated = starter.level(features)
+    total = 0.0
+    for row in scoring.classes:
+        total += math.exp(row.starter_base + row.starter_slope * level)
+    for c, row in enumerate(scoring.classes):
+        own = math.exp(row.starter_base + row.starter_slope * level) / total
+        scores.probabilities[c] += say * (own - scores.probabilities[c])
+        moved = log_total + math.log(scores.probabilities[c]) - scores.log_scores[c]
+        scores.by_starter[c] = moved if own else math.log(1 - say)
+        scores.log_scores[c] += scores.by_starter[c]
+    return rated
 
 
 @inlined

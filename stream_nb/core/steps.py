@@ -30,9 +30,7 @@ from stream_nb.core.scoring import (
     KINDS,
     Scores,
     Scoring,
-    damping,
     decide,
-    length_term,
     refresh,
     score,
     weigh,
@@ -261,32 +259,3 @@ def weigh_each(arrays: Arrays, keys: Array, evidence: Array) -> None:
         for kind in range(KINDS):
             for c, row in enumerate(arrays.scoring.classes):
                 evidence[index, kind, c] = arrays.scores.evidence[group_of(key), kind, row.column]
-
-
-@entry
-def weigh_sample(
-    arrays: Arrays, members: Array, keys: Array, groups: Array, evidence: Array, per_class: Array
-) -> None:
-    """Weigh members of the sample, each with its own features taken out of the counts.
-
-    Fills in `evidence[member, class, group and kind]`, damped, for `groups`; and `per_class`
-    with what a class's bias and slope multiply, or with zeros if nothing is known.
-    """
-    counts, scoring, scores, found = arrays.counts, arrays.scoring, arrays.scores, arrays.work.found
-    for index, member in enumerate(members):
-        own = arrays.work.features[: member.length]
-        for at in range(member.length):
-            own[at].key = keys[member.start + at]
-        locate(counts, own, found, bool(1))
-        add_example(counts, own, member.column, -1)
-        scoring.state[0].stale = True
-        if weigh(counts, scoring, found[: locate(counts, own, found, bool(0))], scores):
-            per_class[index, 0], per_class[index, 1] = 1.0, length_term(scores.known)
-        put_back(counts, own, member.column)
-        for at in range(evidence.shape[2]):
-            group, kind = groups[at // KINDS], u64(at % KINDS)
-            if scores.known[group]:
-                factor = damping(scoring, kind, scores.known[group])
-                for c, row in enumerate(scoring.classes):
-                    evidence[index, c, at] = factor * scores.evidence[group, kind, row.column]
-    scoring.state[0].stale = True

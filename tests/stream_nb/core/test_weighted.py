@@ -1,8 +1,12 @@
 """What the fitted weights are for, and the vocabulary cap."""
 
+import random
+import tracemalloc
+
 import numpy as np
 import pytest
 
+from stream_nb.core import weights
 from tests.stream_nb.support import accuracy, counts_of, noisy_stream, trained
 
 STREAM, HELD_OUT = noisy_stream(5000), noisy_stream(3000, seed=1)
@@ -68,6 +72,56 @@ def test_one_example_is_enough_for_a_new_class():
     assert (
         clf.predict_one("quarterly zoning variance hearing postponed until further notice") == "new"
     )
+
+
+def intents(size, classes, seed=0):
+    """Each class has a few words of its own, and shares the rest with its neighbours or all."""
+    chance, pairs = random.Random(seed), []
+    for label in chance.choices(range(classes), k=size):
+        own = [f"{label}x{chance.randrange(30)}" for _ in range(chance.randrange(2))]
+        near = [f"{label + chance.randrange(4)}y{chance.randrange(4)}" for _ in range(2)]
+        common = [f"z{chance.randrange(40)}" for _ in range(4)]
+        pairs.append((" ".join(chance.sample(own + near + common, 6)), label))
+    return pairs
+
+
+def log_loss(clf, pairs):
+    return -np.mean([np.log(clf.predict_proba_one(text)[label]) for text, label in pairs])
+
+
+def test_a_few_candidates_fit_as_well_as_all_the_classes(monkeypatch):
+    pairs, others = intents(1500, 60), intents(1000, 60, seed=1)
+    sampled = log_loss(trained(pairs), others)
+    monkeypatch.setattr(weights, "_CANDIDATES", 60)
+    assert sampled == pytest.approx(log_loss(trained(pairs), others), rel=0.03)
+
+
+def test_with_many_classes_order_merging_and_earlier_fits_make_no_difference():
+    pairs = intents(900, 40)
+    early, late = trained(pairs[:300]), trained(pairs[:299:-1])
+    late.predict_one("")
+    assert late.merge(early).model.fit() == trained(pairs).model.fit()
+
+
+def test_features_that_few_classes_share_are_evidence_of_their_own():
+    pairs, others = intents(1500, 60), intents(1000, 60, seed=1)
+    assert log_loss(trained(pairs), others) < 0.98 * log_loss(trained(pairs, tokenizer=1), others)
+
+
+def test_fitting_a_thousand_classes_takes_little_memory():
+    clf = trained(intents(6000, 1000))
+    tracemalloc.start()
+    fitted = clf.model.fit()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(fitted.classes) == len(clf.classes) > 990 and peak < 40e6
+
+
+def test_a_handful_of_labels_does_not_settle_how_common_a_class_is():
+    clf = trained([(f"note {n}", "usual") for n in range(9)] + [("note x", "rare")])
+    assert clf.predict_proba_one("unheard")["rare"] == pytest.approx(0.1)
+    prior = clf.explain("note").prior
+    assert np.exp(prior["rare"]) == pytest.approx((1 + 20) / (10 + 2 * 20))
 
 
 def test_the_cap_evicts_the_rarest_and_bounds_every_array():

@@ -1,0 +1,48 @@
+"""Sentiment from the lexicon alone, for a model that has few labels or none."""
+
+import math
+from contextlib import suppress
+
+from stream_nb.core.features import LEXICON, NO_SENTIMENT, POSITIVE, TOTAL, group_of
+from stream_nb.core.jit import Array, i64, inlined
+from stream_nb.errors import BadRecord
+from stream_nb.labels import Label, class_for
+from stream_nb.settings import ModelSettings
+
+# A class's score is base + slope × level. People rate more words as positive than they mean to be,
+# so the three are centred a little above level zero.
+NOT_SENTIMENT = -math.inf, 0.0
+_LINES = {"neutral": (0.5, 0.0), "negative": (0.225, -0.45), "positive": (-0.225, 0.45)}
+
+_WORTH = 50  # examples: with so many, the starter and the counts have about an equal say
+_ENOUGH = 1000  # examples: with so many, the starter has none
+
+
+def lines(settings: ModelSettings, learned: list[Label]) -> dict[Label, tuple[float, float]]:
+    """The base and slope of each class that the starter answers, spelled as the model would.
+
+    >>> list(lines(ModelSettings.of(starter="sentiment"), ["Positive"]))
+    ['neutral', 'negative', 'Positive']
+    """
+    found = {}
+    for name, line in _LINES.items() if settings.starter else ():
+        with suppress(BadRecord):  # it is not among `settings.labels`
+            found[class_for(name, settings, learned)] = line
+    return found
+
+
+@inlined
+def say(examples: float) -> float:
+    """The starter's part of each probability."""
+    return _WORTH / (_WORTH + examples) * max(1 - examples / _ENOUGH, 0.0)
+
+
+@inlined
+def level(features: Array) -> tuple[int, bool]:
+    """The signed size of the sum of a message's ratings, and whether it has any."""
+    for feature in features:
+        if group_of(feature.key) == LEXICON and feature.key != NO_SENTIMENT:
+            code = i64(feature.key) & 2 * TOTAL - 1
+            if code & TOTAL:
+                return code % POSITIVE * (1 if code & POSITIVE else -1), True
+    return 0, False
