@@ -1,11 +1,16 @@
 """Accuracy beside river and Vowpal Wabbit, judged by scikit-learn's metrics."""
 
+import tarfile
+
 import numpy as np
 from sklearn import metrics
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import LinearSVC
 
 from benchmarks import peers
 from benchmarks.common import load, rows, table, trained
-from stream_nb import TextClassifier
+from stream_nb import TextClassifier, read_message
 
 STREAMS = [
     "ag-news",
@@ -16,7 +21,10 @@ STREAMS = [
     "tweeteval-sentiment",
     "waimai-zh",
 ]
+SENTIMENT = ["airline", "tweeteval-sentiment", "rt-sentences"]
+OTHERS = ["splits/rt-reviews", "splits/semeval-2011-2016", "speed/sentiment140"]
 SEEDS = 500
+DRAWS = 10
 
 
 def run(data):
@@ -47,6 +55,23 @@ def run(data):
         ),
     )
     table("Published tasks", ["Task", "stream-nb"], published(data))
+    english = {name: stream for name, stream in streams.items() if name != "waimai-zh"}
+    english |= {name.partition("/")[2]: load(data, name) for name in OTHERS}
+    few_labels(english | {"spamassassin": mail(data)})
+    starter({name: streams[name] for name in SENTIMENT})
+    banking = [load(data, f"splits/banking77.{part}") for part in ("train", "test")]
+    table(
+        "Banking77: accuracy on the test set",
+        ["Examples", "stream-nb", "Its calibration error", "TF-IDF with a linear SVM"],
+        many_classes(*banking),
+    )
+    texts, labels = streams["airline"]
+    airline = (texts[:10_000], labels[:10_000]), (texts[10_000:], labels[10_000:])
+    table(
+        "A mistake is corrected, and the same text is asked again",
+        ["", "Corrections", "Then right"],
+        [("airline", *corrections(*airline)), ("Banking77", *corrections(*banking))],
+    )
     table(
         f"Accuracy when sorted by label, and with only mistakes as feedback after {SEEDS} examples",
         ["", "Shuffled", "Sorted", "The start, fixed", "With mistakes", "Its calibration error"],
@@ -104,6 +129,74 @@ def published(data):
             for out in (folds == fold for fold in set(folds))
         )
         yield f"{name.partition('/')[2]}, ten-fold accuracy", f"{right / len(found):.1%}"
+
+
+def mail(data):
+    with tarfile.open(data / "raw/spamassassin.tar.xz") as archive:
+        mails = {file.name: archive.extractfile(file).read() for file in archive if file.isfile()}
+    contents = [read_message(raw).content for raw in mails.values()]
+    return contents, [name.split("/")[-2] for name in mails]
+
+
+def mean_f1(texts, labels, size, /, **settings):
+    """Macro-F1 after `size` random labels, on 500 other texts: the mean of several draws."""
+    found = []
+    for draw in range(DRAWS):
+        drawn = np.random.default_rng(draw).choice(len(texts), 500 + size, replace=False)
+        some, truth = [texts[i] for i in drawn], [labels[i] for i in drawn]
+        clf = TextClassifier(**settings)
+        clf.learn_many(some[500:], truth[500:])
+        answers = clf.predict_many(some[:500])
+        found.append(metrics.f1_score(truth[:500], list(map(str, answers)), average="macro"))
+    return np.mean(found)
+
+
+def few_labels(sets, sizes=(10, 32, 128, 512)):
+    scores = {name: [mean_f1(*pairs, size) for size in sizes] for name, pairs in sets.items()}
+    scores["Mean"] = np.mean(list(scores.values()), axis=0)
+    table(
+        "Macro-F1 with few labels",
+        ["Labels", *map(str, sizes)],
+        ((name, *(f"{score:.1%}" for score in found)) for name, found in scores.items()),
+    )
+
+
+def starter(streams, sizes=(0, 10, 30, 100, 300, 1000)):
+    def means(**settings):
+        for size in sizes:
+            found = [
+                mean_f1(texts, labels, size, labels=sorted(set(labels)), **settings)
+                for texts, labels in streams.values()
+            ]
+            yield f"{np.mean(found):.1%}" if size or settings else "no answer"
+
+    table(
+        f"Mean macro-F1 on {', '.join(streams)}",
+        ["Labels", *map(str, sizes)],
+        [("No starter", *means()), ('`starter = "sentiment"`', *means(starter="sentiment"))],
+    )
+
+
+def many_classes(train, test):
+    texts, labels = (np.array(column, object) for column in train)
+    ten_each = np.concatenate([np.flatnonzero(labels == label)[:10] for label in np.unique(labels)])
+    for name, chosen in ("10 a class", ten_each), (f"All {len(texts):,}", slice(None)):
+        ours = judge(trained(texts[chosen], labels[chosen]).predict_proba_many(test[0]), test[1])
+        features = make_union(
+            TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True),
+            TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True),
+        )
+        svm = make_pipeline(features, LinearSVC()).fit(texts[chosen], labels[chosen])
+        yield name, f"{ours[0]:.1%}", f"{ours[3]:.3f}", f"{svm.score(*test):.1%}"
+
+
+def corrections(train, test):
+    clf, fixed = trained(*train), []
+    for text, label in zip(*test, strict=True):
+        if clf.predict_one(text) != label:
+            clf.learn_one(text, label)
+            fixed.append(clf.predict_one(text) == label)
+    return len(fixed), f"{np.mean(fixed):.1%}"
 
 
 def order(texts, labels):
