@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from threading import Event
 
 from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positions, Record
@@ -54,7 +55,8 @@ class Scorer:
                 return
             follower.state.model.score([""])  # load the compiled code before holding partitions
             output.router.warn_of_unused(follower.state.model.classes)
-            with closing(join(broker, self._settings, scorer.group, start or {})) as member:
+            member = join(broker, self._settings, scorer.group, start or {}, topics.journal)
+            with closing(member):
                 self._has_joined = True
                 log.info(
                     "scoring %s with model version %d", topics.messages, follower.state.version
@@ -65,7 +67,7 @@ class Scorer:
         self, broker: Broker, member: Member, follower: Follower, output: "Output", stop: Event
     ) -> None:
         topic, group = self._settings.topics.messages, self._settings.scorer.group
-        backlog, lag_due = broker.ends(topic), 0.0
+        backlog, lag_due, flowing = broker.ends(topic), 0.0, False
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
             records = member.poll(POLL_S, self._batch_size.next(follower.state.model))
             self._state = None  # half applied, should following fail
@@ -74,20 +76,28 @@ class Scorer:
             if records:
                 with self._batch_size.timing(len(records)):
                     outgoing, reasons = output.of(records, follower.state)
-                    member.commit(outgoing)
-                self.gauges.handled(records)
-                self.gauges.refused(reasons)
+                    count = partial(self._count, records, reasons)
+                    if flowing:  # the next batch is scored while this one is committed
+                        member.commit(outgoing, then=count)
+                    else:  # waited for, so that a commit that is too slow is seen to be
+                        member.commit(outgoing)
+                        count()
+            flowing = bool(records)
             self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
                 done = group_positions(broker, group, topic)
                 self.gauges.lag(done, broker.ends(topic, stable=True))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 
+    def _count(self, records: list[Record], reasons: Counter[str]) -> None:
+        self.gauges.handled(records)
+        self.gauges.refused(reasons)
+
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
         """None if the group has offsets. A member commits some before it writes any label."""
         topics, group = self._settings.topics, self._settings.scorer.group
         has_labels = any(broker.ends(topics.labels).values())  # even if they have since expired
-        if broker.committed(group, topics.messages):
+        if broker.committed(group, topics.messages, topics.journal):
             if self._start is not None and not self._has_joined:
                 log.warning("--start has no effect: the group %s goes on from its offsets", group)
             return None
@@ -118,9 +128,11 @@ class Scorer:
         return True
 
 
-def join(broker: Broker, settings: Settings, group: str, start: Positions) -> Member:
+def join(
+    broker: Broker, settings: Settings, group: str, start: Positions, anchor: str | None = None
+) -> Member:
     transactional_id = settings.scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
-    return broker.member(group, settings.topics.messages, transactional_id, start)
+    return broker.member(group, settings.topics.messages, transactional_id, start, anchor)
 
 
 class Output:

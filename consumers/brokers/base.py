@@ -170,10 +170,11 @@ class Broker(Protocol):
     def offsets_at(self, topic: str, timestamp_ms: int) -> Positions:
         """The first offset at or after a time in each partition, or the partition's end."""
 
-    def committed(self, group: str, topic: str) -> Positions:
+    def committed(self, group: str, topic: str, anchor: str | None = None) -> Positions:
         """A group's offsets, for the partitions that have one.
 
         A group that was reading an earlier topic of this name is at the present one's start.
+        To know that, Kafka may need the `anchor` that its members were given.
         """
 
     def delete_before(self, partition: Partition, offset: int) -> None:

@@ -73,12 +73,13 @@ def _lacking(client: KafkaPythonClient, acl: Acl) -> tuple[str, ...]:
     if acl.resource == "Topic":
         held = {right.replace("_", "") for right in client.topic_rights(acl.name)}
         return tuple(operation for operation in acl.operations if operation.upper() not in held)
-    if acl.operations == ("Describe",):
-        client.group_offsets(acl.name)  # raises `Denied`
-        return ()
     name = acl.name + secrets.token_hex(4) if acl.prefixed else acl.name
-    allowed = client.may_read_group if acl.resource == "Group" else client.may_write_as
-    return () if allowed(name) else acl.operations
+    allows = {
+        "Describe": client.may_describe_group,
+        "Read": client.may_read_group,
+        "Write": client.may_write_as,
+    }
+    return tuple(operation for operation in acl.operations if not allows[operation](name))
 
 
 def _may_create(broker: KafkaBroker, spec: TopicSpec) -> Finding:

@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from consumers.brokers.base import Interrupted, Record
-from consumers.brokers.embedded.broker import EmbeddedBroker
-from consumers.brokers.embedded.member import EmbeddedMember
+from consumers.brokers.embedded.broker import EmbeddedBroker, EmbeddedMember
 from consumers.brokers.ranges import tail
 from consumers.records import dead_letter
 from consumers.settings import Settings
@@ -109,12 +108,12 @@ def commits(monkeypatch):
     """The bytes of each commit. On a clock of its own, they pass at `rate` a second."""
     seen = SimpleNamespace(sizes=[], rate=1e12, now=0.0)
 
-    def commit(member, outgoing, commit=EmbeddedMember.commit):
+    def commit(member, outgoing, then=None, commit=EmbeddedMember.commit):
         size = sum(len(value) for records in outgoing for value in records.values)
         seen.now += min(size / seen.rate, 10)
         if size / seen.rate > 10:
             raise Interrupted("timed out")
-        commit(member, outgoing)
+        commit(member, outgoing, then)
         seen.sizes.append(size)
 
     monkeypatch.setattr(EmbeddedMember, "commit", commit)

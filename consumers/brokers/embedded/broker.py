@@ -66,7 +66,7 @@ class EmbeddedBroker:
         found = self._store.topic(topic)
         return {(topic, 0): self._store.offset_at(found, timestamp_ms)} if found else {}
 
-    def committed(self, group: str, topic: str) -> Positions:
+    def committed(self, group: str, topic: str, anchor: str | None = None) -> Positions:
         offset = self._store.committed(group, topic)
         return {} if offset is None else {(topic, 0): offset}
 

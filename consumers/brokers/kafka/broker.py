@@ -34,6 +34,7 @@ T = TypeVar("T")
 DEFAULT_LIMIT = 1_048_588  # Kafka's own max.message.bytes
 _BATCH_OVERHEAD_BYTES = 512  # that limit also counts a batch's header and a record's framing
 _PERMANENT = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
+_SETTLE_S = 0.3  # offsets show a moment after their commit returns
 _SPREAD_S = 1.0  # news of a topic takes a moment to reach every broker
 
 # The brokers last seen behind each address. They outlive a connection, as the address may go away.
@@ -98,13 +99,15 @@ class KafkaBroker:
         found = self.retrying(self._offsets_at, topic, max(timestamp_ms, 0), False)
         return ends | {partition: offset for partition, offset in found.items() if offset >= 0}
 
-    def committed(self, group: str, topic: str) -> Positions:
+    def committed(self, group: str, topic: str, anchor: str | None = None) -> Positions:
         if (found := self.topic(topic)) is None:
             return {}
-        # A transaction's offsets show a moment after its commit returns.
-        offsets = self.stable_offsets(group, found.partitions)
+        offsets = self.stable_offsets(group, found.partitions, _SETTLE_S)
         if not offsets:
-            offsets = self.retrying(self.client.group_offsets, group)
+            partitions = found.partitions + ([(anchor, 0)] if anchor else [])
+            offsets = self.retrying(
+                self.client.group_offsets, group, partitions, False, self.timeout_s
+            )
         earlier = self.of_earlier_topic(offsets, topic, found.id)
         own = {p: at.offset for p, at in offsets.items() if p[0] == topic and p not in earlier}
         return self.starts(topic) | own if earlier else own
@@ -165,8 +168,15 @@ class KafkaBroker:
     def size_limit(self, topic: str) -> int:
         return int(self.config(topic).get("max.message.bytes", DEFAULT_LIMIT))
 
-    def stable_offsets(self, group: str, partitions: list[Partition]) -> Offsets | None:
-        return self.retrying(self.client.stable_offsets, group, partitions) if partitions else {}
+    def stable_offsets(
+        self, group: str, partitions: list[Partition], timeout_s: float
+    ) -> Offsets | None:
+        """None while an open transaction may yet change one, or if no answer comes."""
+        with suppress(Interrupted):
+            return (
+                self.client.group_offsets(group, partitions, True, timeout_s) if partitions else {}
+            )
+        return None
 
     def offset_metadata(self, topic: str, topic_id: str) -> str:
         """What is committed with each offset, to say which topic of this name it counts in."""
@@ -174,7 +184,7 @@ class KafkaBroker:
 
     def of_earlier_topic(self, offsets: Offsets, topic: str, topic_id: str) -> set[Partition]:
         """Offsets that someone has set by hand, or mirrored from another cluster, are trusted."""
-        # By prefix, since confluent-kafka ends what it commits with a NUL.
+        # By prefix, since the clients end it with a NUL.
         any_topic, this_topic = (self.offset_metadata(topic, id) for id in ("", topic_id))
         return {
             partition

@@ -117,10 +117,10 @@ class Client(Protocol):
 
     def delete_group(self, group: str) -> None: ...
 
-    def group_offsets(self, group: str) -> Offsets: ...
-
-    def stable_offsets(self, group: str, partitions: list[Partition]) -> Offsets | None:
-        """None while an open transaction may yet change one of them."""
+    def group_offsets(
+        self, group: str, partitions: list[Partition], stable: bool, timeout_s: float
+    ) -> Offsets:
+        """With `stable`, it waits while an open transaction may yet change one of them."""
 
     def consumer(self, group: str | None) -> Consumer: ...
 

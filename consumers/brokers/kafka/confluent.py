@@ -9,11 +9,11 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
+from threading import Lock
 from typing import Any
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     IsolationLevel,
     KafkaError,
     KafkaException,
@@ -165,6 +165,8 @@ class ConfluentClient:
     ) -> None:
         self._settings, self._login = settings, login
         self._timeout_s = timeout_s
+        self._lock = Lock()
+        self._offset_readers: dict[tuple[str, bool], Consumer] = {}
         self._troubles: list[KafkaError] = []
         self._throttling = ThrottleLog()
         config = self._config(servers, {"error_cb": self._troubles.append})
@@ -233,17 +235,29 @@ class ConfluentClient:
     def delete_group(self, group: str) -> None:
         self._ask(f"delete group {group}", "delete_consumer_groups", [group])
 
-    def group_offsets(self, group: str) -> Offsets:
-        return self._group_offsets(group, None) or {}
-
-    def stable_offsets(self, group: str, partitions: list[Partition]) -> Offsets | None:
-        return self._group_offsets(group, [TopicPartition(*partition) for partition in partitions])
+    def group_offsets(
+        self, group: str, partitions: list[Partition], stable: bool, timeout_s: float
+    ) -> Offsets:
+        """Through a consumer: the admin client aborts the process if the coordinator goes away."""
+        action = f"read the offsets of group {group}"
+        with self._lock, _errors(action):
+            if (group, stable) not in self._offset_readers:
+                level = "read_committed" if stable else "read_uncommitted"
+                config = self._consumer_config() | {"group.id": group, "isolation.level": level}
+                self._offset_readers[group, stable] = Consumer(config)
+            reader = self._offset_readers[group, stable]
+            reader.consume(100, 0)  # its events would pile up
+            found = reader.committed([TopicPartition(*p) for p in partitions], timeout_s)
+        for error in filter(None, (at.error for at in found)):
+            raise _translate(error, action)
+        return {
+            (at.topic, at.partition): Committed(at.offset, _metadata(at))
+            for at in found
+            if at.offset >= 0
+        }
 
     def consumer(self, group: str | None) -> "ConfluentConsumer":
-        session_ms = int(self._settings.session_timeout_s * 1000)
-        defaults = _CONSUMER_DEFAULTS | {"heartbeat.interval.ms": min(session_ms // 4, 1000)}
-        config = self._config(self.cluster().brokers.values(), defaults) | _CONSUMER_FIXED
-        return ConfluentConsumer(config | {"session.timeout.ms": session_ms}, group)
+        return ConfluentConsumer(self._consumer_config(), group)
 
     def producer(
         self, transactional_id: str | None, timeout_s: float, *, places: bool
@@ -256,6 +270,8 @@ class ConfluentClient:
         return ConfluentProducer(config, self._timeout_s)
 
     def close(self) -> None:
+        for reader in self._offset_readers.values():
+            close_soon(reader.close)
         # It is destroyed with its last reference, which can take long with the broker down.
         held, self._admin = [self._admin], None
         close_soon(held.clear)
@@ -284,22 +300,11 @@ class ConfluentClient:
                 given["sasl.kerberos.min.time.before.relogin"] = 0  # or it would run kinit
         return _DEFAULTS | defaults | given | self._settings.confluent
 
-    def _group_offsets(self, group: str, partitions: list[TopicPartition] | None) -> Offsets | None:
-        action = f"read the offsets of group {group}"
-        wanted = [ConsumerGroupTopicPartitions(group, partitions)]
-        stable = partitions is not None
-        answer = self._ask(action, "list_consumer_group_offsets", wanted, require_stable=stable)
-        offsets = {}
-        for found in answer.topic_partitions:
-            if found.error and found.error.code() == KafkaError.UNSTABLE_OFFSET_COMMIT:
-                return None
-            if found.error:
-                raise _translate(found.error, action)
-            if found.offset >= 0:
-                offsets[found.topic, found.partition] = Committed(
-                    found.offset, found.metadata or ""
-                )
-        return offsets
+    def _consumer_config(self) -> dict[str, Any]:
+        session_ms = int(self._settings.session_timeout_s * 1000)
+        defaults = _CONSUMER_DEFAULTS | {"heartbeat.interval.ms": min(session_ms // 4, 1000)}
+        config = self._config(self.cluster().brokers.values(), defaults) | _CONSUMER_FIXED
+        return config | {"session.timeout.ms": session_ms}
 
     def _ask(self, action: str, method: str, *arguments: object, **options: object) -> Any:
         """A request about one thing."""
@@ -523,6 +528,14 @@ class ConfluentProducer:
                     if self._in_transaction:
                         self._producer.begin_transaction()
                 raise
+
+
+def _metadata(found: TopicPartition) -> str:
+    """The library reads on past the end of any that has no NUL, into whatever bytes are there."""
+    try:
+        return found.metadata or ""
+    except UnicodeDecodeError as error:
+        return error.object.decode(errors="replace")
 
 
 def _report(refusals: list[Any], places: Any, row: int, error: Any, message: Any) -> None:

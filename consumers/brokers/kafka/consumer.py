@@ -193,7 +193,7 @@ class KafkaMember:
         with ExitStack() as opened:
             opened.callback(writer.close)
             self._topic_id = broker.existing_topic(topic).id
-            is_new = not broker.committed(group, topic)
+            is_new = not broker.committed(group, topic, anchor)
             self._consumer = broker.client.consumer(group)
             opened.callback(self._consumer.close)
             self._consumer.subscribe(topic, self._wait_for_commit)
@@ -291,8 +291,9 @@ class KafkaMember:
     def _resume(self, assignment: Assignment) -> None:
         self._finish_commit()
         broker, topic = self._broker, self._topic
-        offsets = broker.stable_offsets(self._group, assignment.partitions)
+        offsets = broker.stable_offsets(self._group, assignment.partitions, broker.timeout_s / 4)
         if offsets is None:
+            broker.committed(self._group, topic)  # fails if the coordinator is not to be found
             return
         firsts, ends = broker.starts(topic), broker.ends(topic)
         if broker.topic_id(topic) != self._topic_id:

@@ -96,7 +96,6 @@ _RESERVED = [
     *("transaction*", "*serializer", "*callback"),
 ]
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
-_STABLE_WAIT_MS = 200
 _JOIN_WAIT_S = 3.0
 
 
@@ -174,27 +173,30 @@ class KafkaPythonClient:
         outcome = dict(self._ask(f"delete group {group}", "delete_groups", [group]))[group]
         _check(0 if outcome == "OK" else getattr(codes, outcome).errno, f"delete group {group}")
 
-    def group_offsets(self, group: str) -> Offsets:
-        found = self._ask(f"read the offsets of group {group}", "list_group_offsets", group)
-        return _offsets(found[group])
-
-    def stable_offsets(self, group: str, partitions: list[Partition]) -> Offsets | None:
-        """Only a consumer can ask for these. It need not join the group."""
-        with self._lock, _errors(f"read the offsets of group {group}"):
+    def group_offsets(
+        self, group: str, partitions: list[Partition], stable: bool, timeout_s: float
+    ) -> Offsets:
+        action, wanted = (
+            f"read the offsets of group {group}",
+            [TopicPartition(*p) for p in partitions],
+        )
+        if not stable:
+            return _offsets(self._ask(action, "list_group_offsets", {group: wanted})[group])
+        with (
+            self._lock,
+            _errors(action),
+        ):  # only a consumer can ask this; it need not join the group
             if group not in self._offset_readers:
                 self._offset_readers[group] = self._open(KafkaConsumer, group_id=group)
             committed, found = self._offset_readers[group].committed, {}
-            with suppress(codes.KafkaTimeoutError):
-                for partition in (TopicPartition(*partition) for partition in partitions):
-                    # After a time-out, the library gives that request's late answer to the next.
-                    if (group, partition) in self._timed_out:
-                        committed(partition, True, _STABLE_WAIT_MS)
-                    self._timed_out.add((group, partition))
-                    found[partition] = committed(partition, True, _STABLE_WAIT_MS)
-                    self._timed_out.remove((group, partition))
-                return _offsets(found)
-        self.group_offsets(group)  # fails if the wait was for a broker that has gone
-        return None
+            for partition in wanted:
+                # After a time-out, the library gives that request's late answer to the next.
+                if (group, partition) in self._timed_out:
+                    committed(partition, True, timeout_s * 1000)
+                self._timed_out.add((group, partition))
+                found[partition] = committed(partition, True, timeout_s * 1000)
+                self._timed_out.remove((group, partition))
+        return _offsets(found)
 
     def consumer(self, group: str | None) -> "KafkaPythonConsumer":
         return KafkaPythonConsumer(
@@ -220,6 +222,12 @@ class KafkaPythonClient:
 
     def topic_rights(self, name: str) -> list[str]:
         return list(self._describe(name)["authorized_operations"] or ())
+
+    def may_describe_group(self, group: str) -> bool:
+        with suppress(Denied):
+            self._ask(f"look up group {group}", "list_group_offsets", group)
+            return True
+        return False
 
     def may_read_group(self, group: str) -> bool:
         """It commits an offset for a partition that cannot exist."""
@@ -400,7 +408,10 @@ class KafkaPythonProducer:
                 places += [(record.partition, record.offset) for record in stored]
 
     def send_offsets(self, offsets: Offsets, generation: Any) -> None:
-        wanted = {TopicPartition(*p): OffsetAndMetadata(*at, -1) for p, at in offsets.items()}
+        wanted = {  # with a NUL, as confluent-kafka writes it and needs to read it
+            TopicPartition(*partition): OffsetAndMetadata(offset, f"{metadata}\0", -1)
+            for partition, (offset, metadata) in offsets.items()
+        }
         send = partial(self._producer.send_offsets_to_transaction, wanted, generation)
         self._step("commit the group's offsets", send)
 

@@ -40,10 +40,12 @@ def test_a_record_can_be_copied_untouched(rig):
     topic = rig.topic()
     headers = [[("a", None), ("a", b"1")], None, [("b", b"")]]
     rig.send(topic, [None, b"", b"x"], keys=[b"k", None, b""], record_headers=headers)
+    rig.send(topic, [None])
     assert [record[4:] for record in rig.read(topic)] == [
         (b"k", None, headers[0]),
         (None, b"", None),
         (b"", b"x", headers[2]),
+        (None, None, None),
     ]
 
 
@@ -283,7 +285,7 @@ def test_a_group_reads_a_topic_made_again_from_its_start(rig, moment):
             member.commit([])
             take(member, 1)
         member.close()
-    assert rig.broker.committed(rig.group, source) == {(source, 0): 0}
+    assert rig.broker.committed(rig.group, source, anchor) == {(source, 0): 0}
     member = rig.member(source, anchor=anchor)
     assert values(until(lambda: member.poll(0.1, 1))) == [b"100"]
 

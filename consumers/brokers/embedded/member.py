@@ -1,1 +1,0 @@
-from consumers.brokers.embedded.broker import EmbeddedMember as EmbeddedMember
