@@ -41,6 +41,14 @@ def secured_kafka():
         yield server
 
 
+@pytest.fixture
+def kerberos_kafka():
+    from tests.kafka.kerberos import KerberosKafka
+
+    with _required(KerberosKafka) as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def _spare_kafka():
     with _required(LocalKafka) as server:
@@ -53,6 +61,15 @@ def own_kafka(_spare_kafka):
     if _spare_kafka.process is None:
         _spare_kafka.start()
     return _spare_kafka
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """Three brokers. They are costly to keep, so they end with the module."""
+    from tests.kafka.cluster import LocalCluster
+
+    with _required(LocalCluster) as cluster:
+        yield cluster
 
 
 @pytest.fixture(params=CLIENTS)

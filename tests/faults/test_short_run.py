@@ -1,6 +1,6 @@
 from tests.faults.run import fault_run
 
 
-def test_nothing_is_lost_or_doubled_through_every_kind_of_fault(own_kafka, tmp_path):
-    size = {"messages": 8000, "feedback": 1000, "kills": 2}
-    assert fault_run(own_kafka, tmp_path, client="kafka-python", seed=1, **size) == []
+def test_nothing_is_lost_or_doubled_through_faults_in_consumers_and_brokers(cluster, tmp_path):
+    size = {"faults": 11, "broker_faults": 4}
+    assert fault_run(cluster, tmp_path, clients=["confluent"], seed=1, **size) == []

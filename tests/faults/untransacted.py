@@ -1,15 +1,15 @@
-"""A scorer with transactions turned off, to show that the fault run can fail.
+"""Scorers with transactions turned off, to show that the fault run can fail.
 
 Records go out through a plain producer, and the offsets are committed afterwards.
 """
 
-from consumers.brokers.kafka import broker
+from consumers.brokers.kafka.broker import KafkaBroker
+from consumers.brokers.kafka.consumer import KafkaMember
 from consumers.brokers.kafka.producer import KafkaWriter
-from consumers.cli import main
 
 
 class _Untransacted:
-    def __init__(self, broker, transactional_id, timeout_s, places):
+    def __init__(self, broker, transactional_id, timeout_s):
         self._records = KafkaWriter(broker, None, timeout_s)
         self._offsets = KafkaWriter(broker, transactional_id, timeout_s)
 
@@ -22,6 +22,9 @@ class _Untransacted:
         self._offsets.close()
 
 
-if __name__ == "__main__":
-    broker.KafkaWriter = _Untransacted
-    main()
+def install():
+    def member(self, group, topic, transactional_id, start, anchor=None):
+        writer = _Untransacted(self, transactional_id, 3)
+        return KafkaMember(self, writer, group, topic, start, anchor)
+
+    KafkaBroker.member = member

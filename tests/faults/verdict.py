@@ -1,32 +1,92 @@
 """What is wrong with a finished fault run, as a `read_committed` reader sees it."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 
-from consumers.journal import JournalError
+from consumers.brokers.ranges import tail
+from consumers.journal import Base, Configured
 from consumers.journal.state import JournalState
-from tests.consumers.pipeline import counts, not_their_versions_answers, trained
+from stream_nb.label_records import labelled
+from tests.consumers.pipeline import counts, trained
+from tests.faults.workload import ERASED_WORD
 
 
-def problems(pipeline, load):
-    labels = pipeline.read("labels")
-    letters = [letter["value"].encode() for letter in pipeline.read("dead_letters")]
-    found = [
-        *_lost_or_doubled("labels", [label["id"] for label in labels], list(load.texts)),
-        *_lost_or_doubled("dead letters", letters, load.unusable),
+def verdict(deployment):
+    """The problems found, and a line on what was looked at."""
+    pipeline, load = deployment.pipeline, deployment.load
+    messages, feedback = pipeline.records("messages"), pipeline.records("feedback")
+    labels, letters = pipeline.read("labels"), pipeline.read("dead_letters")
+    readable = {r.source: r for r in messages if b'"text"' in r.value}
+    unusable = [r.source for r in messages + feedback if b'"bad"' in r.value]
+    # Whether a late correction is outranked depends on which partition is read first.
+    outranked = {letter["source"] for letter in letters if letter["reason"] == "outranked"}
+    problems = [
+        *deployment.problems,
+        *_lost_or_doubled("labels", [label["source"] for label in labels], list(readable)),
+        *_lost_or_doubled(
+            "dead letters", [each["source"] for each in letters], [*unusable, *outranked]
+        ),
+        *_routing_problems(pipeline, labels, readable),
     ]
-    try:
-        entries = pipeline.entries()
-    except JournalError as error:
-        return [*found, str(error)]
-    state = JournalState()
-    state.apply(entries)
+
+    journals, checked, wrong = [*deployment.journals, pipeline.entries()], set(), 0
+    by_version = defaultdict(list)
+    for label in labels:
+        by_version[label["model_version"]].append(label)
+    for entries in journals:
+        for state in _states(entries, by_version):
+            given = by_version.get(state.version, [])
+            wrong += _not_its_answers(state, given, load.texts)
+            checked.update(label["source"] for label in given)
+    if wrong:
+        problems.append(f"{wrong} labels are not what their model version gives")
+
     expected = counts(trained(state.model.settings, load.examples))
     for name, model in {"journal": state.model, "snapshot": pipeline.state().model}.items():
         if counts(model) != expected:
-            found.append(f"the {name}'s counts are not those of the final labels")
-    if wrong := not_their_versions_answers(labels, entries, lambda label: load.texts[label["id"]]):
-        found.append(f"{len(wrong)} labels are not what their model version gives")
-    return found
+            problems.append(f"the {name}'s counts are not those of the final labels")
+    if any(ERASED_WORD.encode() in record.value for record in pipeline.records("journal")):
+        problems.append("the journal holds text that was erased")
+    return problems, (
+        f"{len(messages):,} messages and {len(feedback):,} feedback records; {len(checked):,} of"
+        f" {len(labels):,} labels scored again; model version {state.version:,}"
+    )
+
+
+def _routing_problems(pipeline, labels, readable):
+    routes = pipeline.settings.output.routes
+    expected = [
+        (routes.get(label["label"], routes["*"]), *readable[source][4:6])
+        for source, label in {label["source"]: label for label in labels}.items()
+    ]
+    copies = [
+        (topic, record.key, record.value)
+        for topic in routes.values()
+        for records in tail(pipeline.broker, topic, until_idle=True)
+        for record in records
+    ]
+    return _lost_or_doubled("routed copies", copies, expected)
+
+
+def _states(entries, versions):
+    """The state at each of the versions that these entries can make, and then at their end."""
+    start = whole = 0
+    if entries[0].seq > 1:  # their history has been deleted, so begin at the first whole base
+        bodies = [entry.body for entry in entries]
+        whole = next(n for n, b in enumerate(bodies) if isinstance(b, Configured) and b.ends_base)
+        start = max(n for n in range(whole) if isinstance(bodies[n], Base))
+    state = JournalState()
+    for end in range(whole + 1, len(entries) + 1):
+        if entries[end - 1].seq in versions or end == len(entries):
+            state.apply(entries[start:end])
+            start = end
+            yield state
+
+
+def _not_its_answers(state, labels, texts):
+    ids, sources = [label["id"] for label in labels], [label["source"] for label in labels]
+    again = labelled(state.model.score([texts[id] for id in ids]), ids, sources, state.version)
+    return sum(json.loads(its) != label for label, its in zip(labels, again, strict=True))
 
 
 def _lost_or_doubled(name, written, expected):

@@ -2,55 +2,92 @@
 
 import json
 import random
-from typing import NamedTuple
+
+from consumers.journal import id_hash
+from consumers.learner.controls import Compact, Erase, Relabel, RollbackLabeller
 
 LABELS = ["red", "green", "blue"]
+ERASED_WORD = "unmentionable"
 _FIRST_TS = 1_700_000_000
+_AHEAD = 30  # feedback may be about a message that is this far from being sent
 
 
-class Workload(NamedTuple):
-    messages: list[bytes]
-    feedback: list[bytes]
-    texts: dict[str, str]  # of the messages that can be read, by id
-    unusable: list[bytes]  # each must become one dead letter
-    examples: list[tuple[str, str]]  # the texts and labels in force at the end
+class Workload:
+    def __init__(self, seed):
+        self._rng = random.Random(seed)
+        self.texts = {}  # by id, of the messages that can be read, sent or not
+        self._made = self._sent = 0
+        self._said, self._latest, self._cohorts = [], {}, []
 
+    @property
+    def examples(self):
+        """The texts and labels in force."""
+        labelled = [(self.texts[id], f["label"]) for id, f in self._latest.items() if f["label"]]
+        return labelled + self._cohorts
 
-def make(messages, feedback, seed):
-    rng = random.Random(seed)
-    load, latest = Workload([], [], {}, [], []), {}
+    def messages(self, count):
+        """Those with no text must become dead letters."""
+        while self._made < self._sent + count + _AHEAD:
+            if self._rng.random() > 0.01:
+                self.texts[str(self._made)] = self._text(LABELS[self._made % 3])
+            self._made += 1
+        ids = map(str, range(self._sent, self._sent + count))
+        self._sent += count
+        return _encoded(
+            {"id": id, "text": self.texts[id]} if id in self.texts else {"bad": [True]}
+            for id in ids
+        )
 
-    def add(topic, fields, usable=True):
-        topic.append(json.dumps(fields).encode())
-        if not usable:
-            load.unusable.append(topic[-1])
+    def last_messages(self):
+        return self.messages(_AHEAD)
 
-    for number in range(messages):
-        if rng.random() < 0.005:
-            add(load.messages, {"no text": number}, usable=False)
-            continue
-        words = [f"word{int(rng.paretovariate(0.4)) % 20_000}" for _ in range(8)]
-        load.texts[str(number)] = text = " ".join([*words, LABELS[number % 3]])
-        add(load.messages, {"id": number, "text": text})
+    def feedback(self, count):
+        """Labels, repeats, corrections and retractions, with their times out of order."""
+        return _encoded(self._one_feedback() for _ in range(count))
 
-    said = []
-    for number in range(feedback):
-        kind, ts = rng.random(), _FIRST_TS + number + rng.randint(-300, 300)
-        # The two topics are sent side by side, so some of this comes before its message.
-        near = number * messages // feedback + rng.randint(-messages // 50, messages // 100)
-        fields = {"id": str(near % messages), "label": LABELS[near % messages % 3], "ts": ts}
-        if kind < 0.02 or fields["id"] not in load.texts:
-            add(load.feedback, {"no label": number}, usable=False)
-            continue
+    def cohort(self, command, now_ms):
+        """Some feedback, and then a request that undoes or changes just that."""
+        name = f"cohort-{self._rng.getrandbits(48)}"
+        word = ERASED_WORD if command == "erase" else name
+        label = name if command == "relabel" else "red"
+        rows = [
+            {"id": f"{name}-{n}", "text": self._text(word), "label": label, "by": name}
+            for n in range(30)
+        ]
+        if command in ("relabel", "compact"):
+            self._cohorts += [(row["text"], "red") for row in rows]
+        return _encoded(rows), {
+            "relabel": Relabel(old=name, new="red"),
+            "rollback_by": RollbackLabeller(by=name),
+            "erase": Erase(hashes=[id_hash(row["id"]) for row in rows]),
+            "compact": Compact(before_ms=now_ms),
+        }[command]
+
+    def _text(self, word):
+        return " ".join(
+            [*(f"word{int(self._rng.paretovariate(0.4)) % 20_000}" for _ in range(8)), word]
+        )
+
+    def _one_feedback(self):
+        rng, said = self._rng, self._said
+        kind, number = rng.random(), max(0, self._sent + rng.randrange(-200, _AHEAD))
+        ts = (
+            _FIRST_TS + (len(said) + rng.randint(-30, 30)) * 1000 + len(said) % 1000
+        )  # no two alike
+        fields = {"id": str(number), "label": LABELS[number % 3], "ts": ts}
+        if kind < 0.02 or fields["id"] not in self.texts:
+            return {"bad": [True]}
         if kind < 0.12:
-            fields["text"] = load.texts[fields["id"]]
+            fields["text"] = self.texts[fields["id"]]
         elif kind < 0.22 and said:
             fields = rng.choice(said)
         elif kind < 0.45 and said:
-            fields |= {"id": rng.choice(said[-200:])["id"], "label": rng.choice([*LABELS, None])}
+            fields |= {"id": rng.choice(said[-50:])["id"], "label": rng.choice([*LABELS, None])}
         said.append(fields)
-        add(load.feedback, fields)
-        if fields["ts"] >= latest.get(fields["id"], fields)["ts"]:
-            latest[fields["id"]] = fields
-    load.examples.extend((load.texts[id], f["label"]) for id, f in latest.items() if f["label"])
-    return load
+        if fields["ts"] >= self._latest.get(fields["id"], fields)["ts"]:
+            self._latest[fields["id"]] = fields
+        return fields
+
+
+def _encoded(rows):
+    return [json.dumps(row).encode() for row in rows]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 # Not 4.4.0, which drops a transaction's marker if its partition has no leader at that moment. After
 # a crash of a lone broker, aborted records then joined their producer's next commit.
-VERSION = "4.2.1"
+VERSION = os.environ.get("STREAM_NB_TEST_KAFKA_VERSION", "4.2.1")
 _LOG4J = "2.25.5"
 _ARTIFACTS = [
     ("org.apache.kafka", "kafka_2.13", VERSION),

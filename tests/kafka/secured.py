@@ -15,6 +15,7 @@ from kafka.admin import (
     ResourceType,
 )
 
+from tests.kafka.issuer import AUDIENCE, Issuer
 from tests.kafka.jars import Unavailable
 from tests.kafka.server import LocalKafka, free_ports
 
@@ -38,6 +39,9 @@ class SecuredKafka(LocalKafka):
             ]
         )
         self._make_certificates()
+        self.issuer = Issuer(self.folder)
+        keys_url = self.issuer.keys_file.as_uri()
+        self.java.insert(1, f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys_url}")
         self.sasl_address, self.sasl_tls_address, self.mutual_tls_address = (
             f"127.0.0.1:{port}" for port in free_ports(3)
         )
@@ -50,7 +54,10 @@ class SecuredKafka(LocalKafka):
             "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,"
             + ",".join(f"{n}:{n}" for n in ("PLAINTEXT", "SASL_PLAINTEXT", "SASL_SSL", "SSL")),
             "super.users": "User:ANONYMOUS",
-            "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM]),
+            "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM, "OAUTHBEARER"]),
+            "sasl.oauthbearer.jwks.endpoint.url": keys_url,
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.clock.skew.seconds": 0,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self.folder / "broker.pem",
             "ssl.truststore.type": "PEM",
@@ -61,9 +68,18 @@ class SecuredKafka(LocalKafka):
         accounts = " ".join(f'user_{user}="{PASSWORD}"' for user in USERS)
         logins = {"plain": f"{modules}.plain.PlainLoginModule required {accounts};"}
         logins |= {name.lower(): f"{modules}.scram.ScramLoginModule required;" for name in _SCRAM}
+        logins["oauthbearer"] = f"{modules}.oauthbearer.OAuthBearerLoginModule required;"
+        validator = f"{modules}.oauthbearer.OAuthBearerValidatorCallbackHandler"
         for listener in ("sasl_plaintext", "sasl_ssl"):
+            oauth = f"listener.name.{listener}.oauthbearer"
+            self.properties[f"{oauth}.sasl.server.callback.handler.class"] = validator
+            self.properties[f"{oauth}.connections.max.reauth.ms"] = 600_000  # or the token's life
             for mechanism, login in logins.items():
                 self.properties[f"listener.name.{listener}.{mechanism}.sasl.jaas.config"] = login
+
+    def close(self):
+        self.issuer.close()
+        super().close()
 
     def allow(self, user, acls):
         """Grant rights given as `consumers.brokers.access.Acl`."""
@@ -101,7 +117,7 @@ class SecuredKafka(LocalKafka):
             return self.folder / f"{name}.crt", self.folder / f"{name}.key"
 
         signed = ("-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE")
-        self.ca_file, _ = issue("ca", "-nodes", "-addext", "keyUsage=keyCertSign")
+        self.ca_file, _ = issue("ca", "-nodes")  # like many private ones, it has no key usage
         self.certificate_file, self.key_file = issue(
             "client", *signed, "-passout", f"pass:{KEY_PASSWORD}"
         )

@@ -42,23 +42,28 @@ def free_ports(count):
     return ports
 
 
+def new_cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class LocalKafka:
     """`stop` and `kill` keep the data and the port for another `start`; `close` deletes it."""
 
-    def __init__(self, properties=None, *, format_options=(), java_options=QUICK_JAVA):
-        self._java = ["java", "-Xmx768m", *java_options, "-cp", classpath()]
-        self._format_options = format_options
+    def __init__(
+        self, properties=None, *, format_options=(), java_options=QUICK_JAVA, cluster_id=None
+    ):
+        self.java = ["java", "-Xmx768m", *java_options, "-cp", classpath()]
+        self._format_options = [f"--cluster-id={cluster_id or new_cluster_id()}", *format_options]
         self.folder = Path(tempfile.mkdtemp(prefix="stream-nb-kafka-"))
         self.log_file = self.folder / "kafka.log"
         self.process = None
-        port, controller_port = free_ports(2)
-        self.address = f"127.0.0.1:{port}"
+        self.address, self.controller_address = (f"127.0.0.1:{port}" for port in free_ports(2))
         self.properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://127.0.0.1:{controller_port}",
+            "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{self.controller_address}",
             "controller.listener.names": "CONTROLLER",
-            "controller.quorum.bootstrap.servers": f"127.0.0.1:{controller_port}",
+            "controller.quorum.voters": f"1@{self.controller_address}",
             "log.dirs": (self.folder / "data").as_posix(),
             "auto.create.topics.enable": "false",
             # After a kill, the broker must outwait its own old registration.
@@ -85,7 +90,7 @@ class LocalKafka:
             self._format(config)
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [*self._java, "-Dlog4j2.level=INFO", "kafka.Kafka", config],
+                [*self.java, "-Dlog4j2.level=INFO", "kafka.Kafka", config],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
@@ -124,10 +129,7 @@ class LocalKafka:
         atexit.unregister(self.close)
 
     def _format(self, config):
-        cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-        command = [*self._java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster_id}"]
-        if "controller.quorum.voters" not in self.properties:
-            command.append("--standalone")
+        command = [*self.java, "kafka.tools.StorageTool", "format"]
         command += ["--config", config, *self._format_options]
         done = subprocess.run(command, capture_output=True, text=True)
         if "UnsupportedClassVersionError" in done.stderr:

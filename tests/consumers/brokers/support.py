@@ -7,18 +7,21 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import pytest
+
 from consumers.brokers import connect
-from consumers.brokers.base import Interrupted, Outgoing, TopicSpec
+from consumers.brokers.access import Acl, Names
+from consumers.brokers.base import BrokerError, Interrupted, Outgoing, TopicSpec
 from consumers.brokers.settings import KafkaSettings
 
 QUICK = KafkaSettings(session_timeout_s=2, transaction_timeout_s=3)
 
 
-def until(condition, timeout_s=40):
+def until(condition, timeout_s=40, pause_s=0.01):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.01)
+        time.sleep(pause_s)
     return result
 
 
@@ -46,6 +49,26 @@ def values(records):
 
 def numbered(count, first=0):
     return [b"%d" % number for number in range(first, first + count)]
+
+
+def lasting_error(action):
+    with pytest.raises(BrokerError) as caught:
+        action()
+    assert not isinstance(caught.value, Interrupted), caught.value
+    return str(caught.value)
+
+
+def round_trip(server, user, address, client, prefix, settings):
+    server.allow(user, [Acl("Topic", prefix, ("Create", "Read", "Write"), prefixed=True)])
+    with Rig(address, client, prefix, settings) as rig:
+        topic = rig.topic()
+        rig.send(topic, [b"x"])
+        return values(rig.read(topic))
+
+
+def names_for(prefix):
+    roles = ("messages", "feedback", "labels", "dead_letters", "journal", "snapshots")
+    return Names({role: f"{prefix}.{role}" for role in roles}, prefix, prefix, f"{prefix}-")
 
 
 def outcome(child):

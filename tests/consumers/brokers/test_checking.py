@@ -1,16 +1,12 @@
 from kafka import KafkaAdminClient
 
-from consumers.brokers.access import Names, least_acls
+from consumers.brokers.access import least_acls
 from consumers.brokers.checking import check
 from consumers.brokers.settings import KafkaSettings
+from tests.consumers.brokers.support import names_for
 from tests.kafka.server import free_ports
 
-ROLES = ("messages", "feedback", "labels", "dead_letters", "journal", "snapshots")
 SETTINGS = KafkaSettings()
-
-
-def names_for(prefix):
-    return Names({role: f"{prefix}.{role}" for role in ROLES}, prefix, prefix, f"{prefix}-")
 
 
 def problems(*arguments):

@@ -7,11 +7,12 @@ from contextlib import suppress
 import pytest
 from confluent_kafka import Producer
 from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 from kafka.record import MemoryRecords
 
-from consumers.brokers.base import BrokerError, Outgoing
+from consumers.brokers.base import RECORD_BYTES, BrokerError, Outgoing
 from consumers.brokers.settings import KafkaSettings
-from tests.consumers.brokers.support import Rig, numbered, take, until, values
+from tests.consumers.brokers.support import Rig, lasting_error, numbered, take, until, values
 
 
 @pytest.fixture
@@ -157,6 +158,27 @@ def test_a_journal_that_could_lose_records_is_refused(
     create(admin, f"{prefix}.journal", configs, partitions)
     with Rig(kafka_address, None, prefix) as rig, pytest.raises(BrokerError, match=complaint):
         rig.topic("journal", permanent=True)
+
+
+def test_the_brokers_reason_for_refusing_a_topic_is_shown(kafka):
+    with Rig(kafka.address, kafka.client, kafka.prefix, KafkaSettings(replication_factor=5)) as rig:
+        assert "only 1 broker(s) are registered" in lasting_error(rig.topic)
+
+
+def test_a_topic_that_we_create_takes_a_full_record_whatever_the_brokers_default(own):
+    def set_default(limit):
+        change = ConfigResource("broker", "1", {"message.max.bytes": limit})
+        with KafkaAdminClient(bootstrap_servers=own.address) as admin:
+            admin.alter_configs([change])
+        until(lambda: own.broker.client.config("broker", "1")["message.max.bytes"] == limit)
+
+    own.callback(set_default, "1048588")
+    set_default("65536")
+    for permanent in True, False:
+        own.send(
+            own.topic(str(permanent), permanent=permanent),
+            [random.Random(0).randbytes(RECORD_BYTES)],
+        )
 
 
 def test_added_partitions_are_noticed(kafka_address, client, prefix, admin):

@@ -1,17 +1,18 @@
 """TLS, SASL and access rules, on a broker that enforces them."""
 
 import logging
+import ssl
 
 import pytest
 from kafka import KafkaAdminClient
 
 from consumers.brokers import connect
 from consumers.brokers.access import Acl, Names, least_acls
-from consumers.brokers.base import BrokerError, Interrupted, Outgoing, TopicSpec
+from consumers.brokers.base import BrokerError, Outgoing, TopicSpec
 from consumers.brokers.checking import check
 from consumers.brokers.settings import KafkaSettings
 from stream_nb.errors import SettingsError
-from tests.consumers.brokers.support import Rig, take, until, values
+from tests.consumers.brokers.support import Rig, lasting_error, round_trip, take, until, values
 from tests.kafka.secured import KEY_PASSWORD, PASSWORD
 
 PERMANENT = ("journal", "snapshots")
@@ -28,13 +29,6 @@ def mutual_tls(server, **changes):
     return KafkaSettings(tls=tls | changes)
 
 
-def lasting_error(action):
-    with pytest.raises(BrokerError) as caught:
-        action()
-    assert not isinstance(caught.value, Interrupted), caught.value
-    return str(caught.value)
-
-
 def problems(findings):
     return [finding.text for finding in findings if not finding.ok]
 
@@ -48,14 +42,6 @@ def names(secured_kafka, prefix):
         for role in ("messages", "feedback"):
             owner.send(topics[role], [role.encode()])
     return Names(topics, f"{prefix}.group", f"{prefix}.learner", f"{prefix}.scorer-")
-
-
-def round_trip(server, user, address, client, prefix, settings):
-    server.allow(user, [Acl("Topic", prefix, ("Create", "Read", "Write"), prefixed=True)])
-    with Rig(address, client, prefix, settings) as rig:
-        topic = rig.topic()
-        rig.send(topic, [b"x"])
-        return values(rig.read(topic))
 
 
 @pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
@@ -78,6 +64,18 @@ def test_a_wrong_password_is_named_and_not_shown(secured_kafka, client, mechanis
     assert "wrong user name or password" in message
     assert "hunter2" not in message + caplog.text
     assert capfd.readouterr().err == ""
+
+
+def test_a_private_ca_is_accepted_where_python_is_strict(
+    secured_kafka, client, prefix, monkeypatch
+):
+    def as_in_python_3_13(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    test_a_client_certificate(secured_kafka, client, prefix)
 
 
 def test_tls_failures_are_named(secured_kafka, client):

@@ -1,0 +1,59 @@
+"""What takes three brokers: replication, and addresses that go away."""
+
+import socket
+
+import pytest
+from kafka import KafkaAdminClient
+
+from consumers.brokers.checking import check
+from consumers.brokers.settings import KafkaSettings
+from tests.consumers.brokers.support import Rig, names_for, until, values
+
+
+def test_our_topics_are_replicated(cluster, client, prefix):
+    for name, replicas, in_sync in [("default", None, "2"), ("chosen", 1, "1")]:
+        settings = KafkaSettings(replication_factor=replicas)
+        with Rig(cluster.address, client, prefix, settings) as rig:
+            topic = rig.topic(name, permanent=True)
+            assert rig.broker.existing_topic(topic).replicas == (replicas or 3)
+            assert rig.broker.config(topic)["min.insync.replicas"] == in_sync
+
+
+def test_check_reports_weak_topics(cluster, prefix):
+    unclean = {"min.insync.replicas": "2", "unclean.leader.election.enable": "true"}
+    weak = {
+        f"{prefix}.labels": {},
+        f"{prefix}.dead_letters": {"replication_factor": 3, "configs": unclean},
+    }
+    with KafkaAdminClient(bootstrap_servers=cluster.address) as admin:
+        admin.create_topics(weak)
+    with Rig(cluster.address, None, prefix) as rig:
+        rig.topic("journal", permanent=True)  # by now every broker knows the other two
+    findings = check(cluster.address, None, KafkaSettings(), names_for(prefix), ["scorer"])
+    labels, letters = (finding.text for finding in findings if not finding.ok)
+    assert "3 replicas (it has 1), min.insync.replicas=2" in labels
+    assert "unclean.leader.election.enable=false" in letters
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_silent_bootstrap_address_is_passed_over(cluster, client, prefix, order):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        servers = [f"127.0.0.1:{silent.getsockname()[1]}", cluster.nodes[1].address][::order]
+        with Rig(",".join(servers), client, prefix, KafkaSettings(connect_timeout_s=4)) as rig:
+            rig.send(rig.topic(), [b"x"])
+            assert all(values(rig.read(rig.topic())) == [b"x"] for _ in range(4))
+
+
+def test_the_only_bootstrap_address_may_go_away(cluster, prefix):
+    node, settings = cluster.nodes[1], KafkaSettings(connect_timeout_s=3)
+    clients = ("confluent", "kafka-python")
+    with Rig(node.address, clients[0], prefix, settings) as first:
+        second = first.enter_context(Rig(node.address, clients[1], prefix, settings))
+        topic = first.topic()
+        first.send(topic, [b"x"])
+        node.stop()
+        until(lambda: len(second.broker.cluster().brokers) == 2)
+        assert values(first.read(topic)) == values(second.read(topic)) == [b"x"]
+    for client in clients:  # as after an interruption
+        with Rig(node.address, client, prefix, settings) as again:
+            assert values(again.read(topic)) == [b"x"]

@@ -1,0 +1,242 @@
+"""A learner and three scorers under traffic, and the things that can happen to them."""
+
+import random
+import shutil
+import signal
+import time
+import uuid
+from contextlib import ExitStack, closing, suppress
+from itertools import count
+
+from consumers import journal
+from consumers.brokers.base import Interrupted, Outgoing, OutOfRange
+from consumers.brokers.ranges import reached
+from consumers.learner import controls
+from tests.consumers.brokers.support import until
+from tests.consumers.pipeline import Pipeline
+from tests.faults.processes import Process
+from tests.faults.workload import Workload
+
+_TIMEOUTS = {"session_timeout_s": 2, "transaction_timeout_s": 3, "writer_transaction_timeout_s": 3}
+_FREEZE_S = 3.5  # past all of those
+
+KILLS = ["kill_scorer", "kill_learner", "kill_learner_and_delete_cache"]
+COMMANDS = ["relabel", "rollback_by", "erase", "compact"]
+OTHERS = [
+    "scorer_joins_and_another_leaves",
+    "freeze_scorer_and_learner",
+    "second_learner",
+    "second_learner_while_the_first_is_frozen",
+]
+
+
+class Deployment(ExitStack):
+    """Its own topics, and consumers that all use one client. The traffic comes from confluent."""
+
+    def __init__(self, address, client, folder, seed, transactions):
+        super().__init__()
+        self.client, self._transactions = client, transactions
+        self.problems, self.load, self._rng = [], Workload(seed), random.Random(seed)
+        self.journals = []  # what the journal held before each deletion from it
+        self.strikes_in_transactions = 0
+        prefix = f"faults-{uuid.uuid4().hex[:8]}"
+        folder.mkdir()
+        self.pipeline = self.enter_context(
+            Pipeline(
+                address,
+                None,
+                prefix,
+                folder,
+                topics={"partitions": 3},
+                output={"routes": {"red": f"{prefix}.red", "*": f"{prefix}.rest"}},
+                kafka=_TIMEOUTS | {"connect_timeout_s": 4},
+                scorer={"batch_size": 8},  # so that commits overlap the next batch
+                learner={"batch_size": 20, "snapshot_every_entries": 300},
+            )
+        )
+        self._broker, self._topics = self.pipeline.broker, self.pipeline.topics
+        patiently(lambda: self._broker.ensure_topics(self._topics.specs()))
+        self._writer, self._numbers, self._state_dir = None, count(), folder / "state"
+        self.callback(self._close_writer)
+        self.learner = self._spawn("learner")
+        self.scorers = [self._spawn("scorer") for _ in range(3)]
+        self._spared = 0  # the first so many have been at work since the last recovery
+
+    def send(self):
+        messages, feedback = self.load.messages(40), self.load.feedback(6)
+        self._write(
+            Outgoing(self._topics.messages, messages, messages),
+            Outgoing(self._topics.feedback, feedback),
+        )
+
+    def await_a_bad_moment(self, role):
+        """Mostly the one when records have just been written, and are not yet committed."""
+        topic, deadline = self._topics.by_role[role], time.monotonic() + self._rng.uniform(0, 0.6)
+        with suppress(Interrupted):
+            while time.monotonic() < deadline:
+                if self._broker.ends(topic) != self._broker.ends(topic, stable=True):
+                    self.strikes_in_transactions += 1
+                    return
+                time.sleep(0.003)
+
+    def recover(self):
+        """Wait until the scorers have answered everything, and the learner has started."""
+        self._await(self._has_scored, "the scorers stopped answering")
+        self.learner.started()
+        self._spared = 3
+
+    def suffer(self, fault):
+        if "scorer" in fault and not (fault in KILLS and self._spared):
+            self.recover()
+        elif "learner" in fault and (fault not in KILLS or self._rng.random() < 0.8):
+            self.learner.started()  # otherwise the victim may be just starting
+        if fault in COMMANDS:
+            self._command_and_kill_learner(fault)
+        else:
+            self.send()
+            self.await_a_bad_moment("journal" if "learner" in fault else "labels")
+            getattr(self, fault)()
+        self._restart_the_dead()
+
+    def finish(self):
+        self._write(Outgoing(self._topics.messages, self.load.last_messages()))
+        self.recover()
+        self._await(self._has_learned, "the learner did not finish")
+        self._await(lambda: not self._progress().waiting, "some feedback never met its message")
+        for process in self.learner, *self.scorers:
+            process.started().signal(signal.SIGTERM)
+        for process in self.learner, *self.scorers:
+            self._expect(process.wait() == 0, process, "did not stop cleanly")
+
+    def kill_scorer(self):
+        self.scorers.pop(self._rng.randrange(self._spared)).kill()
+        self._spared -= 1
+        self.scorers.append(self._spawn("scorer"))
+
+    def kill_learner(self):
+        self.learner.kill()
+        self.learner = self._spawn("learner")
+
+    def kill_learner_and_delete_cache(self):
+        self.learner.kill()
+        shutil.rmtree(self._state_dir, ignore_errors=True)
+        self.learner = self._spawn("learner")
+
+    def scorer_joins_and_another_leaves(self):
+        leaving = self.scorers.pop(0).started()
+        self._spared -= 1
+        self.scorers.append(self._spawn("scorer"))
+        self.send()
+        leaving.signal(signal.SIGTERM)
+        self._expect(leaving.wait() == 0, leaving, "did not stop cleanly")
+
+    def freeze_scorer_and_learner(self):
+        frozen = [self._rng.choice(self.scorers), self.learner]
+        for process in frozen:
+            process.signal(signal.SIGSTOP)
+        self.send()
+        time.sleep(_FREEZE_S)
+        for process in frozen:
+            process.signal(signal.SIGCONT)
+
+    def second_learner(self):
+        self._keep_one_of(self.learner, self._another_learner())
+
+    def second_learner_while_the_first_is_frozen(self):
+        self.learner.signal(signal.SIGSTOP)
+        second = self._another_learner().started()
+        self.learner.signal(signal.SIGCONT)
+        self._keep_one_of(self.learner, second)
+
+    def _command_and_kill_learner(self, command):
+        """The scorers must go on answering while the command is half done."""
+        feedback, request = self.load.cohort(command, time.time_ns() // 1_000_000)
+        self._write(Outgoing(self._topics.feedback, feedback))
+        self._await(self._has_learned, "the learner stopped learning")
+        if command in ("erase", "compact"):
+            self.journals.append(patiently(self.pipeline.entries))
+        self._write(controls.request(self._topics.feedback, request))
+        for _ in range(self._rng.randint(1, 3)):  # a command can take several transactions
+            self.await_a_bad_moment(self._rng.choice(["journal", "journal", "snapshots"]))
+        self.learner.kill()
+        self.send()
+        self._await(self._has_scored, f"the scorers stopped answering during {command}", False)
+        self.learner = self._spawn("learner")
+
+    def _another_learner(self):
+        self._state_dir = self._state_dir.with_name(f"state-{next(self._numbers)}")
+        return self._spawn("learner")
+
+    def _keep_one_of(self, *learners):
+        self.send()
+        until(lambda: any(learner.exit_code is not None for learner in learners), 120, pause_s=0.05)
+        loser, self.learner = sorted(learners, key=lambda learner: learner.exit_code is None)
+        self._expect("newer learner" in loser.log, loser, "ended, but not for another learner")
+        self._state_dir = self.learner.state_dir
+
+    def _restart_the_dead(self, learner=True):
+        for process in *self.scorers, *[self.learner] * learner:
+            self._expect(process.exit_code is None, process, "ended by itself")
+        self.scorers = [s if s.exit_code is None else self._spawn("scorer") for s in self.scorers]
+        if learner and self.learner.exit_code is not None:
+            self.learner = self._spawn("learner")
+
+    def _expect(self, is_so, process, otherwise):
+        if not is_so:
+            self.problems.append(
+                f"{process.log_file} {otherwise} ({process.exit_code}): {process.log[-300:]}"
+            )
+            print(self.problems[-1], flush=True)
+
+    def _await(self, condition, otherwise, learner=True):
+        deadline = time.monotonic() + 180
+        while not patiently(condition):
+            assert time.monotonic() < deadline, f"{self.client}: {otherwise}"
+            self._restart_the_dead(learner)
+            time.sleep(0.1)
+
+    def _has_scored(self):
+        scored = self._broker.committed(self.pipeline.settings.scorer.group, self._topics.messages)
+        return reached(scored, self._broker.ends(self._topics.messages))
+
+    def _has_learned(self):
+        return reached(self._progress().positions, self._broker.ends(self._topics.feedback))
+
+    def _progress(self):
+        return journal.last_progress(self._broker, self._topics.journal)
+
+    def _write(self, *outgoing):
+        """After a failure it may write a record twice. The verdict goes by what the topics hold."""
+
+        def attempt():
+            try:
+                self._writer = self._writer or self._broker.writer()
+                self._writer.commit(outgoing)
+            except Interrupted:
+                self._close_writer()
+                raise
+
+        patiently(attempt)
+
+    def _close_writer(self):
+        if self._writer is not None:
+            with closing(self._writer):
+                self._writer = None
+
+    def _spawn(self, role):
+        environment = self.pipeline.environment(client=self.client, state_dir=str(self._state_dir))
+        log_file = self.pipeline.folder / f"{next(self._numbers)}-{role}.log"
+        process = Process(role, environment, log_file, self._transactions)
+        process.state_dir = self._state_dir
+        self.callback(process.kill)
+        return process
+
+
+def patiently(call):
+    """The run's own calls meet the faults too."""
+    deadline = time.monotonic() + 180
+    while time.monotonic() < deadline:
+        with suppress(Interrupted, OutOfRange, journal.Compacted):
+            return call()
+        time.sleep(0.2)
+    return call()
