@@ -1,6 +1,7 @@
 """Files in batches, with a progress bar, and an account of what was taken and what was not."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -124,7 +125,8 @@ def batches(
         nonlocal opened
         opened = file
 
-    with terminal.progress(title, total_bytes(paths), bar) as advance:
+    total = total_bytes(paths) if bar and sys.stderr.isatty() else None
+    with terminal.progress(title, total, bar) as advance:
         try:
             for row in read_files(paths, options, kind, advance, hurry, on_open):
                 batch.append(row)

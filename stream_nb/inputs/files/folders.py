@@ -6,10 +6,11 @@ documents, or data files that have rows of their own. What does not belong is a 
 
 import os
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import filterfalse, starmap
 from pathlib import Path, PurePath
 from typing import IO, Any, Literal, NamedTuple
 
@@ -20,22 +21,23 @@ _FILES_SURVEYED = 25  # in each folder
 _NOT_INPUT = re.compile(
     r"\.|__MACOSX$|(?:thumbs\.db|desktop\.ini|(?:readme|licen[sc]e)(?:\.md|\.txt)?)$", re.IGNORECASE
 )
+_NUMBER = re.compile(r"(\d{1,100})")
 _TRASHED = re.compile(r"[:;!]2,[A-Za-z]*T[A-Za-z]*$")  # a Maildir's flags end the file's name
 
 
 class Tree(NamedTuple):
-    """The files and folders under a root. Their paths start with the root's."""
+    """Each folder with its files by name. The folders' paths start with the root's."""
 
     name: str  # of the root, as the user knows it
     root: PurePath
-    files: dict[PurePath, Opener]
-    folders: set[PurePath]
+    folders: dict[PurePath, dict[str, Opener]]
 
 
 class Entry(NamedTuple):
     """A file, and what its place says about it."""
 
-    path: PurePath
+    name: str  # its path, as the user knows it
+    open: Opener
     among: Holds
     label: str | None  # its folder's
     is_deleted: bool
@@ -43,16 +45,16 @@ class Entry(NamedTuple):
 
 def folder_tree(folder: Path) -> Tree:
     root = folder.resolve()
+    # If the root is a Maildir's `new`, only the `cur` beside it says so.
     tree = Tree(
-        str(folder), root, {}, {root.parent / "cur"} if (root.parent / "cur").is_dir() else set()
+        str(folder), root, {root.parent / "cur": {}} if (root.parent / "cur").is_dir() else {}
     )
     for name, subfolders, files in os.walk(root, onerror=_raise):
         here = Path(name)
         subfolders[:] = [
             each for each in subfolders if each[0] != "." or (here / each / "cur").is_dir()
         ]
-        tree.folders.add(here)
-        tree.files.update({here / file: partial(_open, here / file) for file in files})
+        tree.folders[here] = {file: partial(_open, f"{name}/{file}") for file in files}
     return tree
 
 
@@ -62,41 +64,37 @@ def archive_tree(stream: IO[bytes], name: str, is_zip: bool) -> Iterator[Tree]:
     import tarfile
     import zipfile
 
-    members: dict[str, Any]
+    root = PurePath(stem(name))
+    folders: dict[PurePath, dict[str, Opener]] = {root: {}}
+
+    def add(member: str, opener: Any, is_file: bool) -> None:
+        path = root / member.lstrip("/")
+        if is_file:
+            folders.setdefault(path.parent, {})[path.name] = opener
+        elif path != root:
+            folders.setdefault(path, {})
+
     try:
         if is_zip:
             archive = zipfile.ZipFile(stream)
-            members = {
-                m.filename: not m.is_dir() and partial(archive.open, m) for m in archive.filelist
-            }
+            for info in archive.infolist():
+                add(info.filename, partial(archive.open, info), not info.is_dir())
         else:
             tar = tarfile.TarFile(fileobj=stream)
-            members = {
-                m.name: m.isfile() and partial(tar.extractfile, m)
-                for m in tar
-                if m.isfile() or m.isdir()
-            }
-        root = PurePath(stem(name))
-        paths = {root / inner.lstrip("/"): opener for inner, opener in members.items()}
-        files = {path: opener for path, opener in paths.items() if opener}
-        folders = {
-            parent for path in paths for parent in path.parents
-        } | paths.keys() - files.keys()
-        depth = len(root.parts) + 1
-        tops = {PurePath(*path.parts[:depth]) for path in files if "__MACOSX" not in path.parts}
-        if len(tops) == 1 and tops <= folders:
-            root = tops.pop()
-            name = f"{name}/{root.name}"
-        yield Tree(name, root, files, folders)
+            for member in tar:
+                add(member.name, partial(tar.extractfile, member), member.isfile())
+        tops = {each.relative_to(root).parts[:1] for each in folders if folders[each]} - {
+            ("__MACOSX",)
+        }
+        if len(tops) == 1 and (top := tops.pop()):
+            name, root = f"{name}/{top[0]}", root / top[0]
+        yield Tree(name, root, folders)
     except (tarfile.TarError, zipfile.BadZipFile, RuntimeError) as error:
         raise OSError(f"damaged or encrypted archive: {error}") from None
 
 
-def input_paths(tree: Tree) -> list[PurePath]:
-    """In natural order of file names across all the folders.
-
-    So `ham/1`, `spam/2`, `ham/10` come in that order, and numbered or dated names stay a timeline.
-    """
+def input_files(tree: Tree) -> dict[PurePath, list[str]]:
+    """The names that are input, for each folder that has any."""
     maildirs = _maildirs(tree)
 
     def is_input(folder: PurePath) -> bool:
@@ -106,34 +104,48 @@ def input_paths(tree: Tree) -> list[PurePath]:
             return False
         return (folder in maildirs or not _NOT_INPUT.match(folder.name)) and is_input(folder.parent)
 
-    # A Maildir's own files are its indexes.
-    folders = set(filter(is_input, tree.folders)) - maildirs
-    paths = [path for path in tree.files if path.parent in folders]
-    return sorted((path for path in paths if not _NOT_INPUT.match(path.name)), key=_natural)
+    found = {
+        folder: sorted(filterfalse(_NOT_INPUT.match, files))
+        for folder, files in tree.folders.items()
+        if is_input(folder) and folder not in maildirs  # whose own files are its indexes
+    }
+    return {folder: names for folder, names in found.items() if names}
 
 
-def entries(tree: Tree, holds: Callable[[PurePath], Holds], labelled: bool) -> Iterator[Entry]:
-    """With `labelled`, folders are classes, so a document beside them belongs to none."""
-    paths, maildirs = input_paths(tree), _maildirs(tree)
-    by_folder = defaultdict(list)
-    for path in paths:
-        by_folder[path.parent].append(path)
-    in_maildirs = {f for f in by_folder if f.name in ("cur", "new") and f.parent in maildirs}
-    above = {parent for folder in by_folder for parent in folder.parents}
+def entries(tree: Tree, holds: Callable[[str, Opener], Holds], labelled: bool) -> list[Entry]:
+    """In natural order of file names across all the folders.
+
+    So `ham/1`, `spam/2`, `ham/10` come in that order, and numbered or dated names stay a timeline.
+    With `labelled`, folders are classes, so a document beside them belongs to none.
+    """
+    inputs, maildirs = input_files(tree), _maildirs(tree)
+    in_maildirs = {f for f in inputs if f.name in ("cur", "new") and f.parent in maildirs}
+    above = {parent for folder in inputs for parent in folder.parents}
+
+    def files(folder: PurePath) -> list[tuple[str, Opener]]:
+        shown = tree.name / folder.relative_to(tree.root)
+        start = f"{shown}/" if shown.parts else ""
+        return [(printable(start + name), tree.folders[folder][name]) for name in inputs[folder]]
+
     kinds = {
-        folder: "mail" if folder in in_maildirs else _most(map(holds, _spread(files)))
-        for folder, files in by_folder.items()
+        folder: "mail" if folder in in_maildirs else _most(starmap(holds, _spread(files(folder))))
+        for folder in inputs
     }
     is_mail_store = in_maildirs or "mailbox" in kinds.values()
-    for path in paths:
-        among, label = kinds[folder := path.parent], printable(folder.name) or None
-        if folder in in_maildirs:
+    found = []
+    for folder, among in kinds.items():
+        label, has_flags = printable(folder.name) or None, folder in in_maildirs
+        if has_flags:
             label = printable(_maildir_label(folder.parent, maildirs))
         elif is_mail_store and among != "mail":
             among = "mailbox"
         elif labelled and folder in above and (among == "document" or folder == tree.root):
             among, label = "data", None
-        yield Entry(path, among, label, folder in in_maildirs and bool(_TRASHED.search(path.name)))
+        found += [
+            Entry(name, opener, among, label, has_flags and bool(_TRASHED.search(name)))
+            for name, opener in files(folder)
+        ]
+    return sorted(found, key=_natural)
 
 
 def mbox_label(path: PurePath) -> str:
@@ -161,8 +173,8 @@ def _maildir_label(maildir: PurePath, maildirs: set[PurePath]) -> str:
     return "inbox" if has_mailboxes or name.casefold() == "maildir" else name
 
 
-def _spread(paths: list[PurePath]) -> list[PurePath]:
-    return paths[:: -(-len(paths) // _FILES_SURVEYED)]
+def _spread(files: list[tuple[str, Opener]]) -> list[tuple[str, Opener]]:
+    return files[:: -(-len(files) // _FILES_SURVEYED)]
 
 
 def _most(kinds: Iterator[Holds]) -> Holds:
@@ -173,13 +185,14 @@ def _most(kinds: Iterator[Holds]) -> Holds:
     return max(in_a_tie, key=counts.__getitem__)
 
 
-def _natural(path: PurePath) -> tuple[list[str | int], PurePath]:
-    pieces = re.split(r"(\d+)", path.name.casefold())
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], path
+def _natural(entry: Entry) -> tuple[list[Any], str]:
+    pieces = _NUMBER.split(entry.name.rpartition("/")[2].casefold())
+    pieces[1::2] = map(int, pieces[1::2])
+    return pieces, entry.name
 
 
-def _open(path: Path) -> IO[bytes]:
-    return path.open("rb")
+def _open(path: str) -> IO[bytes]:
+    return open(path, "rb")  # noqa: PTH123  # a Path for each of many small files is slow
 
 
 def _raise(error: OSError) -> None:

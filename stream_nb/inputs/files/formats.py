@@ -17,7 +17,7 @@ from typing import IO, Literal
 from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.files import folders, streams, text_files
 from stream_nb.inputs.files.delimited import DELIMITERS, find_dialect, split_cells, standard_quotes
-from stream_nb.inputs.files.folders import Entry, Holds, Tree, printable
+from stream_nb.inputs.files.folders import Entry, Holds, Opener, Tree, printable
 from stream_nb.inputs.files.json_files import json_lines, json_values, read_json_rows
 from stream_nb.inputs.files.rows import LINES_ADVICE, BadRow, InputFile, Kind, Rows
 from stream_nb.inputs.files.tables import read_parquet, read_table, read_workbook
@@ -31,6 +31,7 @@ _TABLE_SUFFIXES = (".csv", ".tsv")
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _DATA_SUFFIXES = (*_TABLE_SUFFIXES, *_JSON_LINES_SUFFIXES, ".json")
 _MBOX_SUFFIXES = (".mbox", ".mbx")
+_SUFFIX = re.compile(r"(\.\w+)(?:\.(?:gz|xz|bz2|zstd?))?$")
 _MAX_ARCHIVE_DEPTH = 2
 _LINES_SURVEYED = 8  # of a file, to tell what its folder holds
 _JSON_LINES_START = re.compile(
@@ -102,8 +103,12 @@ def total_bytes(paths: Sequence[str | Path]) -> int | None:
         for path in map(Path, paths):
             if str(path) == "-" or not (path.is_dir() or path.is_file()):
                 return None
-            files = folders.input_paths(folders.folder_tree(path)) if path.is_dir() else [path]
-            total += sum(Path(file).stat().st_size for file in files)
+            files = (
+                folders.input_files(folders.folder_tree(path))
+                if path.is_dir()
+                else {PurePath(): [str(path)]}
+            )
+            total += sum(Path(at, name).stat().st_size for at in files for name in files[at])
     except OSError:
         return None
     return total
@@ -174,18 +179,15 @@ class _Reader:
         return self._read_spooled(blocks, file)
 
     def tree(self, tree: Tree, on_progress: Callable[[int], None] | None = None) -> Rows:
-        def shown(path: PurePath) -> str:
-            return printable(str(tree.name / path.relative_to(tree.root)))
-
-        def holds(path: PurePath) -> Holds:
-            with _naming(shown(path)), tree.files[path]() as stream:
+        def holds(name: str, opener: Opener) -> Holds:
+            with _naming(name), opener() as stream:
                 head, _ = streams.peek(streams.decompress(streams.read_blocks(stream)))
-            return _holds(head, InputFile(shown(path), self.options, self.kind))
+            return _holds(head, InputFile(name, self.options, self.kind))
 
         labelled = self.kind != "messages" and self.options.label is None
         for entry in folders.entries(tree, holds, labelled):
-            with _naming(inner := shown(entry.path)), tree.files[entry.path]() as stream:
-                yield from self.file(inner, streams.read_blocks(stream, on_progress), entry)
+            with _naming(entry.name), entry.open() as stream:
+                yield from self.file(entry.name, streams.read_blocks(stream, on_progress), entry)
 
     def _read_spooled(self, blocks: Iterator[bytes], file: InputFile) -> Rows:
         with streams.spooled(blocks) as spool:
@@ -202,7 +204,8 @@ class _Reader:
 
 
 def _suffix(name: str) -> str:
-    return PurePath(re.sub(r"\.(gz|xz|bz2|zstd?)$", "", name.lower())).suffix
+    found = _SUFFIX.search(name.lower())
+    return found[1] if found else ""
 
 
 def _container(head: bytes, suffix: str, options: FileOptions) -> Container:

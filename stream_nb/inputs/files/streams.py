@@ -19,10 +19,10 @@ BLOCK_BYTES = 256 * 1024
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _ZSTD_WINDOW_LOG = 31  # the largest; dumps such as Reddit's are made with `--long=31`
 _COMPRESSION = {
-    "gzip": rb"\x1f\x8b",
-    "lzma": rb"\xfd7zXZ\0",
-    "bz2": rb"BZh\d1AY&SY",
-    _ZSTD: rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "gzip": re.compile(rb"\x1f\x8b"),
+    "lzma": re.compile(rb"\xfd7zXZ\0"),
+    "bz2": re.compile(rb"BZh\d1AY&SY"),
+    _ZSTD: re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"),
 }
 _JSON_LINE = re.compile(rb"\{.*\}\r?\n")
 
@@ -68,7 +68,7 @@ def peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 def decompress(blocks: Iterator[bytes]) -> Iterator[bytes]:
     head, blocks = peek(blocks)
     for module, magic in _COMPRESSION.items():
-        if re.match(magic, head):
+        if magic.match(head):
             return _decompressed(import_module(module), blocks)
     return blocks
 
