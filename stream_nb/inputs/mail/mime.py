@@ -28,6 +28,7 @@ Headers = dict[str, list[str]]  # by lower-case name
 _MAX_BODY_BYTES = 8 * MAX_TEXT_BYTES  # room for markup and transfer encoding
 _MAX_SCANNED_BYTES = 4 * MAX_RECORD_BYTES
 _TOO_SHORT_TO_NEST = MAX_MIME_CONTAINERS * len("\nContent-Type:message/rfc822\n")
+_MAX_NAME_CHARS = 60
 _MAX_LINES = 1_000_000
 _FIRST_LINES = re.compile(rb"(?:.*+\n){%d}+" % _MAX_LINES)
 _MAX_ENCODED_LINE = 2000
@@ -158,7 +159,7 @@ def _walk(node: PyLazyMimePart, depth: int) -> Iterator[PyLazyMimePart]:
 
 
 def _headers(node: PyLazyMimePart) -> Headers:
-    return {name.lower(): values for name, values in node.headers.items()}
+    return {name[:_MAX_NAME_CHARS].lower(): values for name, values in node.headers.items()}
 
 
 def _read_part(node: PyLazyMimePart, headers: Headers, room: int) -> Part:

@@ -64,7 +64,6 @@ def _words(field: str, value: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _presence(name: str) -> str:
-    name = name[:60]
     if _ADDED_ON_DELIVERY.match(name):
         return ""
     return "has:list" if _ADDED_BY_LISTS.match(name) else f"has:{name}"

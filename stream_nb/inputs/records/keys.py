@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from stream_nb.content import FIELD_BREAK, Content, Document, join_fields, text_of
@@ -27,6 +28,7 @@ from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_noti
 
 _SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
 NOTHING_NAMED = Fields()
+_MAX_KEY_CHARS = 4000  # in all
 _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
 
@@ -34,7 +36,7 @@ def id_and_content(
     record: JsonObject, fields: Fields, feedback: bool = False
 ) -> tuple[str | None, Content | None]:
     """In `feedback`, empty texts are none, and a `comment` beside an id is the labeller's."""
-    if fields == NOTHING_NAMED and (keys := evident_keys(tuple(record), feedback)):
+    if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), feedback)):
         id, text = record.get(keys[0]), record[keys[1]]
         if type(text) is str and type(id) is not dict:
             return as_id(id), text
@@ -59,6 +61,13 @@ def id_and_content(
     facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
     whole = join_fields([content], facts) if facts else content
     return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
+
+
+def keys_of(record: JsonObject) -> tuple[str, ...]:
+    """Those worth searching. Searches are cached by them, so a sender must not make them huge."""
+    if len("".join(record)) <= _MAX_KEY_CHARS:
+        return tuple(record)
+    return tuple(islice((key for key in record if len(key) < 60), _MAX_KEY_CHARS // 10))
 
 
 @lru_cache(maxsize=256)
@@ -92,7 +101,7 @@ def with_headers(content: Content, headers: str) -> Document:
 def named_value(record: JsonObject, inner: JsonObject, name: str) -> Any:
     """A path may start outside or inside an envelope. A key is matched as a column's name is."""
     if (value := at_path(record, name)) is None and (value := at_path(inner, name)) is None:
-        keys = tuple(inner)
+        keys = keys_of(inner)
         at = position_of(keys, name)
         return None if at is None else inner[keys[at]]
     return value
@@ -104,7 +113,7 @@ def stand_in_key(
     """The key that holds a role, when none of the wanted names is there."""
     if role in record and wanted.otherwise != "nothing":
         return role
-    keys = tuple(record)
+    keys = keys_of(record)
     if not any(candidates(keys, role, wanted)):
         return None
 

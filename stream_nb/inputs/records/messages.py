@@ -20,7 +20,13 @@ from stream_nb.inputs.records.json_objects import (
     JsonObject,
     read_json,
 )
-from stream_nb.inputs.records.keys import NOTHING_NAMED, evident_keys, id_and_content, no_text
+from stream_nb.inputs.records.keys import (
+    NOTHING_NAMED,
+    evident_keys,
+    id_and_content,
+    keys_of,
+    no_text,
+)
 from stream_nb.inputs.records.registry import deserialised
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
@@ -94,7 +100,7 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
         if sum(map(len, values)) > MAX_VALUES:
             return None
         first = orjson.loads(values[0])
-        if type(first) is not dict or not (keys := evident_keys(tuple(first), False)):
+        if type(first) is not dict or not (keys := evident_keys(keys_of(first), False)):
             return None
         records = list(map(orjson.loads, values))
         if set(map(len, records)) != {len(first)}:
