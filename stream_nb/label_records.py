@@ -19,8 +19,8 @@ _REASONS = np.array([b"", b',"reason":"no_evidence"', b',"reason":"low_confidenc
 
 def labelled(
     results: Results,
-    ids: Sequence[str],
-    sources: Sequence[str],
+    ids: Sequence[str | None],
+    sources: Sequence[str | None],
     version: int | None,
     top: int | None = None,
 ) -> list[bytes]:
@@ -43,15 +43,15 @@ def labelled(
     else:
         entries = [name.replace(b"%", b"%%") + b":%b" for name in names[:-1]]
     fill, size = _template(entries, version).__mod__, max(_CELLS // classes, 64)
+    confidence = confidences(results)
     records: list[bytes] = []
     for start in range(0, len(ids), size):
         part = slice(start, start + size)
         table, choices = results.probabilities[part], results.choices[part]
-        taken = np.where(choices < 0, table.argmax(axis=1), choices)
         rows = zip(
             _encoded(ids[part]),
             names[choices].tolist(),
-            _encoded(table[np.arange(len(taken)), taken]),
+            _encoded(confidence[part]),
             *(_likeliest(table, names, top) if top else _columns(table)),
             _encoded(sources[part]),
             _REASONS[np.where(choices < 0, 2, results.no_evidence[part])].tolist(),
@@ -61,7 +61,15 @@ def labelled(
     return records
 
 
-def unlabelled(id: str, reason: str, version: int | None, source: str) -> bytes:
+def confidences(results: Results) -> NDArray[np.float64]:
+    """The probability of each message's label, or of its likeliest class if it was given none."""
+    table, choices = results.probabilities, results.choices
+    found = table[np.arange(len(choices)), choices]
+    found[choices < 0] = table[choices < 0].max(axis=1)
+    return np.asarray(found)
+
+
+def unlabelled(id: str | None, reason: str, version: int | None, source: str | None) -> bytes:
     """The record for a message that was not scored."""
     fields = dumps(id), b"null", b"null", dumps(source), b',"reason":' + dumps(reason)
     return _template([], version) % fields
@@ -90,6 +98,6 @@ def _columns(table: NDArray[Any]) -> list[list[bytes]]:
     return [cells[start : start + len(table)] for start in range(0, len(cells), len(table))]
 
 
-def _encoded(values: Sequence[str] | NDArray[Any]) -> list[bytes]:
+def _encoded(values: Sequence[str | None] | NDArray[Any]) -> list[bytes]:
     """Each value as JSON. Indenting gives each a line, and no JSON value holds a newline."""
     return dumps(values, option=OPT_SERIALIZE_NUMPY | OPT_INDENT_2)[4:-2].split(b",\n  ")
