@@ -45,13 +45,14 @@ def html_to_text(markup: str) -> str:
     pieces[3::4] = map(_gap, pieces[3::4])
     for at in compress(range(1, len(pieces), 4), pieces[1::4]):
         pieces[at : at + 2] = None, _raw_text(pieces[at].lower(), pieces[at + 1])
-    text = " ".join("".join(filter(None, pieces)).split())[:MAX_TEXT_BYTES]
+    text = "".join(filter(None, pieces))
     if "&" in text:
-        text = text.replace("&nbsp;", "\xa0")  # by far the commonest reference
+        text = text.replace("&nbsp;", " ")  # by far the commonest reference
+    text = " ".join(text.split())[:MAX_TEXT_BYTES]
     if "&" not in text:
         return text
-    # html.unescape raises on a number of thousands of digits.
-    text = _LONG_NUMERIC_REFERENCE.sub(lambda match: f"&#{match[1] or 0}", text)
+    if "#" in text:  # html.unescape raises on a number of thousands of digits
+        text = _LONG_NUMERIC_REFERENCE.sub(lambda match: f"&#{match[1] or 0}", text)
     return _REFERENCE_START.sub("&amp;", html.unescape(text))
 
 
