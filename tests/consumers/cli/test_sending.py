@@ -1,5 +1,9 @@
 """`send`, and what the consumers then make of the records."""
 
+import io
+import json
+import sys
+
 import pytest
 
 from stream_nb.content import join_fields
@@ -46,7 +50,7 @@ def test_a_mail_is_sent_with_the_label_given(pipeline):
 
 
 @pytest.mark.parametrize("fields", [{}, FIELDS], ids=["guessed", "remembered"])
-def test_one_answer_by_every_route(pipeline, fields):
+def test_one_answer_by_every_route(pipeline, monkeypatch, fields):
     """Only the learner is told the fields. All else goes by what the model remembers."""
     pipeline.command("learner", "--until-idle", input=fields)
     pipeline.command("send", "feedback", saved(pipeline, "tickets.csv", TICKETS))
@@ -67,6 +71,9 @@ def test_one_answer_by_every_route(pipeline, fields):
         join_fields(["Thanks", "bad"], {"tier": "gold"}) if fields else "bad"
     )
     assert [(answer["id"], answer["probabilities"]) for answer in answers] == [("9", expected)] * 5
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(json.dumps(record).encode())))
+    explained = json.loads(pipeline.command("explain", "-", "--json").stdout)
+    assert explained["probabilities"] == pytest.approx(expected)
 
 
 def test_consumers_wait_for_a_registry_that_is_away(pipeline):

@@ -155,3 +155,15 @@ def test_a_schema_that_cannot_be_used_makes_no_record_bad(registry):
 def test_without_a_registry_the_refusal_names_the_setting(registry):
     with pytest.raises(BadRecord, match=r"input\.schema_registry"):
         read_message(avro_message(registry))
+
+
+def test_options_reach_the_client_and_its_complaints_the_user(registry):
+    value = avro_message(registry)
+    options = {"basic.auth.user.info": "reader:s3cret", "timeout": 5}
+    by_options = InputSettings(schema_registry={"url": registry.url, "options": options})
+    assert read_message(value, by_options) == ("1", "hi")
+    for wrong in [{"options": {"tiemout": 5}}, {"ca_file": "absent.pem"}]:
+        with pytest.raises(
+            SettingsError, match=r"input\.schema_registry: .*(tiemout|No such file)"
+        ):
+            read_message(value, InputSettings(schema_registry=registry.settings | wrong))
