@@ -35,13 +35,20 @@ class RegistrySettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    url: Annotated[str, Field(pattern=r"^https?://[^@]+$")]  # credentials would reach the logs
+    url: str
     username: str | None = None
     password: SecretStr | None = None
     ca_file: Path | None = None
     certificate_file: Path | None = None
     key_file: Path | None = None
     options: dict[str, SecretStr | int] = {}
+
+    @field_validator("url")
+    @classmethod
+    def _no_credentials(cls, url: str) -> str:
+        if "@" in url or not url.startswith(("http://", "https://")):  # it is shown in logs
+            raise ValueError("expected an http(s) address, with no username or password in it")
+        return url
 
     def __hash__(self) -> int:
         return hash(self.url)
