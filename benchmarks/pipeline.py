@@ -13,7 +13,7 @@ from threading import Event
 from kafka import KafkaConsumer, KafkaProducer
 
 from benchmarks import peers
-from benchmarks.common import TWEETS, VERSUS, load, table, versus
+from benchmarks.common import TWEETS, VERSUS, split, table, versus
 from consumers.brokers.base import Outgoing
 from consumers.cli import tune_process
 from consumers.learner.service import Learner
@@ -23,23 +23,23 @@ from consumers.settings import Settings
 from consumers.supervisor import supervise
 from tests.kafka.server import LocalKafka
 
-COPIES = 4  # of the tweets, in a scorer's backlog
-PLAIN_RECORDS = 30_000
+BACKLOG = 800_000  # for the default client; the slower ones get a part of it
+PLAIN_RECORDS = 20_000
 PLAIN = "the plain loop"
 
 
 def run(data):
-    texts, labels = load(data, TWEETS)
     with LocalKafka(java_options=()) as kafka, tempfile.TemporaryDirectory() as folder:
-        table("Pipeline", VERSUS, lines(kafka.address, Path(folder), texts, labels))
+        table("Pipeline", VERSUS, lines(kafka.address, Path(folder), *split(data, TWEETS, 0.7)))
 
 
-def lines(address, folder, texts, labels):
-    def pipeline(broker, client=None):
-        return Settings.of(broker=broker, client=client, prefix=uuid.uuid4().hex, state_dir=folder)
+def lines(address, folder, texts, labels, unseen):
+    """Both sides learn `texts`, and score `unseen` ones."""
 
-    warm = pipeline(address)
-    send(warm, "messages", messages(texts, 0))
+    def pipeline(broker, client=None, **said):
+        prefix = uuid.uuid4().hex
+        return Settings.of(broker=broker, client=client, prefix=prefix, state_dir=folder, **said)
+
     river = peers.river_model()
     for text, label in zip(texts, labels, strict=True):
         river.learn_one(text, label)
@@ -50,20 +50,24 @@ def lines(address, folder, texts, labels):
         answer = {"id": message["id"], "label": max(odds, key=odds.get), "probabilities": odds}
         return json.dumps(answer).encode()
 
-    copying = plain_loop(warm, bytes, len(texts))
+    warm = pipeline(address)
+    send(warm, "messages", messages(unseen, len(unseen)))
+    copying = plain_loop(warm, bytes, 3 * PLAIN_RECORDS)
     plain = plain_loop(warm, label_with_river, PLAIN_RECORDS)
 
-    for name, settings in {
-        "confluent": pipeline(address, "confluent"),
-        "kafka-python": pipeline(address, "kafka-python"),
-        "embedded": pipeline(str(folder / "broker")),
-    }.items():
-        send(settings, "messages", messages(texts, 0))
+    for name, settings, backlog in [
+        ("confluent", pipeline(address, "confluent"), BACKLOG),
+        ("kafka-python", pipeline(address, "kafka-python"), BACKLOG // 8),
+        ("embedded", pipeline(str(folder / "broker")), BACKLOG // 2),
+    ]:
+        send(settings, "messages", messages(texts, len(texts), "learned"))
         indexing = rate([batches(Learner, settings)])
-        send(settings, "feedback", ({"id": f"0-{n}", "label": y} for n, y in enumerate(labels)))
+        send(
+            settings, "feedback", ({"id": f"learned-{n}", "label": y} for n, y in enumerate(labels))
+        )
         learning = rate([batches(Learner, settings)])
-        for copy in range(1, COPIES):
-            send(settings, "messages", messages(texts, copy))
+        batches(Scorer, settings, start="latest")  # past the messages that were learned
+        send(settings, "messages", messages(unseen, backlog))
         scoring = rate([batches(Scorer, settings)])
         yield versus(f"Scorer, {name}", scoring, PLAIN, plain)
         if name == "kafka-python":
@@ -73,23 +77,53 @@ def lines(address, folder, texts, labels):
         yield versus(f"Learner indexing messages, {name}", indexing, PLAIN, plain)
         yield versus(f"Learner learning feedback by id, {name}", learning, PLAIN, plain)
         if name == "confluent":
-            yield versus(f"Two scorers, {name}", two_scorers(settings, texts), "one", scoring)
+            yield versus(f"Two scorers, {name}", two_scorers(settings, unseen), "one", scoring)
+            for every, job in {1: "every message", 100: "one message in 100"}.items():
+                unindexed = pipeline(address, learner={"index": False})
+                by_source = learning_by_source(unindexed, texts, labels, every)
+                yield versus(
+                    f"Learner with no index, feedback by source on {job}",
+                    by_source,
+                    "by id",
+                    learning,
+                )
 
 
-def messages(texts, copy):
-    return ({"id": f"{copy}-{n}", "text": text} for n, text in enumerate(texts))
+def messages(texts, count, name="new"):
+    return ({"id": f"{name}-{n}", "text": texts[n % len(texts)]} for n in range(count))
+
+
+def learning_by_source(settings, texts, labels, every):
+    """Labels a second, when each one's message has to be read from the topic."""
+    count = min(every * len(texts), BACKLOG // 2)
+    places = send(settings, "messages", messages(texts, count))
+    feedback = (
+        {
+            "id": f"new-{n}",
+            "source": "{}:{}:{}".format(settings.topics.messages, *places[n]),
+            "label": labels[n % len(labels)],
+        }
+        for n in range(0, count, every)
+    )
+    sent = len(send(settings, "feedback", feedback))
+    learner = settings.learner.model_copy(
+        update={"batch_size": min(settings.learner.batch_size, sent // 5)}
+    )
+    return rate([batches(Learner, settings.model_copy(update={"learner": learner}))])
 
 
 def send(settings, role, records):
-    records = list(records)
-    with settings.open_broker() as broker:
+    """Always through the fastest client. Returns where each record was stored."""
+    records, places = list(records), []
+    with settings.model_copy(update={"client": None}).open_broker() as broker:
         broker.ensure_topics(settings.topics.specs())
         with closing(broker.writer()) as writer:
             for at in range(0, len(records), 10_000):
                 batch = records[at : at + 10_000]
                 values = [json.dumps(record).encode() for record in batch]
                 keys = [record["id"].encode() for record in batch]
-                writer.commit([Outgoing(settings.topics.by_role[role], values, keys)])
+                places += writer.append(Outgoing(settings.topics.by_role[role], values, keys))
+    return places
 
 
 def plain_loop(settings, work, count):
@@ -120,9 +154,9 @@ class Stopwatch(Gauges):
             self.batches.append((time.time(), len(records)))
 
 
-def batches(consumer, settings):
+def batches(consumer, settings, **options):
     watch = Stopwatch()
-    supervise(consumer(settings, watch, until_idle=True), settings, Event())
+    supervise(consumer(settings, watch, until_idle=True, **options), settings, Event())
     return watch.batches
 
 
@@ -133,8 +167,7 @@ def rate(runs):
 
 
 def two_scorers(settings, texts):
-    for copy in range(COPIES, 4 * COPIES):
-        send(settings, "messages", messages(texts, copy))
+    send(settings, "messages", messages(texts, 2 * BACKLOG))
     with ProcessPoolExecutor(2, get_context("spawn"), tune_process) as processes:
         runs = list(processes.map(batches, [Scorer] * 2, [settings] * 2))
     # Only while both were at work.

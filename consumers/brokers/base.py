@@ -180,7 +180,8 @@ class Broker(Protocol):
     def delete_before(self, partition: Partition, offset: int) -> None:
         """The embedded broker leaves no trace in its files. Kafka frees its disk later."""
 
-    def reader(self, positions: Mapping[Partition, int]) -> Reader: ...
+    def reader(self, positions: Mapping[Partition, int], hopping: bool = False) -> Reader:
+        """One that is `hopping` reads little ahead, and so is quick to `seek`."""
 
     def member(
         self,

@@ -51,8 +51,6 @@ class SecuredKafka(LocalKafka):
         )
         self.properties |= {
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-            "listener.security.protocol.map": "CONTROLLER:PLAINTEXT,"
-            + ",".join(f"{n}:{n}" for n in ("PLAINTEXT", "SASL_PLAINTEXT", "SASL_SSL", "SSL")),
             "super.users": "User:ANONYMOUS",
             "sasl.enabled.mechanisms": ",".join(["PLAIN", *_SCRAM, "OAUTHBEARER"]),
             "sasl.oauthbearer.jwks.endpoint.url": keys_url,

@@ -31,6 +31,7 @@ SINGLE_NODE = {
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
 }
+_PROTOCOLS = ",".join(f"{n}:{n}" for n in ("PLAINTEXT", "SASL_PLAINTEXT", "SASL_SSL", "SSL"))
 _START_TIMEOUT_S = 120
 
 
@@ -62,6 +63,7 @@ class LocalKafka:
             "process.roles": "broker,controller",
             "node.id": 1,
             "listeners": f"PLAINTEXT://{self.address},CONTROLLER://{self.controller_address}",
+            "listener.security.protocol.map": f"CONTROLLER:PLAINTEXT,{_PROTOCOLS}",
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": f"1@{self.controller_address}",
             "log.dirs": (self.folder / "data").as_posix(),

@@ -84,7 +84,7 @@ class EmbeddedBroker:
             self._store.overwrite(self._store.existing_topic(topic), offsets, value)
         self._store.empty_log()
 
-    def reader(self, positions: Mapping[Partition, int]) -> "EmbeddedReader":
+    def reader(self, positions: Mapping[Partition, int], hopping: bool = False) -> "EmbeddedReader":
         return EmbeddedReader(self._new_store(), positions)
 
     def member(

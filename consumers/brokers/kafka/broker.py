@@ -115,9 +115,9 @@ class KafkaBroker:
     def delete_before(self, partition: Partition, offset: int) -> None:
         self.retrying(self.client.delete_before, partition, offset)
 
-    def reader(self, positions: Mapping[Partition, int]) -> KafkaReader:
+    def reader(self, positions: Mapping[Partition, int], hopping: bool = False) -> KafkaReader:
         with ExitStack() as opened:
-            consumer = opened.enter_context(closing(self.client.consumer(None)))
+            consumer = opened.enter_context(closing(self.client.consumer(None, hopping)))
             reader = KafkaReader(self, consumer, positions, {})
             opened.pop_all()
         return reader

@@ -122,7 +122,7 @@ class Client(Protocol):
     ) -> Offsets:
         """With `stable`, it waits while an open transaction may yet change one of them."""
 
-    def consumer(self, group: str | None) -> Consumer: ...
+    def consumer(self, group: str | None, hopping: bool = False) -> Consumer: ...
 
     def producer(self, transactional_id: str | None, timeout_s: float, *, places: bool) -> Producer:
         """It has fenced the id's earlier holder. With `places`, it can say where records went."""

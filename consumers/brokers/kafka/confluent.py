@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Set as AbstractSet
 from concurrent.futures import Future
@@ -86,6 +87,12 @@ _CONSUMER_DEFAULTS = {
     "fetch.wait.max.ms": 250,
     "queued.max.messages.kbytes": 16 << 10,
 }
+_HOPPING = {
+    "fetch.queue.backoff.ms": 1,
+    "fetch.wait.max.ms": 1,
+    "max.partition.fetch.bytes": 1024,
+    "queued.min.messages": 1,
+}
 _CONSUMER_FIXED = {
     "allow.auto.create.topics": False,
     "auto.offset.reset": "error",
@@ -164,24 +171,24 @@ class ConfluentClient:
         self, servers: list[str], settings: KafkaSettings, login: Login, timeout_s: float
     ) -> None:
         self._settings, self._login = settings, login
-        self._timeout_s = timeout_s
+        self._timeout_s = settings.connect_timeout_s
         self._lock = Lock()
         self._offset_readers: dict[tuple[str, bool], Consumer] = {}
-        self._troubles: list[KafkaError] = []
         self._throttling = ThrottleLog()
-        config = self._config(servers, {"error_cb": self._troubles.append})
+        troubles: deque[KafkaError] = deque(maxlen=50)
         with _errors("start a client"):
-            self._admin: Any = AdminClient(config)
+            self._admin: Any = AdminClient(self._config(servers, {"error_cb": troubles.append}))
         try:
-            self.cluster()
+            with _errors("look up the cluster"):
+                answer = self._admin.describe_cluster(request_timeout=timeout_s)
+                result_of(answer, timeout_s, partial(self._raise_if_refused, troubles))
         except BrokerError as error:
-            told = " ".join(trouble.str() for trouble in self._troubles)
             self.close()
             if not isinstance(error, Interrupted):
                 raise
+            told = " ".join(trouble.str() for trouble in troubles)
             refused, unknown_host = "refused" in told, "Failed to resolve" in told
             raise unreachable(servers, refused=refused, unknown_host=unknown_host) from None
-        self._timeout_s = settings.connect_timeout_s
 
     def cluster(self) -> Cluster:
         found = self._ask("look up the cluster", "describe_cluster")
@@ -256,8 +263,8 @@ class ConfluentClient:
             if at.offset >= 0
         }
 
-    def consumer(self, group: str | None) -> "ConfluentConsumer":
-        return ConfluentConsumer(self._consumer_config(), group)
+    def consumer(self, group: str | None, hopping: bool = False) -> "ConfluentConsumer":
+        return ConfluentConsumer(self._consumer_config() | (_HOPPING if hopping else {}), group)
 
     def producer(
         self, transactional_id: str | None, timeout_s: float, *, places: bool
@@ -314,15 +321,13 @@ class ConfluentClient:
             return self._await(*answer.values() if isinstance(answer, dict) else [answer])
 
     def _await(self, answer: Future[Any]) -> Any:
-        result = result_of(answer, self._timeout_s, self._raise_if_refused)
-        self._admin.poll(0)
-        self._troubles.clear()  # they have passed
-        return result
+        self._admin.poll(0)  # or its events would pile up
+        return answer.result(self._timeout_s)
 
-    def _raise_if_refused(self) -> None:
+    def _raise_if_refused(self, troubles: Iterable[KafkaError]) -> None:
         """The library would go on trying with a wrong password or certificate."""
         self._admin.poll(0)
-        for trouble in self._troubles:
+        for trouble in troubles:
             code, text = trouble.code(), trouble.str()
             if code == KafkaError._AUTHENTICATION and "Local: " not in text:
                 raise self._login.refusal(text)

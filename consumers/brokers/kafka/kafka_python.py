@@ -81,6 +81,7 @@ _DEFAULTS = {
     "reconnect_backoff_max_ms": 1000,
     "retry_backoff_ms": 10,  # each transaction may have to wait for the one before to end
 }
+_HOPPING = {"fetch_max_wait_ms": 1, "max_partition_fetch_bytes": 1024}
 _FIXED = {
     "acks": "all",
     "allow_auto_create_topics": False,
@@ -113,7 +114,9 @@ class KafkaPythonClient:
         self._lock = Lock()
         self._offset_readers: dict[str, Any] = {}
         self._timed_out: set[tuple[str, Partition]] = set()
+        self._has_logged_in = False  # a later refusal may only be of a token that has just expired
         self._admin = self._open(KafkaAdminClient)
+        self._has_logged_in = True
         self._timeout_s = settings.connect_timeout_s
 
     def cluster(self) -> Cluster:
@@ -198,10 +201,9 @@ class KafkaPythonClient:
                 self._timed_out.remove((group, partition))
         return _offsets(found)
 
-    def consumer(self, group: str | None) -> "KafkaPythonConsumer":
-        return KafkaPythonConsumer(
-            self._open(KafkaConsumer, group_id=group), group, self._timeout_s
-        )
+    def consumer(self, group: str | None, hopping: bool = False) -> "KafkaPythonConsumer":
+        consumer = self._open(KafkaConsumer, group_id=group, **(_HOPPING if hopping else {}))
+        return KafkaPythonConsumer(consumer, group, self._timeout_s)
 
     def producer(
         self, transactional_id: str | None, timeout_s: float, *, places: bool
@@ -289,7 +291,7 @@ class KafkaPythonClient:
 
         def raise_if_refused() -> None:
             """The library would go on trying with a wrong password or certificate."""
-            for error in _LOG.errors_since(began):
+            for error in [] if self._has_logged_in else _LOG.errors_since(began):
                 if re.search("SSL: .*(CERTIFICATE|ALERT)", str(error)):
                     raise BrokerError(f"TLS with Kafka failed: {error.args[0]}")
                 if isinstance(error, codes.SaslAuthenticationFailedError):

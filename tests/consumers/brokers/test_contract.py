@@ -111,7 +111,7 @@ def test_a_reader_hops_back_forth_and_between_topics(rig):
     topics, chance = [rig.topic("a"), rig.topic("b")], random.Random(0)
     for topic in topics:
         rig.send(topic, numbered(100))
-    reader = rig.reader({})
+    reader = rig.own(rig.broker.reader({}, hopping=True))
     for _ in range(8):
         topic, offset = chance.choice(topics), chance.randrange(98)
         reader.seek({(topic, 0): offset})

@@ -32,12 +32,12 @@ def test_client_credentials(secured_kafka, client, prefix):
 def test_tokens_are_renewed_under_open_connections(secured_kafka, client, prefix, monkeypatch):
     address, settings = secured_kafka.sasl_tls_address, oauth(secured_kafka)
     round_trip(secured_kafka, "service", address, client, prefix, settings)
-    monkeypatch.setattr(secured_kafka.issuer, "lifetime_s", 3)
+    monkeypatch.setattr(secured_kafka.issuer, "lifetime_s", 6)
     with Rig(address, client, prefix, settings) as rig:
         topic = rig.topic()
         writer, reader = rig.writer(), rig.reader({(topic, 0): 1})
         writer.commit([Outgoing(topic, [b"before"])])
-        time.sleep(4.5)
+        time.sleep(7.5)
         writer.commit([Outgoing(topic, [b"after"])])
         assert values(take(reader, 2)) == [b"before", b"after"]
 
