@@ -8,6 +8,7 @@ import pytest
 from consumers.brokers.base import BrokerError
 from consumers.server.console.cache import Cache, _newest
 from consumers.server.console.pages import _excerpt
+from stream_nb import TextClassifier
 from tests.consumers.brokers.support import until
 from tests.consumers.server.support import EXAMPLES, served
 
@@ -58,6 +59,12 @@ def test_a_starter_chooses_messages_before_any_label(pipeline, serve):
     assert found["classes"] == ["negative", "neutral", "positive"]
     assert [(m["why"], m["favoured"]) for m in found["messages"]] == [("unsure", "positive")]
     assert "It is working" in get(http, "/overview").text
+
+
+def test_with_no_messages_the_queue_is_empty_and_with_a_model_file_there_is_none(http, serve):
+    assert get(http, "/v1/review").json() == []
+    refused = serve(learner=False, load_model=lambda: TextClassifier().model).get("/v1/review")
+    assert (refused.status_code, refused.json()["reason"]) == (409, "read_only")
 
 
 def test_each_call_gives_other_messages_while_there_are_any(pipeline, http):
