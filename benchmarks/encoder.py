@@ -6,7 +6,6 @@ for the next run. The table of speeds never uses them.
 
 import json
 import os
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
@@ -18,7 +17,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.accuracy import STREAMS, judge
-from benchmarks.common import load, table, trained
+from benchmarks.common import load, seconds, table, trained
 from stream_nb import TextClassifier
 from stream_nb.core import Steps
 from stream_nb.encoder import encoder_of
@@ -28,7 +27,7 @@ NAME = "Xenova/all-MiniLM-L6-v2"
 MODELS = ["Counts alone", "With the encoder", "Encoder and logistic regression"]
 STRENGTHS = 1, 10, 100  # of the peer's C, of which it is given whichever turns out best
 TESTED = 2000
-TIMED = 1500
+TIMED = 1000
 
 
 def run(data):
@@ -105,9 +104,10 @@ def cached(encoder):
         file.write_text(json.dumps(known))
 
 
-def regression(strength, **options):
+def regression(strength, balanced=True):
+    """Balanced classes suit macro-F1, and plain ones accuracy."""
     return LogisticRegression(
-        C=strength, class_weight="balanced", max_iter=300, tol=1e-3, **options
+        C=strength, class_weight="balanced" if balanced else None, max_iter=300
     )
 
 
@@ -147,7 +147,10 @@ def compared(learned, tested, vectors, score, **settings):
     """The score of each of MODELS."""
     (texts, labels), (new, truth) = learned, tested
     points, new_points, truth = vectors(texts), vectors(new), truth.tolist()
-    peers = (regression(c).fit(points, labels.tolist()) for c in STRENGTHS)
+    peers = (
+        regression(c, score is not metrics.accuracy_score).fit(points, labels.tolist())
+        for c in STRENGTHS
+    )
     return (
         score(truth, trained(texts, labels, **settings).predict_many(new)),
         score(truth, trained(texts, labels, encoder=NAME, **settings).predict_many(new)),
@@ -229,10 +232,11 @@ def speeds(clf, peer, encoder, texts):
         peer.predict(points / np.linalg.norm(points, axis=1, keepdims=True))
 
     def rate(work):
-        encoder._vector.cache_clear()
-        began = time.perf_counter()
-        work()
-        return len(texts) / (time.perf_counter() - began)
+        def afresh():
+            encoder._vector.cache_clear()
+            work()
+
+        return len(texts) / seconds(afresh, repeats=2)
 
     ours, peers = rate(lambda: clf.predict_many(texts)), rate(theirs)
     return f"{ours:,.0f}", f"{peers:,.0f}", f"{ours / peers:.1f}×"

@@ -18,6 +18,7 @@ from stream_nb.fitted import Weights
 from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings
 
+_STARTER_EXAMPLES = 40  # with this many, the encoder has half of its say beside a starter
 _TINY = 1e-300
 _CHUNK = 4096  # vectors that are held as floats at a time
 
@@ -85,6 +86,9 @@ class EncoderModel(Model):
         scores = log_priors + [biases.get(self.classes[column], 0) for column in columns]
         for (kind, default), table in zip(DEFAULT_WEIGHTS.items(), evidence, strict=True):
             scores = scores + fitted.encoder.get(kind, default) * table
+        if self.settings.starter:  # it knows more than the first few vectors do
+            trust = 1 / (1 + _STARTER_EXAMPLES / sum(self.gaussians[0].sizes.values()))
+            scores = trust * scores + (1 - trust) * np.log(counted + _TINY)
         total = np.minimum(counted.sum(axis=1, keepdims=True), 1)
         results.probabilities[cells] = total * softmax(scores, axis=1)
         results.choices[rows] = self.decide(results.probabilities[rows])

@@ -135,6 +135,13 @@ def test_an_example_that_is_scored_and_then_learned_is_encoded_once(taught, aske
     assert tuple(asked) == texts
 
 
+def test_the_first_few_vectors_do_not_drown_out_a_starter(tiny):
+    pairs = [("ant", "negative"), ("bee", "positive")]
+    both, alone = (trained(pairs, starter="sentiment", encoder=name) for name in (tiny, None))
+    expected = alone.predict_proba_one("awful bee bee")
+    assert expected != both.predict_proba_one("awful bee bee") == pytest.approx(expected, abs=0.02)
+
+
 def test_a_correction_sticks_whatever_the_encoder_thinks(taught):
     clf, (text, label) = taught(paraphrases(300), encode_below=1), UNSEEN[0]
     other = "a" if label != "a" else "b"
