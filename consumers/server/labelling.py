@@ -7,7 +7,7 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import orjson
@@ -43,7 +43,7 @@ Answer = bytes | BadRecord
 
 
 class _Read(NamedTuple):
-    ids: list[Any]
+    ids: list[str | None]
     contents: list[Content]
     refused: dict[int, BadRecord]
 
@@ -87,8 +87,7 @@ class Labeller:
 
     def refusal(self, error: BadRecord) -> bytes:
         """The label record that takes a bad record's place in an array."""
-        nothing: Any = None
-        record = unlabelled(nothing, error.reason, self._backend.version, nothing)
+        record = unlabelled(None, error.reason, self._backend.version, None)
         return _with(
             record, b"detail", orjson.dumps(error.detail.encode(errors="replace").decode())
         )
@@ -112,7 +111,7 @@ class Labeller:
         return _Read(ids, contents, refused)
 
     def _label(
-        self, read: _Read, sources: Sequence[Any], cost: int, explained: bool
+        self, read: _Read, sources: Sequence[str | None], cost: int, explained: bool
     ) -> list[Answer]:
         backend, top, records = self._backend, self._backend.settings.output.top, []
         chunk = max(1, len(sources) * _CHUNK_BYTES // max(cost, _CHUNK_BYTES))
