@@ -21,6 +21,7 @@ from stream_nb.label_records import labelled
 _SHADES = 4
 _FULL_PUSH = 0.4  # a lesser push is never shaded fully, though it is the message's strongest
 _FEATURES = 10
+_LOADING_S = 20
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
 
@@ -48,6 +49,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
         With the label for one whose `why` is `random`, send `"random": true` and the answer given
         here as `predicted`. Those labels measure the model's accuracy.
         """
+        cache.refresh(loading_s=_LOADING_S)
         picks = cache.take(limit, again=True)
         messages = [pick.message for pick in picks]
         results, version = backend.score([message.content for message in messages])
@@ -58,6 +60,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
 
     @app.get("/console/next", include_in_schema=False)
     def next_messages(limit: Limit, again: bool = False) -> Response:
+        cache.refresh()
         picks, model = cache.take(limit, again), backend.model
         messages = [_fields(pick) | _answer(model, pick.message.content) for pick in picks]
         return _json(

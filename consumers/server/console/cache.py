@@ -43,18 +43,22 @@ class Cache:
         self._many_due = 0.0
         self._failure = ""  # why the last read did not work
         self._turn = Condition()
-        self._asked = self._answered = 0
+        self._asked = self._answered = 0  # counts of requests to refresh
         self._is_loaded = False
 
-    def refresh(self) -> None:
-        """Catch up with the broker. If it is away or slow, what was read before will do."""
+    def refresh(self, loading_s: float = _PATIENCE_S) -> None:
+        """Catch up with the broker. If it is away or slow, what was read before will do.
+
+        While nothing has been read yet, wait for up to `loading_s`.
+        """
         if self._backend.is_fixed:
             self._backend.check_writable()
         with self._turn:
             asked = self._asked = self._asked + 1
             self._turn.notify_all()
             if self._backend.connected:
-                self._turn.wait_for(lambda: self._answered >= asked, _PATIENCE_S)
+                patience_s = _PATIENCE_S if self._is_loaded else loading_s
+                self._turn.wait_for(lambda: self._answered >= asked, patience_s)
         if not self._is_loaded:
             if not self._backend.connected:
                 raise Unavailable("the broker cannot be reached")
@@ -63,7 +67,6 @@ class Cache:
 
     def take(self, limit: int, again: bool) -> list[Pick]:
         """Messages to label. With `again`, held ones too if there are not enough others."""
-        self.refresh()
         with self._queue_lock:
             picks = self._queue.take(self._backend.model, limit, self.examples.unlabelled, again)
         if not picks:
@@ -89,6 +92,7 @@ class Cache:
             except sqlite3.OperationalError as error:  # such as a full disk: predictions go on
                 self._failure = f"the examples cannot be kept in a temporary file: {error}"
                 self._forget_examples()
+                self._answer(self._asked)
                 stop.wait(_RETRY_S)
 
     def _forget_examples(self) -> None:
@@ -115,10 +119,14 @@ class Cache:
                         self._read_messages(broker, stop)
                     except (BrokerError, RegistryUnavailable) as error:
                         self._failure = f"the messages cannot be read: {error}"
-                with self._turn:
-                    self._answered, self._is_loaded = asked, True
-                    self._turn.notify_all()
+                self._is_loaded = True
+                self._answer(asked)
                 self._await_request(stop)
+
+    def _answer(self, asked: int) -> None:
+        with self._turn:
+            self._answered = asked
+            self._turn.notify_all()
 
     def _await_request(self, stop: Event) -> None:
         """Wait until one comes, or it is time to look at the journal anyway."""

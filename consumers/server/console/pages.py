@@ -1,5 +1,6 @@
 """The routes that answer in HTML. Templates escape every value, and no page has inline code."""
 
+import mimetypes
 import re
 import time
 from collections.abc import Callable
@@ -57,6 +58,7 @@ class _Listed(NamedTuple):
 
 def add_routes(app: FastAPI, backend: Backend, cache: Cache) -> None:
     templates, traffic = _templates(), overview.Traffic(backend.settings.topics.labels)
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry may say otherwise
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
 
     def render(screen: str, code: int = 200, **values: Any) -> Response:

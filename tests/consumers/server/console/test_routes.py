@@ -176,7 +176,6 @@ def test_a_topic_that_is_made_again_is_read_from_its_start(pipeline, http):
 )
 def test_what_stops_the_queue_is_named_and_stops_nothing_else(http, monkeypatch, part, error):
     monkeypatch.setattr(f"consumers.server.console.{part}", Mock(side_effect=error))
-    monkeypatch.setattr("consumers.server.console.cache._PATIENCE_S", 0.1)
     until(lambda: str(error) in http.get("/v1/review").text, 60)
     assert http.post("/v1/predict", json={"text": "good tea"}).json()["label"] == "up"
 
