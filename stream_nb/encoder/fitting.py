@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from stream_nb.content import Content, parts_of, text_of
+from stream_nb.core.regression import Problem, minimise
 from stream_nb.encoder.gaussian import Table
 from stream_nb.labels import Label
 
@@ -90,27 +89,16 @@ class Sample:
 
 def fit(evidence: Table, log_priors: Table, columns: NDArray[Any]) -> tuple[Table, Table]:
     """The weight of each kind of evidence, and each class's bias, from [example, class, kind]."""
-    _, classes, kinds = evidence.shape
-    evidence = evidence - evidence.max(axis=1, keepdims=True)
-    truth = np.arange(len(columns)), columns
-    defaults = np.append(list(DEFAULT_WEIGHTS.values()), np.zeros(classes))
-    pulls = np.repeat([_PULL, _BIAS_PULL], [kinds, classes])
-    units = np.append(defaults[:kinds], np.full(classes, 3.0))  # the search is quicker in these
-
-    def loss(scaled: Table) -> tuple[float, Table]:
-        found = scaled * units
-        scores = (evidence.reshape(-1, kinds) @ found[:kinds]).reshape(-1, classes)
-        logs = log_softmax(scores + log_priors + found[kinds:], axis=1)
-        errors = np.exp(logs)
-        errors[truth] -= 1
-        gradient = np.append(errors.ravel() @ evidence.reshape(-1, kinds), errors.sum(axis=0))
-        total = pulls @ (found - defaults) ** 2 / 2 - logs[truth].sum()
-        return total, (gradient + pulls * (found - defaults)) * units
-
-    bounds = [(0, 1000)] * kinds + [(-1000, 1000)] * classes
-    options = {"maxiter": 50, "ftol": 1e-5}
-    found = minimize(loss, defaults / units, jac=True, bounds=bounds, options=options).x * units
-    return found[:kinds], found[kinds:]
+    examples, classes, kinds = evidence.shape
+    candidates = (columns + np.arange(classes)[:, None]) % classes  # the true class first
+    table = evidence[np.arange(examples), candidates]
+    no_slopes = np.zeros(examples)
+    problem = Problem(table - table[0], candidates, log_priors[candidates], no_slopes, classes)
+    defaults = np.append(list(DEFAULT_WEIGHTS.values()), np.zeros(2 * classes))
+    pulls, floors = (
+        np.repeat(pair, [kinds, 2 * classes]) for pair in ([_PULL, _BIAS_PULL], [0, -np.inf])
+    )
+    return problem.split(minimise(problem, defaults, pulls, floors))[:2]
 
 
 def confidence_to_ask_below(of_counts: Table, of_both: Table) -> float:

@@ -32,6 +32,11 @@ class EncoderModel(Model):
         self._examples = Sample()
         self._prefix = prefix_for(str(settings.encoder_sha256))
 
+    @property
+    def batch_limit(self) -> int:
+        """The most messages that a scorer should take for one transaction."""
+        return load(self.settings).batch_limit
+
     # Scoring
 
     def score(self, contents: Sequence[Content]) -> Results:

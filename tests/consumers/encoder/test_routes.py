@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from consumers.scorer import BatchSize
 from stream_nb import TextClassifier
 from stream_nb.encoder import encoder_of
 from tests.consumers.pipeline import json_lines
@@ -58,6 +59,12 @@ def test_examples_are_encoded_once_and_corrected_exactly(pipeline, tiny, monkeyp
     assert set(encoded) <= {text for text, _ in REWORDED}
     assert share_right(pipeline.read("labels")) > 0.8
     assert holds(pipeline, [(PAIRS[1][0], "other"), *PAIRS[2:]], tiny)
+
+
+def test_a_scorer_takes_no_more_than_can_be_encoded_in_time(pipeline, tiny):
+    model = trained(PAIRS, encoder=tiny).model
+    encoder_of(model).batch_limit = 7
+    assert BatchSize(pipeline.settings).next(model) == 7
 
 
 def test_it_can_be_tried_turned_on_changed_and_turned_off(pipeline, tiny):
