@@ -8,8 +8,8 @@ from pathlib import Path
 from consumers.cli import tune_process
 
 SECTIONS = [
-    *("accuracy", "mail", "review"),
-    *("library", "size", "commands", "pipeline", "latency"),
+    *("accuracy", "mail", "review", "encoder"),
+    *("library", "size", "commands", "pipeline", "latency", "serving", "console"),
 ]
 
 

@@ -13,8 +13,7 @@ from stream_nb.evaluation import tables
 from stream_nb.evaluation.report import plots
 from stream_nb.evaluation.report.details import Details
 from stream_nb.evaluation.run import Evaluation, Result
-from stream_nb.explanation import Explanation, explain
-from stream_nb.inspection import summarise
+from stream_nb.explanation import Explanation
 
 _WORDS = 10
 _SHOWN_CHARS = 1200
@@ -30,7 +29,7 @@ def render(evaluation: Evaluation, result: Result, details: Details) -> str:
             "plots": plots.draw(result, details, evaluation.in_order),
             "few": len(result.metrics.classes) <= plots.FEW_CLASSES,
             "max_classes": plots.MAX_CLASSES,
-            "strongest": summarise(model, _WORDS).strongest,
+            "strongest": model.summarise(_WORDS).strongest,
             "mistakes": [(mistake, explanations[mistake.number]) for mistake in details.mistakes],
         }
     environment = Environment(
@@ -70,7 +69,7 @@ def explain_in_hindsight(
         for number, at in enumerate(scored, seen):
             if number in numbers:
                 model.run(steps[start:at])
-                found[number], start = explain(model, steps.contents[at]), at
+                found[number], start = model.explain(steps.contents[at]), at
         model.run(steps[start:])
         seen += len(scored)
     return found, cast(Model, schedule.model)
