@@ -206,8 +206,11 @@ def _has_read_all(broker: "Broker", settings: "Settings") -> bool:
     from consumers import journal
     from consumers.brokers.ranges import reached
 
-    read = journal.last_progress(broker, settings.topics.journal).positions
-    return reached(read, broker.ends(settings.topics.feedback))
+    topic, progress = (
+        settings.topics.feedback,
+        journal.last_progress(broker, settings.topics.journal),
+    )
+    return reached(journal.feedback_read(broker, topic, progress), broker.ends(topic))
 
 
 def _checked(kind: type["Control"], **fields: object) -> "Control":

@@ -140,15 +140,19 @@ _MODELS: dict[str, type[_Model]] = {
 }
 _TYPES = {model: name for name, model in _MODELS.items()}
 _CONTENT = "text", "headers", "vector"  # which `before` leaves out if they are unchanged
+# The value at which each field of an example is left out. `text` never is.
+_UNSAID = [(Example._field_defaults | {"text": ...}).get(name, ...) for name in Example._fields]
 
 
 def encode(entry: Entry) -> bytes:
     seq, body = entry
+    fields: dict[str, Any]
     if isinstance(body, Change):
         old, new = _said(body.before), _said(body.after)
         if old and new and all(old.get(key) == new.get(key) for key in _CONTENT):
             old = {key: value for key, value in old.items() if key not in _CONTENT}
-        fields = {"type": "change", **body._asdict(), "before": old, "after": new}
+        fields = {"type": "change", "id": body.id, "source": body.source}
+        fields["before"], fields["after"] = old, new
     elif isinstance(body, Kept):
         fields = {"type": "kept", **body._asdict(), "example": _said(body.example)}
     else:
@@ -159,9 +163,8 @@ def encode(entry: Entry) -> bytes:
 def _said(example: Example | None) -> dict[str, Any] | None:
     if example is None:
         return None
-    pairs = zip(Example._fields, example, strict=True)
-    said = {key: v for key, v in pairs if v is not None and v is not False and v != ()}
-    return {"label": None, "text": None} | said
+    pairs = zip(Example._fields, example, _UNSAID, strict=True)
+    return {name: value for name, value, unsaid in pairs if value != unsaid}
 
 
 def decode(records: Iterable[Record], version: int) -> list[Entry]:

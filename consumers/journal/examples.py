@@ -97,14 +97,9 @@ class Example(NamedTuple):
         return after.forgotten() if stays_forgotten else after
 
     def with_text(self, parts: Parts, joined: bool) -> "Example":
-        return self._replace(
-            text=parts[0],
-            headers=parts[1],
-            joined=joined,
-            vector=self.vector if parts == self.parts else None,
-            waiting_since=None,
-            record=None,
-        )
+        """It no longer waits. This is done for every label, and `_replace` would be slow."""
+        vector = self.vector if parts == self.parts else None
+        return Example._make((*self[:7], *parts, joined, vector, None, None, *self[13:]))
 
 
 class Kept(NamedTuple):

@@ -48,7 +48,7 @@ class Follower:
     def is_learner_stalled(self) -> bool:
         """Whether no learner has ever run, or feedback lies unread and none has lately written."""
         topic = self._topics.feedback
-        read = self._broker.starts(topic) | self.state.progress.positions
+        read = journal.feedback_read(self._broker, topic, self.state.progress)
         if reached(read, self._broker.ends(topic, stable=True)):
             self._learner_seen = time.monotonic()
             return not self.state.version

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from consumers.brokers.base import Broker, OutOfRange, Record
+from consumers.brokers.base import Broker, OutOfRange, Positions, Record
 from consumers.brokers.ranges import BATCH, first_record, read_between, read_to
 from consumers.journal.entries import (
     RECOVERY,
@@ -139,6 +139,12 @@ def _with_entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:
 def last_progress(broker: Broker, topic: str, end: int | None = None) -> Progress:
     bodies = (entry.body for _, entry in backwards(broker, topic, end))
     return next((body for body in bodies if isinstance(body, Progress)), Progress())
+
+
+def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
+    """How far the learner has read the feedback topic that exists now."""
+    is_same = progress.feedback.topic_id in (None, broker.topic_id(topic))
+    return broker.starts(topic) | (progress.positions if is_same else {})
 
 
 def oldest_version(broker: Broker, topic: str) -> int:

@@ -69,12 +69,13 @@ def has_mark(record: Record, header: str) -> bool:
 
 def read_control(record: Record) -> Control | None:
     """None for ordinary feedback."""
-    if has_mark(record, ROLLBACK):
-        digits = dict(record.headers or ())[ROLLBACK] or b""
+    headers = dict(record.headers or ())
+    if ROLLBACK in headers:
+        digits = headers[ROLLBACK] or b""
         if not digits.isdigit() or len(digits) > 18:
             raise BadRecord("bad_rollback", f"the header {ROLLBACK} must hold a model version")
         return Rollback(version=int(digits))
-    if not has_mark(record, CONTROL):
+    if CONTROL not in headers:
         return None
     try:
         return _CONTROLS.validate_json(record.value or b"")

@@ -169,12 +169,16 @@ class Decisions:
             self._write(Change(id, key, example, whole))
 
     def _indexed(self, id: str) -> Found:
-        held, left = self._index.find(id, self._clock_ms, self._settings.learner)
-        return Found({source + self._generation: parts for source, parts in held.items()}, left)
+        found = self._index.find(id, self._clock_ms, self._settings.learner)
+        if not self._generation:
+            return found
+        return found._replace(
+            held={at + self._generation: parts for at, parts in found.held.items()}
+        )
 
     def _from_topic(self, said: list[Feedback], clock_ms: int) -> dict[tuple[str, str], Parts]:
         """By id and source, the messages that feedback names and the index will by then lack."""
-        named = [(str(one.id), str(one.source or one.id)) for one in said if one.content is None]
+        named = [(one.id, one.source or one.id) for one in said if one.id and one.content is None]
         sources = [
             source
             for id, source in named
@@ -194,7 +198,8 @@ class Decisions:
         messages = self._from_topic([one for one in read if isinstance(one, Feedback)], times[-1])
         for record, time, said in zip(records, times, read, strict=True):
             self._clock_ms = time
-            yield from self._drop_overdue()
+            if self._waiting:
+                yield from self._drop_overdue()
             outcome, detail = "learned", ""
             try:
                 if isinstance(said, BadRecord):
@@ -212,7 +217,8 @@ class Decisions:
                 self._receipts.append(Receipt(**place, outcome=outcome, detail=detail))
             self._positions[record[:2]] = record.offset + 1
             yield from self._taken_if_full()
-            yield from self._drop_overdue()
+            if self._waiting:
+                yield from self._drop_overdue()
 
     def _read(self, record: Record) -> Feedback | Control | BadRecord:
         if record.value == ERASED_RECORD:

@@ -73,7 +73,7 @@ class Index:
             ON messages.at = ids.at AND ids.at > ? AND clock >= ? WHERE id = ?"""
         rows = self._db.execute(query, (*self._oldest(clock_ms, limits), id)).fetchall()
         held = {source: (text, headers) for source, text, headers in rows if source}
-        return Found(held, any(source is None for source, _, _ in rows))
+        return Found(held, len(rows) > len(held) and any(source is None for source, _, _ in rows))
 
     def trim(self, clock_ms: int, limits: LearnerSettings) -> None:
         query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"

@@ -32,7 +32,7 @@ class Ledger:
 
     def write(self, body: Body) -> None:
         """Take in a journal entry. Those about the model alone change nothing here."""
-        if isinstance(body, Change | Kept):
+        if isinstance(body, (Change, Kept)):
             if example := body[-1]:
                 earlier = orjson.dumps(example.earlier, default=list) if example.earlier else None
                 self._db.execute(_REPLACE, (*body[:2], *example[:-1], earlier))
@@ -62,7 +62,8 @@ class Ledger:
 
     def of(self, id: str) -> dict[str, Example]:
         """An id's examples by source. There are several only if different messages share it."""
-        return {source: example for _, source, example in self._rows("id = ?", id)}
+        rows = self._db.execute("SELECT * FROM ledger WHERE id = ?", (id,))
+        return {row[1]: _kept(row).example for row in rows}
 
     def all(self, condition: str = "TRUE", *values: object) -> Iterator[Kept]:
         """In order of their keys. The ledger may be written to meanwhile."""

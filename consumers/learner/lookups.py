@@ -1,21 +1,22 @@
 """The little that decisions need to read from the broker."""
 
+import math
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 
 from consumers import journal
-from consumers.brokers.base import Broker, Record
-from consumers.brokers.ranges import read_to
+from consumers.brokers.base import Broker, Reader, Record
 from consumers.settings import Topics
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.records.fields import as_source
 
-_WORTH_A_SEEK = 500  # offsets
+_WORTH_A_SEEK = 1000  # offsets
 
 
 class Lookups:
     def __init__(self, broker: Broker, topics: Topics) -> None:
         self._broker, self._topics = broker, topics
+        self._prefix = f"{topics.messages}:"
+        self._reader: Reader | None = None  # opened when it is first needed
 
     def history(self, version: int) -> Iterator[journal.Body]:
         try:
@@ -23,9 +24,9 @@ class Lookups:
         except journal.Compacted as error:
             raise BadRecord("bad_rollback", str(error)) from None
 
-    def is_message(self, source: str | None) -> bool:
+    def is_message(self, source: str) -> bool:
         """Whether this names a place in the messages topic."""
-        return bool(source and source.startswith(f"{self._topics.messages}:") and as_source(source))
+        return source.startswith(self._prefix) and as_source(source) is not None
 
     def messages(self, sources: Iterable[str]) -> list[Record]:
         """The records that the messages topic holds at these places."""
@@ -38,11 +39,17 @@ class Lookups:
         found: list[Record] = []
         if not wanted:
             return found
-        with closing(broker.reader({(topic, wanted[0][0]): wanted[0][1]})) as reader:
-            for number, offset in wanted:
-                position = reader.positions().get((topic, number))
-                if position is None or offset - position > _WORTH_A_SEEK:
-                    reader.seek({(topic, number): offset})
-                for records in read_to(broker, reader, {(topic, number): offset + 1}):
-                    found += [record for record in records if record[1:3] in places]
+        reader = self._reader = self._reader or broker.reader({}, hopping=True)
+        for number, offset in wanted:
+            partition = topic, number
+            if offset - reader.positions().get(partition, -math.inf) > _WORTH_A_SEEK:
+                reader.seek({partition: offset})
+            while reader.positions()[partition] <= offset:
+                records = reader.poll(0.05, _WORTH_A_SEEK)
+                found += [record for record in records if record[1:3] in places]
+        reader.seek({})
         return found
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()

@@ -45,7 +45,9 @@ def match_with_text(source: str | None, parts: Parts, examples: Examples) -> Mat
 
 def match_by_id(source: str | None, examples: Examples, held: Held) -> Match:
     """A correction keeps the text that the ledger has."""
-    messages = {*held.values(), *(e.parts for e in examples.values() if e.joined)}
+    messages: set[Parts | None] = set(held.values())
+    if examples:
+        messages.update(example.parts for example in examples.values() if example.joined)
     shared = len(messages) > 1 or len(examples) > 1
     if source is None:
         if shared:

@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing
 from threading import Event
 
 from consumers import journal
-from consumers.brokers.base import Broker, Fenced, Interrupted, OutOfRange, Positions
-from consumers.journal import Configured, Entry
+from consumers.brokers.base import Broker, Fenced, Interrupted, OutOfRange, Positions, made_again
+from consumers.journal import Configured, Entry, TopicPosition
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.learner.cache import Cache, discard, is_damage, open_cache
@@ -79,10 +79,12 @@ class Learner:
             raise Fenced(SUPERSEDED)
         committer.configure(wanted)
         reader = stack.enter_context(closing(broker.reader(positions)))
-        _check_same_topics(broker, cache)
+        _check_same_topic(broker, cache.bookmark.feedback)
+        _check_same_topic(broker, cache.bookmark.messages)
         log.info("learning from %s at model version %d", topics.feedback, state.version)
         merger = Merger(reader, topics.messages, cache.bookmark.clock_ms)
-        decisions = Decisions(settings, cache, state.model.settings, Lookups(broker, topics))
+        lookups = stack.enter_context(closing(Lookups(broker, topics)))
+        decisions = Decisions(settings, cache, state.model.settings, lookups)
         self._work(broker, stop, cache, merger, decisions, committer)
 
     def _take_over(self, broker: Broker, stack: ExitStack) -> tuple[JournalWriter, Follower]:
@@ -134,8 +136,8 @@ class Learner:
 
         def decide(merged: Merged) -> None:
             feedback = [record for record in merged.records if record[0] == topics.feedback]
-            if feedback:
-                _check_same_topics(broker, cache)
+            if feedback:  # whose sources may be in a new messages topic that we have yet to notice
+                _check_same_topic(broker, cache.bookmark.messages)
             size, self._batch_size = self._batch_size, max(1, self._batch_size // 4)
             for decided in decisions.decide(merged, positions=merger.positions()):
                 committer.commit(decided)
@@ -156,7 +158,6 @@ class Learner:
                 ends = ends_now()
             if look_around:
                 looked = time.monotonic()
-                _check_same_topics(broker, cache)
                 self._fence.check(broker)
                 self.gauges.lag(done, ends)
                 self.gauges.working()
@@ -172,7 +173,6 @@ def _first_entry(settings: ModelSettings) -> Entry:
     return Entry(1, Configured(journal_id=journal_id, settings=settings, fingerprint=fingerprint))
 
 
-def _check_same_topics(broker: Broker, cache: Cache) -> None:
-    for read in cache.bookmark.messages, cache.bookmark.feedback:
-        if broker.topic_id(read.topic) != read.topic_id:
-            raise Interrupted(f"{read.topic} has been deleted")
+def _check_same_topic(broker: Broker, read: TopicPosition) -> None:
+    if broker.topic_id(read.topic) != read.topic_id:
+        raise made_again(read.topic)

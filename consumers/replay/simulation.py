@@ -48,8 +48,8 @@ class SimulatedLearner:
         self._follows, self.model = model is None, model or origin.settings
         self._cache, self._recording = Cache(), True
         self.positions = resume(origin.broker, settings, self._cache, self.model, origin.offset)
-        lookups = Lookups(origin.broker, settings.topics)
-        self._decisions = Decisions(settings, self._cache, self.model, lookups)
+        self._lookups = Lookups(origin.broker, settings.topics)
+        self._decisions = Decisions(settings, self._cache, self.model, self._lookups)
 
     def decide(self, run: Merged, read: Messages | None = None) -> None:
         for decided in self._decisions.decide(run, read):
@@ -72,10 +72,14 @@ class SimulatedLearner:
         """An id's examples so far, by source."""
         return self._cache.ledger.of(id)
 
+    def is_erased(self, id: str) -> bool:
+        return self._cache.ledger.is_erased(id)
+
     def stop_recording(self) -> None:
         self._recording = False
 
     def close(self) -> None:
+        self._lookups.close()
         self._cache.close()
 
     def _record(self, events: Iterable[Event]) -> None:
@@ -135,6 +139,8 @@ def _add_messages(
 ) -> None:
     times = {record.source: record.timestamp_ms for record in records}
     for id, content, source in zip(read.ids, read.contents, read.sources, strict=True):
+        if learner.is_erased(id):  # Kafka still has it, but no report may show it
+            continue
         parts = parts_of(content)
         known = own_example(learner.examples(id), source, parts)
         timeline.add_message(id, source, times[source], parts, bool(known and known.learned))

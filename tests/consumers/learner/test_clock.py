@@ -40,6 +40,13 @@ def test_a_wrong_clock_in_a_backlog_costs_no_other_label(pipeline, ago, error, c
     assert pipeline.replayed_model().class_counts == {"a": 500, "b": 500}
 
 
+def test_nor_does_it_over_two_partitions(on_kafka):
+    start = now_ms() - 11 * HOUR
+    examples = ten_hours(on_kafka, start, start + 11 * HOUR)  # Kafka refuses much more
+    on_kafka.learn()
+    assert on_kafka.reasons() == [] and on_kafka.has_learned(*examples)
+
+
 def test_a_label_from_a_clock_far_ahead_can_be_corrected_and_expires_nothing(pipeline):
     pipeline.configure(learner={"forget_after": "30d"})
     pipeline.send("messages", [{"id": 2, "text": "two"}])
