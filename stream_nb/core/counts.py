@@ -23,6 +23,7 @@ from stream_nb.core.features import GROUPS, TEXTS, group_of
 from stream_nb.core.jit import (
     U64,
     Array,
+    aligned_zeros,
     as_python,
     compiled,
     entry,
@@ -39,7 +40,8 @@ MAX_COUNT = 2**31 - 1  # a feature's total stops here rather than wrap round
 MAX_LOAD = 0.625
 _MIN_SLOTS = 1 << 12
 _SMALL_SLOTS = 1 << 19
-_MANY_FEATURES = 256
+# What is worth asking the processor's cache for.
+_MANY_FEATURES, _SMALL_POOL, _LINES_OF_A_RUN, _NUMBERS_PER_LINE = 256, 1 << 16, 3, 16
 _GOLDEN = u64(0x9E3779B97F4A7C15)
 
 _ROW = np.dtype([("key", np.uint64), ("word", np.uint64)])
@@ -112,7 +114,7 @@ class Counts(NamedTuple):
             return self
         # Going through the table must be paid for by what the spare room then takes in.
         spare = (used - abandoned) // 2 + len(self.rows)
-        packed = self._replace(pool=np.zeros(used - abandoned + needed + spare, np.int32))
+        packed = self._replace(pool=aligned_zeros((used - abandoned + needed + spare,), np.int32))
         _move_runs.call(self.pool, packed)
         return packed
 
@@ -157,7 +159,7 @@ def _last_to_go(ranks: Array, keep: int) -> int:
 
 def _new_table(features: int) -> tuple[Array, Array]:
     slots = max(_MIN_SLOTS, 1 << int(features / MAX_LOAD).bit_length())
-    return np.zeros(slots + BYTE_LANES, np.uint8), np.zeros(slots, _ROW)
+    return aligned_zeros((slots + BYTE_LANES,), np.uint8), aligned_zeros((slots,), _ROW)
 
 
 # Finding a feature
@@ -198,6 +200,24 @@ def _find(counts: Counts, key: U64) -> U64:
     return _find_from(counts, key, _guess(counts, key))
 
 
+@inlined
+def warm(counts: Counts, features: Array, to_change: bool) -> None:
+    """Ask for a message's part of the table all at once, well before it is needed."""
+    for feature in features:
+        home = _home(counts, feature.key)
+        prefetch(counts.tags, home)
+        prefetch(counts.tags, home + u64(BYTE_LANES - 1))  # which may be on the next cache line
+        if to_change or len(features) < _MANY_FEATURES:  # a long text has too many unknown ones
+            prefetch(counts.rows, home)
+
+
+@inlined
+def warm_runs(counts: Counts, features: Array, found: Array) -> None:
+    """The same for the pool, before a change, unless it is small enough to be in the cache."""
+    if counts.state[0].pool_used > _SMALL_POOL:
+        locate(counts, features, found, bool(1))
+
+
 @compiled
 def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> int:
     """Put the features that may be known in `found`, with their words, and return their number.
@@ -206,11 +226,6 @@ def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> in
     cache misses overlap. None branches on whether a feature is known, which no processor could
     predict. The rare one that proves unknown gets a word of zero.
     """
-    for feature in features:
-        home = _home(counts, feature.key)
-        prefetch(counts.tags, home)
-        if to_change or len(features) < _MANY_FEATURES:  # a long text has too many unknown ones
-            prefetch(counts.rows, home)
     count = u64(0)
     for feature in features:
         slot = _guess(counts, feature.key)
@@ -218,10 +233,15 @@ def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> in
         prefetch(counts.rows, slot * u64(likely | to_change))
         found[count].key, found[count].slot = feature.key, slot
         count += u64(likely)
+    large_pool = counts.state[0].pool_used > _SMALL_POOL
     for index in range(count):
         one = found[index]
         one.word = counts.rows[_find_from(counts, one.key, one.slot)].word
-        prefetch(counts.pool, _start(one.word) * u64(is_pooled(one.word)))
+        if large_pool:
+            pooled = one.word * u64(is_pooled(one.word))
+            for line in range(u64(_LINES_OF_A_RUN)):
+                end = _tile_at(pooled, run_length(pooled)) - u64(1)
+                prefetch(counts.pool, min(_start(pooled) + line * u64(_NUMBERS_PER_LINE), end))
     return i64(count)
 
 
@@ -266,6 +286,11 @@ def total_of(counts: Counts, word: U64) -> int:
     if is_pooled(word):
         return i64(counts.pool[_start(word)])
     return i64(word * _SUM_OF_FIELDS >> u64(_COUNT_BITS * (LANES - 1)) & u64(_MAX_INLINE))
+
+
+@inlined
+def is_known(counts: Counts, key: U64) -> bool:
+    return total_of(counts, counts.rows[_find(counts, key)].word) > 0
 
 
 @inlined
@@ -413,11 +438,11 @@ def _add(counts: Counts, key: U64, column: int, amount: int) -> tuple[int, bool]
 
 
 @compiled
-def _add_each(counts: Counts, features: Array, column: int, amount: int) -> int:
-    """`_add` each feature that is `counted`. Those to which nothing was applied no longer are."""
+def _add_each(counts: Counts, features: Array, column: int, amount: int, every: bool) -> int:
+    """`_add` every feature, or those that are `counted`. Returns how many now are."""
     applied = 0
     for feature in features:
-        if feature.counted:
+        if every or feature.counted:
             done, feature.is_new = _add(counts, feature.key, column, amount)
             feature.counted = done != 0
             applied += done != 0
@@ -427,15 +452,13 @@ def _add_each(counts: Counts, features: Array, column: int, amount: int) -> int:
 @inlined
 def add_example(counts: Counts, features: Array, column: int, amount: int) -> bool:
     """Add an example's features (1), or subtract them (-1), and tell whether all of them were."""
-    for feature in features:
-        feature.counted = True
-    return _add_each(counts, features, column, i64(amount)) == len(features)
+    return _add_each(counts, features, column, i64(amount), bool(1)) == len(features)
 
 
 @inlined
 def put_back(counts: Counts, features: Array, column: int) -> None:
     """Undo the subtraction of an example."""
-    _add_each(counts, features, column, i64(1))
+    _add_each(counts, features, column, i64(1), bool(0))
 
 
 @compiled

@@ -101,7 +101,7 @@ class Workspace(NamedTuple):
     tokens: Array
     features: Array
     found: Array  # for `counts.locate`
-    firsts: Array  # for `_drop_repeats`
+    firsts: Array  # for `drop_repeats`
     undecided: Array
 
     @classmethod
@@ -305,7 +305,7 @@ def _sentiment(tokens: Array, length: int, graded: bool, features: Array, count:
 
 
 @compiled
-def _drop_repeats(work: Workspace, count: int) -> int:
+def drop_repeats(work: Workspace, count: int) -> int:
     """Keep the first of each key. A hash set would branch on each, and often be mispredicted.
 
     Instead all write their index to their slot, the first last. Whoever then finds an equal key
@@ -350,7 +350,7 @@ def _hash_all(state: U64, tokens: Array) -> U64:
 def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int, int, int]:
     """Put the features of the message at `data[at]` into `work.features`.
 
-    They come group by group, with the whole text last.
+    They come group by group, with the whole text last. Binary counts need `drop_repeats` next.
     Returns their number, the number of the text's tokens, and where the next message begins.
     """
     chars, tokens, features = work.chars, work.tokens, work.features
@@ -377,8 +377,6 @@ def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int,
         count = _emit(features, count, i64(HEADERS), tokens[index].hash, index)
     if recipe.lexicon:
         count = _sentiment(tokens, words, recipe.graded, features, count)
-    if recipe.binary:
-        count = _drop_repeats(work, count)
     if recipe.whole_text and count and group_of(features[0].key) != LEXICON:
         hashed = _hash_all(_hash_all(_NOT, tokens[:words]), tokens[first_header:fields])
         count = _emit(features, count, i64(TEXTS), hashed, i64(-1))

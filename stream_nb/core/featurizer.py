@@ -2,20 +2,22 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES, Document, cut
+from stream_nb.content import MAX_HEADER_BYTES, MAX_TEXT_BYTES, Content, Document, cut, text_of
 from stream_nb.core import tokenizer
 from stream_nb.core.features import (
     LISTED,
     MAX_STEM_BYTES,
     Recipe,
     Workspace,
+    drop_repeats,
     extract,
     listed_slot,
     listed_tag,
@@ -27,6 +29,7 @@ from stream_nb.core.tokenizer import (
     HANDLE,
     LETTER,
     PUNCTUATION,
+    SEPARATOR,
     URL,
     all_normalised,
     decode,
@@ -108,17 +111,17 @@ class Featurizer:
             data = normalised(content)
             return data + self._stems(data, self._stem) if self._stem else data
         if isinstance(content, Document):
-            headers = cut(content.headers, MAX_HEADER_BYTES).encode()
-            return self.encode(content.text) + bytes([tokenizer.HEADERS_FOLLOW]) + headers
-        if isinstance(content, Mapping) and (len(content) == 1 or "text" in content):
-            return self.encode(content.get("text", next(iter(content.values()))))  # river's form
+            return self.encode(content.text) + _headers(content)
         raise TypeError(f"expected text as a str or a Document, got {type(content).__name__}")
 
     def encode_many(self, contents: Sequence[Any]) -> bytes:
         if not self._stem:
             with suppress(TypeError):  # unless some are not a str
                 return all_normalised(contents)
-        return tokenizer.SEPARATOR.join(map(self.encode, contents))
+            if set(map(type, contents)) <= {str, Document}:
+                texts = all_normalised(list(map(text_of, contents))).split(SEPARATOR)
+                return SEPARATOR.join(map(add, texts, map(_headers, contents)))
+        return SEPARATOR.join(map(self.encode, contents))
 
     def extract(self, content: Any) -> Extracted:
         data = self.encode(content)
@@ -168,6 +171,15 @@ def borrowed_workspace() -> Iterator[Workspace]:
         yield work
     finally:
         _spare_workspaces.append(work)
+
+
+def _headers(content: Content) -> bytes:
+    if isinstance(content, str):
+        return b""
+    headers = content.headers
+    if len(headers) > MAX_HEADER_BYTES // 4:
+        headers = cut(headers, MAX_HEADER_BYTES)
+    return bytes([tokenizer.HEADERS_FOLLOW]) + headers.encode(errors="ignore")
 
 
 def _stemmer(language: str) -> Callable[[str], str]:
@@ -256,4 +268,4 @@ def _tokenize(data: bytes, characters: Array, chars: Array, offsets: Array, toke
 @brief_entry
 def _extract(data: bytes, recipe: Recipe, work: Workspace) -> tuple[int, int]:
     count, words, _ = extract(data, i64(0), recipe, work)
-    return count, words
+    return drop_repeats(work, count) if recipe.binary else count, words

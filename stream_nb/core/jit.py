@@ -12,6 +12,7 @@ beforehand. Set NUMBA_BOUNDSCHECK=1 to have indexes checked.
 """
 
 import logging
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -37,6 +38,7 @@ u64 = cast(Callable[[Any], int], np.uint64)
 # Also for constants passed on: numba would compile the callee once more for each literal.
 i64 = cast(Callable[[Any], int], np.int64)
 
+_CACHE_LINE, _HUGE_PAGE = 64, 2 << 20
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # numba's cache notices neither a change in the file of a function that is called, nor the checks.
@@ -189,6 +191,17 @@ def record(**fields: type) -> Array:
 def native(array: Array, dtype: Any) -> Array:
     """An array as compiled code expects it, copied only if it must be."""
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
+    """Zeros that begin on a cache line, or if they are many, on a huge page.
+
+    numpy asks for huge pages only from 4 MB, and a table that is read at random needs them sooner.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    edge = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else _CACHE_LINE
+    room = np.zeros(-(-size // edge) * edge + edge, np.uint8)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % edge)
 
 
 def grown(array: Array, length: int) -> Array:

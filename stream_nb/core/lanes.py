@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from stream_nb.core.jit import Array, address, call_llvm, inlined
+from stream_nb.core.jit import address, call_llvm, inlined
 
 LANES = 4
 BYTE_LANES = 16
@@ -39,13 +39,6 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 _lanes = _LanesType("Lanes")
-
-
-def aligned_zeros(*shape: int) -> Array:
-    """Floats for `load` and `store`, which are slow across the edge of a cache line."""
-    size = math.prod(shape)
-    room = np.zeros(size + LANES)
-    return room[-room.ctypes.data // 8 % LANES :][:size].reshape(shape)
 
 
 def _spread(builder: Any, value: Any, count: int = LANES) -> Any:

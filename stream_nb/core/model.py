@@ -5,16 +5,15 @@ reader, and then runs without it and without the interpreter's. Whatever changes
 the lock, which keeps new readers out, and waits for the present ones to finish.
 """
 
-import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from threading import Lock, RLock, Thread
+from threading import Lock, RLock
 from typing import Any
 
 import numpy as np
 
-from stream_nb.content import Content, text_of
+from stream_nb.content import Content
 from stream_nb.core import explaining, starter, steps, weights
 from stream_nb.core.batch import LEARN, SCORE, UNLEARN, Results, Steps, in_order
 from stream_nb.core.counts import MAX_COLUMNS, Counts
@@ -26,6 +25,7 @@ from stream_nb.core.sample import GONE, Memory, Sample
 from stream_nb.core.scoring import KINDS, Scores, Scoring, decide_each
 from stream_nb.core.steps import LEAVE_OUT, NOT_THERE, Arrays, run_many, run_one
 from stream_nb.core.stored import Facts, Stored
+from stream_nb.core.threads import in_parts
 from stream_nb.explanation import Explanation
 from stream_nb.fitted import Weights
 from stream_nb.inspection import Summary
@@ -36,10 +36,6 @@ _KEPT_BY_EVICTION = 0.9
 _CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # the cap on counts that are not zero
 _CHANGE_BETWEEN_FITS = 1 / 6
 _ENOUGH_TO_REFIT = 1000  # examples, for a model that was saved without its sample
-
-_MAX_THREADS = 8  # beyond this they would queue for the interpreter's lock, to encode their texts
-_CHARS_PER_THREAD = 32_000  # less is not worth starting one
-_CHARS_PER_PART = 256_000  # encoded at a time: few enough to stay in the processor's cache
 
 
 class Model:
@@ -204,6 +200,7 @@ class Model:
         """Score learned examples, each as if it alone had not been learned, with today's weights.
 
         One that the counts do not hold is scored as it is, and marked `not_unlearned`.
+        `recalled` marks one whose text has other labels too, but those do not count here.
         """
         if len(contents) != len(labels):
             raise ValueError(f"got {len(contents)} texts but {len(labels)} labels")
@@ -231,7 +228,7 @@ class Model:
                     own = Arrays(*arrays[:-2], work, Scores.new(arrays.scoring))
                     run_many.call(own, data, 0, steps.Batch(actions, *[places] * 3), 0, out)
 
-            _in_parts(score_part, contents)
+            in_parts(score_part, contents)
         return results
 
     def _run(self, contents: Sequence[Content], actions: Array, labels: Sequence[Any]) -> Results:
@@ -411,7 +408,11 @@ class Model:
                 return self.weights
             self._sample_awaited = 0
             held = self.weights.confidence if self.weights and self.only_mistakes else None
-            return weights.fit(self._arrays._replace(work=work), self.settings, self.classes, held)
+            fitted = weights.fit(
+                self._arrays._replace(work=work), self.settings, self.classes, held
+            )
+            self._arrays.scoring.state["stale"] = True  # it was last worked out less one example
+            return fitted
 
     def set_weights(self, fitted: Weights) -> None:
         with self._changing():
@@ -505,40 +506,6 @@ class Model:
 def _by_class(values: dict[str, float], classes: list[Label]) -> Array:
     folded = {fold_label(label): value for label, value in values.items()}
     return np.array([folded.get(fold_label(label), 0.0) for label in classes] if folded else 0.0)
-
-
-def _in_parts(work: Callable[[slice], None], contents: Sequence[Content]) -> None:
-    """Call `work` for each part of a batch, on as many threads as pay."""
-    some = contents[:: len(contents) // 32 + 1]
-    lengths = [len(text_of(one)) if isinstance(one, Content) else 0 for one in some]
-    chars = (sum(lengths) // max(len(some), 1) + 16) * len(contents)
-    threads = min(chars // _CHARS_PER_THREAD, _MAX_THREADS)
-    threads = min(threads, _cores()) if threads > 1 else 1
-    count = max(chars // _CHARS_PER_PART + 1, 4 * threads if threads > 1 else 1)
-    size = len(contents) // count + 1
-    parts = iter([slice(start, start + size) for start in range(0, len(contents), size)])
-    errors: list[BaseException] = []
-
-    def take_parts() -> None:
-        try:
-            for part in parts:
-                if not errors:
-                    work(part)
-        except BaseException as error:
-            errors.append(error)
-
-    helpers = [Thread(target=take_parts) for _ in range(threads - 1)]
-    for helper in helpers:
-        helper.start()
-    take_parts()
-    for helper in helpers:
-        helper.join()
-    if errors:
-        raise errors[0]
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @entry.warm_ups.append

@@ -27,12 +27,11 @@ from stream_nb.core.counts import (
     run_length,
     total_of,
 )
-from stream_nb.core.features import GROUPS, NO_SENTIMENT, TEXTS, WORDS, group_of
-from stream_nb.core.jit import U64, Array, compiled, entry, inlined, record, u64
+from stream_nb.core.features import GROUPS, NO_SENTIMENT, TEXTS, WORDS, group_of, key_of
+from stream_nb.core.jit import U64, Array, aligned_zeros, compiled, entry, inlined, record, u64
 from stream_nb.core.lanes import (
     LANES,
     Lanes,
-    aligned_zeros,
     larger,
     load,
     log,
@@ -101,7 +100,7 @@ class Scoring(NamedTuple):
         state["min_confidence"], state["stale"] = settings.min_confidence, True
         classes, count = np.zeros(len(columns), CLASS), len(columns)
         classes["column"] = columns
-        smoothing = aligned_zeros(GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES)
+        smoothing = aligned_zeros((GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES))
         distinctiveness = np.zeros(0)
         if settings.weighted and settings.tokenizer > 1 and count >= _MIN_DISTINCTIVE_CLASSES:
             distinctiveness = 1 - np.log(np.arange(count + 1).clip(1)) / math.log(count)
@@ -137,9 +136,9 @@ class Scores(NamedTuple):
     def new(cls, scoring: Scoring) -> "Scores":
         return cls(
             np.zeros(GROUPS, np.int64),
-            aligned_zeros(GROUPS, KINDS + 1, scoring.width),
+            aligned_zeros((GROUPS, KINDS + 1, scoring.width)),
             np.zeros((GROUPS, KINDS)),
-            *aligned_zeros(2, scoring.width),
+            *aligned_zeros((2, scoring.width)),
             *np.zeros((4, len(scoring.classes))),
         )
 
@@ -197,6 +196,16 @@ class _Terms(NamedTuple):
     distinctiveness: float
 
 
+class _Sums(NamedTuple):
+    """For four classes: how the counts of the features so far differ from counts of zero."""
+
+    product: Lanes
+    rare: Lanes
+    lopsided: Lanes
+    strongest: Lanes
+    distinctive: Lanes
+
+
 @compiled
 def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> bool:
     """Fill in `known` and `evidence` from what `locate` found, which must come group by group.
@@ -205,51 +214,115 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
     """
     if scoring.state[0].stale:
         refresh(counts, scoring)
-    state, count = scoring.state[0], u64(len(found))
-    all_alphas, common = state.alpha * len(scoring.classes), _COMMON_SHARE * state.examples + 3
-    most_per_alpha, at, informed = 1 / state.least_alpha, u64(0), False
-    distinguish = len(scoring.distinctiveness) > 0
     for group in range(GROUPS):
         scores.known[group] = 0
-    while at < count:
-        group = group_of(found[at].key)
+    at, informed = u64(0), False
+    while at < len(found):
+        key = found[at].key
+        group = group_of(key)
         smoothing, sums = scoring.smoothing[group], scores.evidence[group]
         _clear(sums)
-        known = logged = 0
-        largest_product, rare_sum, square_sum = 1.0, 0.0, 0.0
-        while at < count and group_of(found[at].key) == group:
-            key, word = found[at].key, found[at].word
-            total = float(total_of(counts, word))
-            at += u64(1)
-            if not total:
-                continue
-            scale, rarity = 1 / (total + all_alphas), common / (common + total)
-            seen = total * scale
-            distinct = (
-                scoring.distinctiveness[u64(classes_of(counts, word))] if distinguish else 0.0
-            )
-            terms = _Terms(scale, seen, rarity, distinct)
-            if is_pooled(word):
-                for index in range(run_length(word)):
-                    column, tile = pooled_tile(counts, word, index)
-                    _add_tile(sums, smoothing, column, tile, terms, distinguish)
-            else:
-                column, tile = inline_tile(word)
-                _add_tile(sums, smoothing, column, tile, terms, distinguish)
-            known += 1
-            informed |= key != NO_SENTIMENT
-            rare_sum += seen * rarity
-            square_sum += seen * seen
-            largest_product *= 1 + total * most_per_alpha
-            if largest_product > _MAX_PRODUCT:
-                _take_logs(sums, smoothing, known - logged)
-                largest_product, logged = 1.0, known
-        scores.known[group] = known
-        _take_logs(sums, smoothing, known - logged)
+        rare_sum = square_sum = 0.0
+        while at < len(found) and group_of(found[at].key) == group:
+            done = _add_features(counts, scoring, found[at:], sums, rare_sum, square_sum)
+            length, known, rare_sum, square_sum = done
+            _take_logs(sums, smoothing, known)
+            scores.known[group] += known
+            at += length
         _finish(sums, smoothing, rare_sum, square_sum)
-        if distinguish:
+        if len(scoring.distinctiveness):
             _finish_distinctive(sums, smoothing, len(scoring.classes))
+        informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # which is alone in its group
     return informed
+
+
+@inlined
+def _add_features(
+    counts: Counts, scoring: Scoring, found: Array, sums: Array, rare_sum: float, square_sum: float
+) -> tuple[U64, int, float, float]:
+    """Add the first of `found`, until their group ends or a product might overflow.
+
+    Returns how many were taken, how many of those are known, and the two sums carried on.
+    """
+    state, group = scoring.state[0], group_of(found[0].key)
+    smoothing, least_key = scoring.smoothing[group], key_of(group, u64(0))
+    key_range = key_of(group, ~u64(0)) - least_key
+    all_alphas, common = state.alpha * len(scoring.classes), _COMMON_SHARE * state.examples + 3
+    most_per_alpha, distinguish = 1 / state.least_alpha, len(scoring.distinctiveness) > 0
+    # With four classes or fewer, the only tile's sums stay in registers.
+    one_tile, only = sums.shape[1] == LANES, _load_sums(sums, u64(0))
+    only_smoothing = _load_smoothing(smoothing, u64(0))
+    at, known, bound = u64(0), 0, 1.0
+    while at < len(found) and found[at].key - least_key <= key_range and bound < _MAX_PRODUCT:
+        word = found[at].word
+        total = total_of(counts, word)
+        at += u64(1)
+        if not total:
+            continue
+        scale, rarity = 1 / (total + all_alphas), common / (common + total)
+        distinct = scoring.distinctiveness[u64(classes_of(counts, word))] if distinguish else 0.0
+        terms = _Terms(scale, total * scale, rarity, distinct)
+        if one_tile:
+            tile = pooled_tile(counts, word, 0)[1] if is_pooled(word) else inline_tile(word)[1]
+            only = _plus(only, only_smoothing, tile, terms)
+        elif is_pooled(word):
+            for index in range(run_length(word)):
+                _add_tile(sums, smoothing, pooled_tile(counts, word, index), terms)
+        else:
+            _add_tile(sums, smoothing, inline_tile(word), terms)
+        known += 1
+        rare_sum += terms.seen * rarity
+        square_sum += terms.seen * terms.seen
+        bound *= 1 + total * most_per_alpha
+    if one_tile:
+        _store_sums(sums, u64(0), only)
+    return at, known, rare_sum, square_sum
+
+
+@inlined
+def _plus(sums: _Sums, smoothing: tuple[Lanes, Lanes], tile: Lanes, terms: _Terms) -> _Sums:
+    per_alpha, usual = smoothing
+    own, expected = tile * terms.scale, usual * terms.seen
+    lean = own - expected
+    return _Sums(
+        sums.product * (1.0 + tile * per_alpha),
+        sums.rare + own * terms.rarity,
+        sums.lopsided + (lean * magnitude(lean) + expected * expected),
+        larger(sums.strongest, lean),
+        sums.distinctive + smaller(tile, 1.0) * terms.distinctiveness,
+    )
+
+
+@inlined
+def _add_tile(sums: Array, smoothing: Array, placed: tuple[U64, Lanes], terms: _Terms) -> None:
+    column, tile = placed
+    added = _plus(_load_sums(sums, column), _load_smoothing(smoothing, column), tile, terms)
+    _store_sums(sums, column, added)
+
+
+@inlined
+def _load_smoothing(smoothing: Array, column: U64) -> tuple[Lanes, Lanes]:
+    return load(smoothing, (_PER_ALPHA, column)), load(smoothing, (_USUAL, column))
+
+
+@inlined
+def _load_sums(sums: Array, column: U64) -> _Sums:
+    return _Sums(
+        load(sums, (_PRODUCT, column)),
+        load(sums, (RARE, column)),
+        load(sums, (LOPSIDED, column)),
+        load(sums, (STRONGEST, column)),
+        load(sums, (DISTINCTIVE, column)),
+    )
+
+
+@inlined
+def _store_sums(sums: Array, column: U64, values: _Sums) -> None:
+    store(sums, (_PRODUCT, column), values.product)
+    store(sums, (RARE, column), values.rare)
+    store(sums, (LOPSIDED, column), values.lopsided)
+    store(sums, (STRONGEST, column), values.strongest)
+    store(sums, (DISTINCTIVE, column), values.distinctive)
 
 
 @inlined
@@ -261,32 +334,12 @@ def _clear(sums: Array) -> None:
 
 
 @inlined
-def _add_to(sums: Array, kind: U64, column: U64, amounts: Lanes) -> None:
-    store(sums, (kind, column), load(sums, (kind, column)) + amounts)
-
-
-@inlined
-def _add_tile(
-    sums: Array, smoothing: Array, column: U64, tile: Lanes, terms: _Terms, distinguish: bool
-) -> None:
-    """Add how four classes' counts of one feature differ from counts of zero."""
-    own, expected = tile * terms.scale, load(smoothing, (_USUAL, column)) * terms.seen
-    lean = own - expected
-    factor = 1.0 + tile * load(smoothing, (_PER_ALPHA, column))
-    store(sums, (_PRODUCT, column), load(sums, (_PRODUCT, column)) * factor)
-    _add_to(sums, RARE, column, own * terms.rarity)
-    _add_to(sums, LOPSIDED, column, lean * magnitude(lean) + expected * expected)
-    store(sums, (STRONGEST, column), larger(load(sums, (STRONGEST, column)), lean))
-    if distinguish:
-        _add_to(sums, DISTINCTIVE, column, smaller(tile, 1.0) * terms.distinctiveness)
-
-
-@inlined
 def _take_logs(sums: Array, smoothing: Array, factors: int) -> None:
     """Factors are multiplied and one log is taken: a log each would cost more than all else."""
     for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
         unseen = load(smoothing, (_LOG_UNSEEN, column)) * float(factors)
-        _add_to(sums, LIKELIHOOD, column, log(load(sums, (_PRODUCT, column))) + unseen)
+        logs = log(load(sums, (_PRODUCT, column))) + unseen
+        store(sums, (LIKELIHOOD, column), load(sums, (LIKELIHOOD, column)) + logs)
         store(sums, (_PRODUCT, column), 1.0)
 
 
@@ -343,12 +396,19 @@ def score(
     for group in range(u64(GROUPS if informed else 0)):
         if not scores.known[group]:
             continue
+        known, factors, evidence = (
+            scores.known[group],
+            scores.factors[group],
+            scores.evidence[group],
+        )
+        damped = damping(scoring, LIKELIHOOD, known)
         for kind in range(u64(KINDS)):
-            factor = scoring.weights[group, kind] * damping(scoring, kind, scores.known[group])
-            scores.factors[group, kind] = factor
-            for column in range(u64(0), width, u64(LANES)):
-                weighed = load(scores.evidence, (group, kind, column)) * factor
-                store(scores.weighed, column, load(scores.weighed, column) + weighed)
+            factors[kind] = scoring.weights[group, kind] * (1.0 if kind == STRONGEST else damped)
+        for column in range(u64(0), width, u64(LANES)):
+            weighed = load(scores.weighed, column)
+            for kind in range(u64(KINDS)):
+                weighed = weighed + load(evidence, (kind, column)) * factors[kind]
+            store(scores.weighed, column, weighed)
 
     length, top, total = length_term(scores.known), -math.inf, 0.0
     for c in range(u64(len(scoring.classes))):

@@ -11,12 +11,30 @@ import numpy as np
 from stream_nb.core import names as naming
 from stream_nb.core import sample as sampling
 from stream_nb.core.batch import LEARN, SCORE, UNLEARN
-from stream_nb.core.counts import Counts, add_example, has_room, locate, put_back, sweep
-from stream_nb.core.features import HEADERS, TEXTS, WORDS, Recipe, Workspace, extract, group_of
+from stream_nb.core.counts import (
+    Counts,
+    add_example,
+    has_room,
+    is_known,
+    locate,
+    put_back,
+    sweep,
+    warm,
+    warm_runs,
+)
+from stream_nb.core.features import (
+    HEADERS,
+    TEXTS,
+    WORDS,
+    Recipe,
+    Workspace,
+    drop_repeats,
+    extract,
+    group_of,
+)
 from stream_nb.core.jit import (
     Array,
     brief_entry,
-    compiled,
     entry,
     i64,
     inlined,
@@ -84,7 +102,7 @@ def _take_out(arrays: Arrays, features: Array, column: int) -> bool:
     """Subtract an example's features. Until some have been evicted, it is all of them or none."""
     if column < 0:
         return False
-    locate(arrays.counts, features, arrays.work.found, bool(1))
+    warm_runs(arrays.counts, features, arrays.work.found)
     if add_example(arrays.counts, features, column, -1) or arrays.state[0].evicted:
         arrays.scoring.state[0].stale = True
         return True
@@ -137,12 +155,16 @@ def _learn(arrays: Arrays, data: bytes, features: Array, column: int, scored: bo
         return NAMES_FULL
     if arrays.scoring.state[0].weighted and not _offer(arrays, features, column, scored):
         return SAMPLE_FULL
-    locate(counts, features, arrays.work.found, bool(1))
+    warm_runs(counts, features, arrays.work.found)
+    to_name = -counts.vocabulary[WORDS] - counts.vocabulary[HEADERS]
     add_example(counts, features, column, 1)
+    to_name += counts.vocabulary[WORDS] + counts.vocabulary[HEADERS]
     for feature in features:
-        group = group_of(feature.key)
-        if (group == WORDS or group == HEADERS) and feature.is_new:  # noqa: SIM109
+        if not to_name:
+            break
+        if feature.is_new and group_of(feature.key) in (u64(WORDS), u64(HEADERS)):
             naming.remember(arrays.names, feature.key, data, arrays.work, feature.token)
+            to_name -= 1
     counts.examples[column] += 1
     state.changes_to_fit -= 1
     arrays.scoring.state[0].stale = True
@@ -159,12 +181,15 @@ class Outcome(NamedTuple):
     end: int  # where the next message begins
 
 
-@compiled
+@inlined
 def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Outcome:
     state, examples = arrays.state[0], arrays.counts.examples
     if action & SCORE and state.fits_itself and state.changes_to_fit <= 0:
         return Outcome(NEEDS_FIT, -1, False, False, 0, at)
     count, _, end = extract(data, at, arrays.recipe, arrays.work)
+    warm(arrays.counts, arrays.work.features[:count], action != SCORE)
+    if arrays.recipe.binary:
+        count = drop_repeats(arrays.work, count)
     features, stop, choice = arrays.work.features[:count], DONE, -1
     informed = recalled = False
     if action & LEAVE_OUT and not _take_out(arrays, features, column):
@@ -174,7 +199,10 @@ def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Out
         left_out = action & LEAVE_OUT != 0 and examples[column] > 1
         if left_out:
             examples[column] -= 1
-        informed, recalled = _score(arrays, features)
+        # Of two copies of a text with different labels, the words must tell which is wrong.
+        weighed = _sampled(features) if action & LEAVE_OUT else count
+        informed, recalled = _score(arrays, features[:weighed])
+        recalled |= weighed < count and is_known(arrays.counts, features[weighed].key)
         choice = decide(arrays.scoring, arrays.scores.probabilities)
         if left_out:
             examples[column] += 1

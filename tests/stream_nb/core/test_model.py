@@ -8,7 +8,7 @@ from threading import get_ident
 import numpy as np
 import pytest
 
-from stream_nb import model_file
+from stream_nb import Document, model_file
 from stream_nb.core import Model, Step, Steps
 from stream_nb.core.featurizer import Featurizer
 from stream_nb.inspection import counts_of
@@ -66,6 +66,27 @@ def test_leaving_one_out_equals_unlearning_it(preset):
         model.unlearn_one(*pair)
         assert list(model.probabilities_one(pair[0]).values()) == row.tolist()
         model.learn_one(*pair)
+
+
+def test_left_out_the_words_decide_between_two_labels_of_one_text():
+    text = "prize money winner"
+    pairs = [(text, "spam"), (text, "ham"), *[(f"{text} {n}", "spam") for n in range(9)]]
+    results = trained([*pairs, ("lunch", "ham")]).model.leave_one_out([text] * 2, ["spam", "ham"])
+    assert results.answers == ["spam", "spam"] and results.recalled.all()
+
+
+def test_fitting_changes_no_answer_until_the_weights_are_taken():
+    model = trained(PAIRS[:300]).model
+    before = model.score(TEXTS[-9:]).probabilities
+    model.fit()
+    assert (model.score(TEXTS[-9:]).probabilities == before).all()
+
+
+def test_documents_and_texts_may_share_a_batch():
+    contents = [Document("caf\u0301e &amp; ｔea…", "to:é \ud83d"), "tea", Document("", "to:é")]
+    model = trained(list(zip(contents, "abc", strict=True))).model
+    singly = [list(model.probabilities_one(content).values()) for content in contents]
+    assert model.score(contents).probabilities.tolist() == singly
 
 
 def test_threads_that_predict_and_learn_lose_nothing(restless):

@@ -1,0 +1,45 @@
+"""Cutting a large batch into parts, and sharing them among the process's cores."""
+
+import os
+from collections.abc import Callable, Sequence
+from threading import Thread
+
+from stream_nb.content import Content, text_of
+
+_MAX_THREADS = 8  # beyond this they would queue for the interpreter's lock, to encode their texts
+_CHARS_PER_THREAD = 32_000  # less is not worth starting one
+_CHARS_PER_PART = 256_000  # encoded at a time: few enough to stay in the processor's cache
+
+
+def in_parts(work: Callable[[slice], None], contents: Sequence[Content]) -> None:
+    """Call `work` for each part of a batch, on as many threads as pay."""
+    some = contents[:: len(contents) // 16 + 1]
+    lengths = [len(text_of(one)) if isinstance(one, Content) else 0 for one in some]
+    chars = (sum(lengths) // max(len(some), 1) + 16) * len(contents)
+    threads = min(chars // _CHARS_PER_THREAD, _MAX_THREADS)
+    threads = min(threads, _cores()) if threads > 1 else 1
+    count = max(chars // _CHARS_PER_PART + 1, 4 * threads if threads > 1 else 1)
+    size = len(contents) // count + 1
+    parts = iter([slice(start, start + size) for start in range(0, len(contents), size)])
+    errors: list[BaseException] = []
+
+    def take_parts() -> None:
+        try:
+            for part in parts:
+                if not errors:
+                    work(part)
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = [Thread(target=take_parts) for _ in range(threads - 1)]
+    for helper in helpers:
+        helper.start()
+    take_parts()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
