@@ -114,8 +114,13 @@ class Counts(NamedTuple):
             return self
         # Going through the table must be paid for by what the spare room then takes in.
         spare = (used - abandoned) // 2 + len(self.rows)
-        packed = self._replace(pool=aligned_zeros((used - abandoned + needed + spare,), np.int32))
-        _move_runs.call(self.pool, packed)
+        # New rows too, so that Ctrl-C at any point leaves `self` whole.
+        packed = self._replace(
+            rows=aligned_zeros(self.rows.shape, _ROW),
+            pool=aligned_zeros((used - abandoned + needed + spare,), np.int32),
+            state=self.state.copy(),
+        )
+        _move_runs.call(self, packed)
         return packed
 
     def plus(self, cells: Cells, width: int) -> "Counts":
@@ -508,16 +513,17 @@ def _move_rows(old: Counts, new: Counts) -> None:
 
 
 @entry
-def _move_runs(old_pool: Array, counts: Counts) -> None:
+def _move_runs(old: Counts, new: Counts) -> None:
     used = 0
-    for row in counts.rows:
-        if is_pooled(row.word):
-            start, tiles = i64(_start(row.word)), i64(run_length(row.word))
+    for slot in range(u64(len(old.rows))):
+        new.rows[slot], word = old.rows[slot], old.rows[slot].word
+        if is_pooled(word):
+            start, tiles = i64(_start(word)), i64(run_length(word))
             for at in range(_HEAD + _TILE * tiles):
-                counts.pool[used + at] = old_pool[start + at]
-            row.word = _run_word(used, tiles)
+                new.pool[used + at] = old.pool[start + at]
+            new.rows[slot].word = _run_word(used, tiles)
             used += _run_size(tiles)
-    counts.state[0].pool_used, counts.state[0].pool_abandoned = used, 0
+    new.state[0].pool_used, new.state[0].pool_abandoned = used, 0
 
 
 @entry

@@ -87,11 +87,12 @@ class Featurizer:
             PUNCTUATION: settings.drop_punctuation,
         }
         negators, reach = _WEIGHTED_NEGATION if settings.weighted else _TEXTBOOK_NEGATION
+        ratings = tuple(settings.lexicon.items())
+        listed, tags = _word_table(ratings, settings.stop_words, negators, settings.tokenizer)
         self.recipe = Recipe(
             tokenizer.character_table(settings.tokenizer),
-            *_word_table(
-                tuple(settings.lexicon.items()), settings.stop_words, negators, settings.tokenizer
-            ),
+            listed,
+            tags,
             dropped_kinds=sum(dropped << kind for kind, dropped in drops.items()),
             binary=settings.binary,
             pairs=settings.pairs,

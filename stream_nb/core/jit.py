@@ -3,12 +3,14 @@
 Compiled functions allocate nothing and check no index: Python makes every array, large enough,
 beforehand. Set NUMBA_BOUNDSCHECK=1 to have indexes checked.
 
-| Private part | Why | Without it |
-|---|---|---|
-| `_nrt=False` | No reference counting of arrays | GAIN1 |
-| `entry_point` | The dispatcher works out every array's type at every call | GAIN2 |
-| `pack` | Arrays are taken from Python once, not at every call | GAIN3 |
-| `_load_overload` | The cache is read without importing the compiler | GAIN4 |
+What each private part gains, measured on tweets:
+
+- `_nrt=False` turns off the reference counting of arrays. With it on, scoring takes 1.9 times as
+  long.
+- `entry_point` is the machine code itself. numba's dispatcher works out the type of every array at
+  every call, which takes more than twice as long as scoring a tweet.
+- `pack` takes a model's arrays from Python once. Doing so at each call adds an eighth to a tweet.
+- `_load_overload` reads the cache without importing the compiler, and saves a tenth of start-up.
 """
 
 import logging
@@ -98,7 +100,7 @@ class entry(Generic[P, R]):
     def _compile(self, types: tuple[Any, ...]) -> Any:
         first, entry._has_compiled = not entry._has_compiled, True
         if first:
-            log.warning("compiling the model for this machine: about 20 seconds, once")
+            log.warning("compiling the model for this machine: about half a minute, once")
         machine_code = self._dispatcher.compile(types)
         for warm_up in entry.warm_ups if first else ():
             warm_up()

@@ -1,14 +1,7 @@
-"""The model: its arrays, the upkeep that compiled steps stop and ask for, and its threads.
-
-Everything is done under `lock`, except scoring a batch. That takes the lock only to sign in as a
-reader, and then runs without it and without the interpreter's. Whatever changes the model takes
-the lock, which keeps new readers out, and waits for the present ones to finish.
-"""
+"""The model: its arrays, and the upkeep that compiled steps stop and ask for."""
 
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from threading import Lock, RLock
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +18,7 @@ from stream_nb.core.sample import GONE, Memory, Sample
 from stream_nb.core.scoring import KINDS, Scores, Scoring, decide_each
 from stream_nb.core.steps import LEAVE_OUT, NOT_THERE, Arrays, run_many, run_one
 from stream_nb.core.stored import Facts, Stored
-from stream_nb.core.threads import in_parts
+from stream_nb.core.threads import Access, in_parts
 from stream_nb.explanation import Explanation
 from stream_nb.fitted import Weights
 from stream_nb.inspection import Summary
@@ -51,11 +44,11 @@ class Model:
 
     def __init__(self, settings: ModelSettings, fits_itself: bool = True) -> None:
         self.settings = settings
-        self.lock = RLock()
+        self._access = Access()
+        self.lock, self._readers = self._access.lock, self._access.readers
         self.weights: Weights | None = None
         self.classes: list[Label] = []  # sorted, with any starter's; never changed in place
         self._columns: dict[Label, int] = {}  # of the classes that have been learned
-        self._readers: set[Any] = set()  # a lock held by each
         self._sample_awaited = 0
         self._featurizer = Featurizer(settings)
         self._state = steps.new_state()
@@ -168,7 +161,7 @@ class Model:
         """Returns how the step ended, and the class chosen or -1."""
         data = self._featurizer.encode(content)
         if self._readers and action != SCORE:
-            self._await_readers()
+            self._access.await_readers()
         while True:
             column = self._columns.get(label, -1)
             stop, choice, count = run_one.call(self._packed, data, action, column)
@@ -216,7 +209,8 @@ class Model:
         return choices
 
     def _score(self, contents: Sequence[Content], with_probabilities: bool) -> Results:
-        with self._reading() as (arrays, classes):
+        with self._access.reading(self._prepare_to_score):
+            arrays, classes = self._arrays, self.classes
             results = Results.blank(list(classes), len(contents), with_probabilities)
             places = np.arange(len(classes))
 
@@ -233,7 +227,7 @@ class Model:
 
     def _run(self, contents: Sequence[Content], actions: Array, labels: Sequence[Any]) -> Results:
         data, size = self._featurizer.encode_many(contents), len(contents)
-        with self._changing(), borrowed_workspace() as work:
+        with self._access.changing(), borrowed_workspace() as work:
             # A class of the starter's that loses its last example goes back to its own spelling.
             respelled = starter.lines(self.settings, []) if (actions & UNLEARN).any() else {}
             every = in_order({*self.classes, *respelled, *labels} - {None})
@@ -255,41 +249,17 @@ class Model:
                     self._attend(stop, labels[index - (stop <= steps.EMPTY_CLASS)], count)
         return results
 
-    # Threads
-
-    @contextmanager
-    def _reading(self) -> Iterator[tuple[Arrays, list[Label]]]:
-        reader = Lock()
-        with reader:
-            try:
-                with self.lock:
-                    self._prepare_to_score()
-                    self._readers.add(reader)
-                yield self._arrays, self.classes
-            finally:
-                self._readers.discard(reader)
-
-    @contextmanager
-    def _changing(self) -> Iterator[None]:
-        with self.lock:
-            self._await_readers()
-            yield
-
-    def _await_readers(self) -> None:
-        for reader in list(self._readers):
-            with reader:
-                pass
+    # Upkeep
 
     def _prepare_to_score(self) -> None:
         """After this, scoring writes nothing to the model until it is next changed."""
         self.fit_if_due()
         steps.refresh_if_stale.call(self._packed)
 
-    # Upkeep
-
     def _use(self, **parts: Any) -> None:
-        self._arrays = self._arrays._replace(**parts)
-        self._packed, self._probabilities = pack(self._arrays), self._arrays.scores.probabilities
+        arrays = self._arrays._replace(**parts)
+        self._packed, self._arrays = pack(arrays), arrays
+        self._probabilities = arrays.scores.probabilities
 
     def _attend(self, stop: int, label: Any, features: int) -> None:
         arrays = self._arrays
@@ -383,13 +353,13 @@ class Model:
 
     def set_decisions(self, settings: ModelSettings) -> None:
         """Take settings that make the same counts as the present ones."""
-        with self._changing():
+        with self._access.changing():
             self.settings = settings
             self._renew_scoring()
 
     def let_fit_itself(self, allowed: bool) -> None:
         """A model that follows a journal takes its weights from there instead."""
-        with self._changing():
+        with self._access.changing():
             self._state["fits_itself"] = allowed and self.settings.weighted
 
     @property
@@ -403,7 +373,7 @@ class Model:
 
     def fit(self) -> Weights:
         """The weights that suit what has been learned. They are not taken until `set_weights`."""
-        with self._changing(), borrowed_workspace() as work:
+        with self._access.changing(), borrowed_workspace() as work:
             if self.weights and self._arrays.sample.state["alive"][0] < self._sample_awaited:
                 return self.weights
             self._sample_awaited = 0
@@ -415,7 +385,7 @@ class Model:
             return fitted
 
     def set_weights(self, fitted: Weights) -> None:
-        with self._changing():
+        with self._access.changing():
             self.weights = fitted
             examples = self._arrays.counts.examples.sum()
             self._state["changes_to_fit"] = max(1, int(examples * _CHANGE_BETWEEN_FITS))
@@ -450,7 +420,7 @@ class Model:
 
     def restore(self, stored: Stored) -> None:
         """Become the model that was stored. This one must be new."""
-        with self._changing():
+        with self._access.changing():
             self._add(stored)
             self._arrays.sample.state[list(Memory._fields)] = stored.facts.sample
             self._state["changes_to_fit"] = stored.facts.changes_to_fit
@@ -459,7 +429,7 @@ class Model:
         """Add all that `other` has learned. Its settings must make the same counts."""
         with other.lock:
             stored, extra = other.stored(), other.extra_bytes(with_sample=True)
-        with self._changing():
+        with self._access.changing():
             self._add(stored)
             self.restore_extra(extra)
             self._keep_within_cap()
@@ -485,15 +455,6 @@ class Model:
             names=Names.of(name_keys, name_text),
             sample=Sample.of(members, keys, memory),
         )
-
-    @property
-    def arrays(self) -> Any:
-        """To be removed: use `inspection.counts_of`."""
-        cells = self.stored().cells
-        rows = np.zeros((len(cells.keys), 2 + len(self.classes)), np.uint32)
-        rows[:, :2] = cells.keys.view(np.uint32).reshape(-1, 2)
-        rows[np.arange(len(rows)).repeat(cells.sizes), 2 + cells.columns] = cells.amounts
-        return type("A", (), {"counts": type("C", (), {"occupied": lambda: rows})})
 
     def extra_bytes(self, with_sample: bool) -> bytes:
         """What a subclass keeps in the model's file."""

@@ -1,14 +1,51 @@
-"""Cutting a large batch into parts, and sharing them among the process's cores."""
+"""How threads share a model, and how a large batch is shared among threads."""
 
 import os
-from collections.abc import Callable, Sequence
-from threading import Thread
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Lock, RLock, Thread
 
 from stream_nb.content import Content, text_of
 
 _MAX_THREADS = 8  # beyond this they would queue for the interpreter's lock, to encode their texts
 _CHARS_PER_THREAD = 32_000  # less is not worth starting one
 _CHARS_PER_PART = 256_000  # encoded at a time: few enough to stay in the processor's cache
+
+
+class Access:
+    """Many readers or one writer, at the price of a plain lock for whatever is brief.
+
+    Everything is done under `lock`, except scoring a batch. That takes the lock only to sign in as
+    a reader. A change takes the lock, which keeps new readers out, and waits for the others.
+    """
+
+    def __init__(self) -> None:
+        self.lock = RLock()
+        self.readers: set[Lock] = set()  # each is held until its reader has finished
+
+    @contextmanager
+    def reading(self, prepare: Callable[[], None]) -> Iterator[None]:
+        """`prepare` runs first, under the lock, and may change things."""
+        reader = Lock()
+        with reader:
+            try:
+                with self.lock:
+                    prepare()
+                    self.readers.add(reader)
+                yield
+            finally:
+                self.readers.discard(reader)
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        with self.lock:
+            self.await_readers()
+            yield
+
+    def await_readers(self) -> None:
+        for reader in self.readers.copy():
+            with reader:
+                pass
 
 
 def in_parts(work: Callable[[slice], None], contents: Sequence[Content]) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from stream_nb import model_file
 from stream_nb.core import Model, Steps, features
+from stream_nb.core import counts as counts_module
 from stream_nb.core.featurizer import Featurizer
 from stream_nb.core.jit import as_python
 from stream_nb.fitted import Weights
@@ -87,13 +88,29 @@ def test_classes_come_and_go_without_a_new_table_and_leave_no_trace():
     pairs = examples(2000, 2)
     strays = [(text, f"stray {n}") for n, (text, _) in enumerate(pairs[:200])]
     model, texts = taught(pairs), [text for text, _ in pairs]
-    rows, before = model._arrays.counts.rows, model.score(texts).probabilities
+    tags, before = model._arrays.counts.tags, model.score(texts).probabilities
     for pair in strays:
         model.learn_one(*pair)
     assert len(model.classes) == 202
     assert all(model.unlearn_one(*pair) for pair in strays)
-    assert model._arrays.counts.rows is rows
+    assert model._arrays.counts.tags is tags
     assert (model.score(texts).probabilities == before).all()
+
+
+@pytest.mark.parametrize("name", ["_move_rows", "_move_runs"])
+def test_an_interruption_while_the_table_grows_loses_nothing_learned(monkeypatch, name):
+    pairs, move = examples(4000, 40, words=9000), getattr(counts_module, name)
+    model = taught(pairs[:500])
+
+    def interrupted(*arrays):
+        monkeypatch.undo()
+        move.call(*arrays)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(move, "call", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(*zip(*pairs[500:], strict=True))
+    assert counts_of(model) == expected_counts(pairs[: sum(model.class_counts.values())])
 
 
 def test_a_class_that_goes_takes_all_its_counts_with_it():
