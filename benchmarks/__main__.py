@@ -9,7 +9,7 @@ from consumers.cli import tune_process
 
 SECTIONS = [
     *("accuracy", "mail", "review", "encoder"),
-    *("library", "size", "commands", "pipeline", "latency", "serving", "console"),
+    *("library", "size", "commands", "pipeline", "latency", "recount", "serving", "console"),
 ]
 
 
