@@ -8,6 +8,7 @@ from consumers.records import Messages
 from consumers.settings import Settings
 from stream_nb.core import Results
 from stream_nb.errors import BadRecord
+from stream_nb.label_records import confidences
 from stream_nb.labels import Label, fold_label
 
 log = logging.getLogger(__name__)
@@ -64,12 +65,8 @@ def _answers(results: Results) -> list[tuple[int, bytes, bytes]]:
     if len(results.labels) < 2:
         return [(-1, b"", b"")] * len(results.choices)
     names = [*(str(label).encode() for label in results.labels), b""]
-    return [
-        (choice, names[choice], b"%a" % (row[choice] if choice >= 0 else max(row)))
-        for choice, row in zip(
-            results.choices.tolist(), results.probabilities.tolist(), strict=True
-        )
-    ]
+    pairs = zip(results.choices.tolist(), confidences(results).tolist(), strict=True)
+    return [(choice, names[choice], b"%a" % confidence) for choice, confidence in pairs]
 
 
 def _outgoing(topic: str, copies: list[tuple[Record, Headers]]) -> Outgoing:
