@@ -7,7 +7,7 @@ import orjson
 
 from consumers.brokers.base import Broker, BrokerError, Interrupted
 from consumers.brokers.ranges import group_positions, read_between
-from consumers.journal import snapshots
+from consumers.journal import feedback_read, snapshots
 from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
 from consumers.monitor import lag
@@ -33,7 +33,7 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
         next(snapshots.newest_first(broker, topics.snapshots), None),
     )
     scored = group_positions(broker, settings.scorer.group, topics.messages)
-    learned = broker.starts(topics.feedback) | progress.positions
+    learned = feedback_read(broker, topics.feedback, progress)
 
     def per_second(topic: str) -> float:
         ends = broker.ends(topic)

@@ -130,6 +130,13 @@ def test_start_says_where_a_new_group_begins(anywhere):
     assert labelled_from("1h", f"{group}-2") == [b"3", b"4"]
 
 
+def test_status_shows_the_lag_of_a_feedback_topic_that_was_made_again(pipeline):
+    pipeline.learn(*EXAMPLES)
+    pipeline.broker.delete_topic(pipeline.topics.feedback)
+    pipeline.send("feedback", EXAMPLES[:1])
+    assert pipeline.status()["feedback"]["lag"] == 1
+
+
 def test_start_says_when_it_has_no_effect(pipeline):
     pipeline.send("messages", MESSAGES)
     scorer = ["scorer", "--until-idle", "--start", "earliest"]

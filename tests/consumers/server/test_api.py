@@ -126,6 +126,15 @@ def test_feedback_that_is_waited_for_is_in_the_next_prediction(anywhere):
         assert 'answers_total{protocol="http",role="server"} 5.0' in http.get("/metrics").text
 
 
+def test_a_starter_answers_and_routes_before_any_label(pipeline, serve):
+    pipeline.configure(model={"starter": "sentiment"}, output={"routes": {"negative": "urgent"}})
+    pipeline.learn()
+    answers = serve(learner=False).post("/v1/messages", json=["a bad day", "a good day"]).json()
+    assert [answer["label"] for answer in answers] == ["negative", "positive"]
+    pipeline.score()
+    assert pipeline.broker.ends("urgent") == {("urgent", 0): 1}
+
+
 def test_feedback_says_why_it_was_not_learned(pipeline, serve):
     pipeline.configure(model={"labels": ["up", "down"]})
     http = serve()
