@@ -159,7 +159,10 @@ class Counts(NamedTuple):
 
 def _last_to_go(ranks: Array, keep: int) -> int:
     last = len(ranks) - keep - 1
-    return int(np.partition(ranks, last)[last]) if last >= 0 else 0
+    if last < 0:
+        return 0
+    ranks.partition(last)
+    return int(ranks[last])
 
 
 def _new_table(features: int) -> tuple[Array, Array]:

@@ -215,6 +215,15 @@ def grown(array: Array, length: int) -> Array:
 
 def gathered(array: Array, starts: Array, lengths: Array) -> Array:
     """The slices of `array` that have these starts and lengths, end to end."""
-    sources = np.repeat(starts - lengths.cumsum() + lengths, lengths)
-    sources += np.arange(len(sources))
-    return array.take(sources)
+    out, size = np.empty(lengths.sum(), array.dtype), array.itemsize
+    _gather.call(native(array, None).view(np.uint8), starts * size, lengths * size, out.view(np.uint8))
+    return out
+
+
+@entry
+def _gather(source: Array, starts: Array, lengths: Array, out: Array) -> None:
+    at = u64(0)
+    for index in range(len(starts)):
+        for byte in source[starts[index] : starts[index] + lengths[index]]:
+            out[at] = byte
+            at += u64(1)
