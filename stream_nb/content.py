@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from stream_nb.settings import fold_label
+from stream_nb.labels import fold_label
 
 MAX_TEXT_BYTES = 128 * 1024
 MAX_HEADER_BYTES = 16 * 1024

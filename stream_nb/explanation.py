@@ -1,13 +1,9 @@
 """Why a message got its scores: each feature's share, and how each word of the text pushed."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from stream_nb.content import Content
 from stream_nb.labels import Label
-
-if TYPE_CHECKING:
-    from stream_nb.core import Model
 
 
 class Feature(NamedTuple):
@@ -44,7 +40,3 @@ class Explanation:
         if self.favoured is None or self.rival is None:
             return 0.0
         return self.prior[self.favoured] - self.prior[self.rival]
-
-
-def explain(model: "Model", content: Content) -> Explanation:
-    return model.explain(content)

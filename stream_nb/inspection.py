@@ -25,15 +25,11 @@ class Summary(NamedTuple):
     strongest: dict[Label, list[Word]]
 
 
-def summarise(model: "Model", top: int) -> Summary:
-    return model.summarise(top)
-
-
 def counts_of(model: "Model") -> dict[int, dict[Label, int]]:
     """Every count that is not zero, by the feature's key. For comparing small models."""
-    facts, (keys, sizes, columns, amounts), *_ = model.stored(with_sample=False)
+    overview, (keys, sizes, columns, amounts), *_ = model.stored(with_sample=False)
     cells = zip(
-        [facts.classes[column][0] for column in columns.tolist()], amounts.tolist(), strict=True
+        [overview.classes[column][0] for column in columns.tolist()], amounts.tolist(), strict=True
     )
     return {
         key: dict(islice(cells, size))

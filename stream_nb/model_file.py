@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pydantic import Field, ValidationError
 
 from stream_nb.core import Model
-from stream_nb.core.stored import ARRAY_TYPES, Facts, Stored, require
+from stream_nb.core.stored import ARRAY_TYPES, Overview, Stored, require
 from stream_nb.encoder import new_model
 from stream_nb.errors import ModelFileError
 from stream_nb.files import replacing
@@ -27,7 +27,7 @@ _TYPES = ARRAY_TYPES | {"extra": np.dtype("u1")}
 _Arrays = dict[str, NDArray[Any]]
 
 
-class _Header(Facts):
+class _Header(Overview):
     settings: StoredSettings
     fingerprint: str
     lengths: list[Annotated[int, Field(ge=0, lt=2**48)]]  # of the arrays that follow
@@ -40,7 +40,7 @@ def to_bytes(model: Model, with_sample: bool = True) -> bytes:
         arrays = [*stored.arrays.values(), np.frombuffer(model.extra_bytes(with_sample), np.uint8)]
     lengths = list(map(len, arrays))
     header = _Header(
-        **dict(stored.facts), settings=settings, fingerprint=model.fingerprint, lengths=lengths
+        **dict(stored.overview), settings=settings, fingerprint=model.fingerprint, lengths=lengths
     )
     text = header.model_dump_json().encode()
     parts: list[Any] = [_PREFIX.pack(MAGIC, VERSION, len(text)), text]

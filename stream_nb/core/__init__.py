@@ -1,4 +1,8 @@
-"""The compiled model. The rest of the project sees only what is named here."""
+"""The compiled model. The rest of the project sees what is named here, and `stored` for files.
+
+`model` hands a message to `featurizer` to be encoded, and then to `steps`, which is compiled. That
+takes it through `tokenizer` and `features`, and then to `scoring` or `counts`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

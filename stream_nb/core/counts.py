@@ -1,7 +1,7 @@
 """How often each feature was seen in each class. Memory follows the counts that are not zero.
 
 A class keeps one column for as long as it lives, and four neighbouring columns make a *tile*.
-The table is open-addressed and probed linearly. A row is a key and one 64-bit word of counts:
+The table is open-addressed and probed linearly. A row is a key and a 64-bit *tally*:
 
     inline   12 bits: the tile | 4 × 13 bits: its counts
     pooled   12 bits: POOLED   | 12 bits: how many tiles | 40 bits: where they are in the pool
@@ -44,7 +44,7 @@ _SMALL_SLOTS = 1 << 19
 _MANY_FEATURES, _SMALL_POOL, _LINES_OF_A_RUN, _NUMBERS_PER_LINE = 256, 1 << 16, 3, 16
 _GOLDEN = u64(0x9E3779B97F4A7C15)
 
-_ROW = np.dtype([("key", np.uint64), ("word", np.uint64)])
+_ROW = np.dtype([("key", np.uint64), ("tally", np.uint64)])
 _COUNT_BITS, _TILE_SHIFT, _LENGTH_SHIFT = 13, u64(52), u64(40)
 _MAX_INLINE = (1 << _COUNT_BITS) - 1  # the total
 _SUM_OF_FIELDS = u64(sum(1 << _COUNT_BITS * lane for lane in range(LANES)))
@@ -228,11 +228,11 @@ def warm_runs(counts: Counts, features: Array, found: Array) -> None:
 
 @compiled
 def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> int:
-    """Put the features that may be known in `found`, with their words, and return their number.
+    """Put the features that may be known in `found`, with their tallies, and return their number.
 
     It goes in passes, each asking for all the memory that the next will read, so that the
     cache misses overlap. None branches on whether a feature is known, which no processor could
-    predict. The rare one that proves unknown gets a word of zero.
+    predict. The rare one that proves unknown gets a tally of zero.
     """
     count = u64(0)
     for feature in features:
@@ -244,9 +244,9 @@ def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> in
     large_pool = counts.state[0].pool_used > _SMALL_POOL
     for index in range(count):
         one = found[index]
-        one.word = counts.rows[_find_from(counts, one.key, one.slot)].word
+        one.tally = counts.rows[_find_from(counts, one.key, one.slot)].tally
         if large_pool:
-            pooled = one.word * u64(is_pooled(one.word))
+            pooled = one.tally * u64(is_pooled(one.tally))
             for line in range(u64(_LINES_OF_A_RUN)):
                 end = _tile_at(pooled, run_length(pooled)) - u64(1)
                 prefetch(counts.pool, min(_start(pooled) + line * u64(_NUMBERS_PER_LINE), end))
@@ -257,75 +257,75 @@ def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> in
 
 
 @inlined
-def is_pooled(word: U64) -> bool:
-    return word >> _TILE_SHIFT == _POOLED
+def is_pooled(tally: U64) -> bool:
+    return tally >> _TILE_SHIFT == _POOLED
 
 
 @inlined
-def _start(word: U64) -> U64:
-    return word & (u64(1) << _LENGTH_SHIFT) - u64(1)
+def _start(tally: U64) -> U64:
+    return tally & (u64(1) << _LENGTH_SHIFT) - u64(1)
 
 
 @inlined
-def run_length(word: U64) -> U64:
-    return word >> _LENGTH_SHIFT & u64(_POOLED)
+def run_length(tally: U64) -> U64:
+    return tally >> _LENGTH_SHIFT & u64(_POOLED)
 
 
 @inlined
-def _tile_at(word: U64, index: int) -> U64:
+def _tile_at(tally: U64, index: int) -> U64:
     """Where in the pool one of a run's tiles is."""
-    return _start(word) + u64(_HEAD) + u64(_TILE) * u64(index)
+    return _start(tally) + u64(_HEAD) + u64(_TILE) * u64(index)
 
 
 @inlined
-def inline_tile(word: U64) -> tuple[U64, Lanes]:
+def inline_tile(tally: U64) -> tuple[U64, Lanes]:
     """Its first column and its counts."""
-    return (word >> _TILE_SHIFT) * u64(LANES), bit_fields(word, _COUNT_BITS)
+    return (tally >> _TILE_SHIFT) * u64(LANES), bit_fields(tally, _COUNT_BITS)
 
 
 @inlined
-def pooled_tile(counts: Counts, word: U64, index: int) -> tuple[U64, Lanes]:
-    at = _tile_at(word, index)
+def pooled_tile(counts: Counts, tally: U64, index: int) -> tuple[U64, Lanes]:
+    at = _tile_at(tally, index)
     return u64(counts.pool[at]), load(counts.pool, at + u64(1))
 
 
 @inlined
-def total_of(counts: Counts, word: U64) -> int:
-    if is_pooled(word):
-        return i64(counts.pool[_start(word)])
-    return i64(word * _SUM_OF_FIELDS >> u64(_COUNT_BITS * (LANES - 1)) & u64(_MAX_INLINE))
+def total_of(counts: Counts, tally: U64) -> int:
+    if is_pooled(tally):
+        return i64(counts.pool[_start(tally)])
+    return i64(tally * _SUM_OF_FIELDS >> u64(_COUNT_BITS * (LANES - 1)) & u64(_MAX_INLINE))
 
 
 @inlined
 def is_known(counts: Counts, key: U64) -> bool:
-    return total_of(counts, counts.rows[_find(counts, key)].word) > 0
+    return total_of(counts, counts.rows[_find(counts, key)].tally) > 0
 
 
 @inlined
-def classes_of(counts: Counts, word: U64) -> int:
+def classes_of(counts: Counts, tally: U64) -> int:
     """How many classes have seen the feature."""
-    if is_pooled(word):
-        return i64(counts.pool[_start(word) + u64(1)])
+    if is_pooled(tally):
+        return i64(counts.pool[_start(tally) + u64(1)])
     classes = 0
     for lane in range(LANES):
-        classes += word >> u64(_COUNT_BITS * lane) & u64(_MAX_INLINE) != 0
+        classes += tally >> u64(_COUNT_BITS * lane) & u64(_MAX_INLINE) != 0
     return classes
 
 
 @inlined
-def cells_of(word: U64) -> int:
-    return LANES * i64(run_length(word)) if is_pooled(word) else LANES
+def cells_of(tally: U64) -> int:
+    return LANES * i64(run_length(tally)) if is_pooled(tally) else LANES
 
 
 @inlined
-def cell_at(counts: Counts, word: U64, index: int) -> tuple[int, int]:
+def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
     """The column and count of one of a feature's `cells_of` cells, which may be zero."""
     lane = index % LANES
-    if is_pooled(word):
-        at = i64(_tile_at(word, index // LANES))
+    if is_pooled(tally):
+        at = i64(_tile_at(tally, index // LANES))
         return counts.pool[at] + lane, i64(counts.pool[at + 1 + lane])
-    count = word >> u64(_COUNT_BITS * lane) & u64(_MAX_INLINE)
-    return i64(word >> _TILE_SHIFT) * LANES + lane, i64(count)
+    count = tally >> u64(_COUNT_BITS * lane) & u64(_MAX_INLINE)
+    return i64(tally >> _TILE_SHIFT) * LANES + lane, i64(count)
 
 
 # Changing them
@@ -354,27 +354,27 @@ def _run_size(tiles: int) -> int:
 
 
 @inlined
-def _run_word(start: int, tiles: int) -> U64:
+def _run_tally(start: int, tiles: int) -> U64:
     return u64(_POOLED) << _TILE_SHIFT | u64(tiles) << _LENGTH_SHIFT | u64(start)
 
 
 @inlined
-def _place_in_run(counts: Counts, word: U64, first_column: int) -> int:
+def _place_in_run(counts: Counts, tally: U64, first_column: int) -> int:
     """How many of a run's tiles come before the one of `first_column`."""
-    low, high = 0, min(i64(run_length(word)), first_column // LANES)
-    if high and counts.pool[_tile_at(word, high - 1)] < first_column:  # as in any full run
+    low, high = 0, min(i64(run_length(tally)), first_column // LANES)
+    if high and counts.pool[_tile_at(tally, high - 1)] < first_column:  # as in any full run
         return high
     while low < high:
         middle = (low + high) // 2
-        before = counts.pool[_tile_at(word, middle)] < first_column
+        before = counts.pool[_tile_at(tally, middle)] < first_column
         low, high = (middle + 1, high) if before else (low, middle)
     return low
 
 
 @compiled
-def _with_tile(pool: Array, state: Array, word: U64, place: int, first_column: int) -> U64:
+def _with_tile(pool: Array, state: Array, tally: U64, place: int, first_column: int) -> U64:
     """A run with a tile of zeros put in at `place`."""
-    start, tiles, sizes = i64(_start(word)), i64(run_length(word)), state[0]
+    start, tiles, sizes = i64(_start(tally)), i64(run_length(tally)), state[0]
     size, new_size = _run_size(tiles), _run_size(tiles + 1)
     if new_size > size:
         if start + size < sizes.pool_used:  # the last run can grow where it is
@@ -389,18 +389,18 @@ def _with_tile(pool: Array, state: Array, word: U64, place: int, first_column: i
     pool[gap] = first_column
     for lane in range(LANES):
         pool[gap + 1 + lane] = 0
-    return _run_word(start, tiles + 1)
+    return _run_tally(start, tiles + 1)
 
 
 @inlined
-def _moved_to_pool(counts: Counts, word: U64) -> U64:
+def _moved_to_pool(counts: Counts, tally: U64) -> U64:
     start = counts.state[0].pool_used
     counts.state[0].pool_used += _run_size(1)
-    counts.pool[start], counts.pool[start + 1] = total_of(counts, word), classes_of(counts, word)
-    counts.pool[start + _HEAD] = cell_at(counts, word, 0)[0]
+    counts.pool[start], counts.pool[start + 1] = total_of(counts, tally), classes_of(counts, tally)
+    counts.pool[start + _HEAD] = cell_at(counts, tally, 0)[0]
     for lane in range(LANES):
-        counts.pool[start + _HEAD + 1 + lane] = cell_at(counts, word, lane)[1]
-    return _run_word(start, 1)
+        counts.pool[start + _HEAD + 1 + lane] = cell_at(counts, tally, lane)[1]
+    return _run_tally(start, 1)
 
 
 @inlined
@@ -414,31 +414,31 @@ def _add(counts: Counts, key: U64, column: int, amount: int) -> tuple[int, bool]
     row, is_new = counts.rows[slot], counts.tags[slot] == 0
     if is_new and amount <= 0:
         return 0, False
-    word = u64(tile) << _TILE_SHIFT if is_new else row.word
-    total = total_of(counts, word)
-    if i64(word >> _TILE_SHIFT) == tile and total + amount <= _MAX_INLINE:
+    tally = u64(tile) << _TILE_SHIFT if is_new else row.tally
+    total = total_of(counts, tally)
+    if i64(tally >> _TILE_SHIFT) == tile and total + amount <= _MAX_INLINE:
         shift = u64(_COUNT_BITS * lane)
-        before = i64(word >> shift & u64(_MAX_INLINE))
+        before = i64(tally >> shift & u64(_MAX_INLINE))
         amount = max(amount, -before)
-        word += u64(amount) << shift
+        tally += u64(amount) << shift
     else:
         amount = min(amount, MAX_COUNT - total)
-        if not is_pooled(word):
+        if not is_pooled(tally):
             if amount <= 0:
                 return 0, False
-            word = _moved_to_pool(counts, word)
-        place = _place_in_run(counts, word, column - lane)
-        if place == run_length(word) or counts.pool[_tile_at(word, place)] != column - lane:
+            tally = _moved_to_pool(counts, tally)
+        place = _place_in_run(counts, tally, column - lane)
+        if place == run_length(tally) or counts.pool[_tile_at(tally, place)] != column - lane:
             if amount <= 0:
                 return 0, False
-            word = _with_tile(counts.pool, counts.state, word, place, column - lane)
-        at = _tile_at(word, place) + u64(1 + lane)
+            tally = _with_tile(counts.pool, counts.state, tally, place, column - lane)
+        at = _tile_at(tally, place) + u64(1 + lane)
         before = i64(counts.pool[at])
         amount = max(amount, -before)
         counts.pool[at] += amount
-        counts.pool[_start(word)] += amount
-        counts.pool[_start(word) + u64(1)] += (before == 0) - (before + amount == 0)
-    counts.tags[slot], row.key, row.word = _tag(key), key, word
+        counts.pool[_start(tally)] += amount
+        counts.pool[_start(tally) + u64(1)] += (before == 0) - (before + amount == 0)
+    counts.tags[slot], row.key, row.tally = _tag(key), key, tally
     counts.totals[group_of(key), u64(column)] += amount
     counts.vocabulary[group_of(key)] += (total == 0) - (total + amount == 0)
     counts.state[0].cells += (before == 0) - (before + amount == 0)
@@ -475,16 +475,16 @@ def sweep(counts: Counts, features: Array, column: int) -> None:
     pool = counts.pool
     for feature in features:
         slot = _find(counts, feature.key)
-        word = counts.rows[slot].word
-        if counts.tags[slot] and total_of(counts, word) == 0:
+        tally = counts.rows[slot].tally
+        if counts.tags[slot] and total_of(counts, tally) == 0:
             _free(counts, slot)
-        elif is_pooled(word):
-            tiles, place = i64(run_length(word)), _place_in_run(counts, word, column & -LANES)
-            at = i64(_tile_at(word, place))
+        elif is_pooled(tally):
+            tiles, place = i64(run_length(tally)), _place_in_run(counts, tally, column & -LANES)
+            at = i64(_tile_at(tally, place))
             if place < tiles and not pool[at + 1 : at + _TILE].any():
-                for to in range(at, i64(_tile_at(word, tiles - 1))):
+                for to in range(at, i64(_tile_at(tally, tiles - 1))):
                     pool[to] = pool[to + _TILE]
-                counts.rows[slot].word = _run_word(i64(_start(word)), tiles - 1)
+                counts.rows[slot].tally = _run_tally(i64(_start(tally)), tiles - 1)
                 counts.state[0].pool_abandoned += _run_size(tiles) - _run_size(tiles - 1)
 
 
@@ -492,14 +492,14 @@ def sweep(counts: Counts, features: Array, column: int) -> None:
 def _free(counts: Counts, hole: U64) -> None:
     """Empty a slot, moving up the later rows that would be lost behind the gap."""
     tags, rows, mask = counts.tags, counts.rows, u64(len(counts.rows) - 1)
-    if is_pooled(rows[hole].word):
-        counts.state[0].pool_abandoned += _run_size(i64(run_length(rows[hole].word)))
+    if is_pooled(rows[hole].tally):
+        counts.state[0].pool_abandoned += _run_size(i64(run_length(rows[hole].tally)))
     slot = _next(counts, hole)
     while tags[slot]:
         if (slot - _home(counts, rows[slot].key)) & mask >= (slot - hole) & mask:
             tags[hole], rows[hole], hole = tags[slot], rows[slot], slot
         slot = _next(counts, slot)
-    tags[hole], rows[hole].key, rows[hole].word = 0, 0, 0
+    tags[hole], rows[hole].key, rows[hole].tally = 0, 0, 0
 
 
 # Work on the whole table
@@ -519,12 +519,12 @@ def _move_rows(old: Counts, new: Counts) -> None:
 def _move_runs(old: Counts, new: Counts) -> None:
     used = 0
     for slot in range(u64(len(old.rows))):
-        new.rows[slot], word = old.rows[slot], old.rows[slot].word
-        if is_pooled(word):
-            start, tiles = i64(_start(word)), i64(run_length(word))
+        new.rows[slot], tally = old.rows[slot], old.rows[slot].tally
+        if is_pooled(tally):
+            start, tiles = i64(_start(tally)), i64(run_length(tally))
             for at in range(_HEAD + _TILE * tiles):
                 new.pool[used + at] = old.pool[start + at]
-            new.rows[slot].word = _run_word(used, tiles)
+            new.rows[slot].tally = _run_tally(used, tiles)
             used += _run_size(tiles)
     new.state[0].pool_used, new.state[0].pool_abandoned = used, 0
 
@@ -548,8 +548,8 @@ def _list_cells(counts: Counts, cells: Cells) -> None:
     for row in counts.rows:
         if row.key:
             first = cell
-            for index in range(cells_of(row.word)):
-                column, amount = cell_at(counts, row.word, index)
+            for index in range(cells_of(row.tally)):
+                column, amount = cell_at(counts, row.tally, index)
                 if amount:
                     cells.columns[cell], cells.amounts[cell] = column, amount
                     cell += 1
@@ -560,17 +560,17 @@ def _list_cells(counts: Counts, cells: Cells) -> None:
 @entry
 def _lookup(counts: Counts, keys: Array, places: Array, found: Array) -> None:
     for feature in range(len(keys)):
-        word = counts.rows[_find(counts, keys[feature])].word
-        for index in range(cells_of(word)):
-            column, amount = cell_at(counts, word, index)
+        tally = counts.rows[_find(counts, keys[feature])].tally
+        for index in range(cells_of(tally)):
+            column, amount = cell_at(counts, tally, index)
             if amount:
                 found[feature, places[column]] += amount
 
 
 @inlined
-def _rank(counts: Counts, key: U64, word: U64) -> U64:
+def _rank(counts: Counts, key: U64, tally: U64) -> U64:
     """The total in the top 20 bits, over bits of the key that do not follow the slot."""
-    total = u64(min(total_of(counts, word), (1 << 20) - 1))
+    total = u64(min(total_of(counts, tally), (1 << 20) - 1))
     return total << u64(44) | key & u64((1 << 44) - 1)
 
 
@@ -581,7 +581,7 @@ def _list_ranks(counts: Counts, ranks: Array) -> None:
     for row in counts.rows:
         if row.key:
             is_text = group_of(row.key) == TEXTS
-            ranks[text if is_text else other] = _rank(counts, row.key, row.word)
+            ranks[text if is_text else other] = _rank(counts, row.key, row.tally)
             text, other = text + is_text, other + (not is_text)
 
 
@@ -589,13 +589,13 @@ def _list_ranks(counts: Counts, ranks: Array) -> None:
 def _remove_up_to(counts: Counts, last_ranks: Array) -> None:
     for slot in range(u64(len(counts.rows))):
         while counts.tags[slot]:  # another may move in
-            key, word = counts.rows[slot].key, counts.rows[slot].word
+            key, tally = counts.rows[slot].key, counts.rows[slot].tally
             group = group_of(key)
-            if _rank(counts, key, word) > last_ranks[group]:
+            if _rank(counts, key, tally) > last_ranks[group]:
                 break
             counts.vocabulary[group] -= 1
-            for index in range(cells_of(word)):
-                column, amount = cell_at(counts, word, index)
+            for index in range(cells_of(tally)):
+                column, amount = cell_at(counts, tally, index)
                 counts.totals[group, column] -= amount
                 counts.state[0].cells -= amount > 0
             _free(counts, slot)

@@ -1,7 +1,8 @@
 """From tokens to features. A feature is a 64-bit key whose top bits name its group.
 
-To add a group, name it in GROUP_NAMES and emit its features together in `extract`, for a new
-tokenizer version only. Counting, scoring, fitting and storing then follow by themselves.
+To add a group, name it in GROUP_NAMES, and emit its features together in `extract`, for a new
+tokenizer version only. Give it default weights in `weights`, and its features names in
+`explaining`. Counting, scoring, fitting and storing then follow by themselves.
 """
 
 import math
@@ -65,7 +66,7 @@ FEATURE = np.dtype(
         ("is_new", np.bool_),  # whether that change brought it into the model
     ]
 )
-FOUND = np.dtype([("key", np.uint64), ("slot", np.uint64), ("word", np.uint64)])
+FOUND = np.dtype([("key", np.uint64), ("slot", np.uint64), ("tally", np.uint64)])
 
 MAX_STEM_BYTES = 3 * MAX_TEXT_BYTES
 _MAX_CHARS = MAX_TEXT_BYTES + MAX_STEM_BYTES + MAX_HEADER_BYTES + 3 * LOOKAHEAD

@@ -216,7 +216,9 @@ def grown(array: Array, length: int) -> Array:
 def gathered(array: Array, starts: Array, lengths: Array) -> Array:
     """The slices of `array` that have these starts and lengths, end to end."""
     out, size = np.empty(lengths.sum(), array.dtype), array.itemsize
-    _gather.call(native(array, None).view(np.uint8), starts * size, lengths * size, out.view(np.uint8))
+    _gather.call(
+        native(array, None).view(np.uint8), starts * size, lengths * size, out.view(np.uint8)
+    )
     return out
 
 

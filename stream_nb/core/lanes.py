@@ -115,12 +115,12 @@ def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def bit_fields(_: Any, word: Any, bits: Any) -> Any:
-    """The four lowest numbers of so many `bits` each that are packed in a 64-bit `word`."""
+def bit_fields(_: Any, packed: Any, bits: Any) -> Any:
+    """The four lowest numbers of so many `bits` each in the 64 bits of `packed`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word, bits = (_spread(builder, arg) for arg in args)
-        shifted = builder.lshr(word, builder.mul(bits, _INT64S(list(range(LANES)))))
+        packed, bits = (_spread(builder, arg) for arg in args)
+        shifted = builder.lshr(packed, builder.mul(bits, _INT64S(list(range(LANES)))))
         mask = builder.not_(builder.shl(_INT64S(-1), bits))
         return builder.sitofp(builder.trunc(builder.and_(shifted, mask), _INT32S), _FLOATS)
 

@@ -17,7 +17,7 @@ from stream_nb.core.names import Names
 from stream_nb.core.sample import GONE, Memory, Sample
 from stream_nb.core.scoring import KINDS, Scores, Scoring, decide_each
 from stream_nb.core.steps import LEAVE_OUT, NOT_THERE, Arrays, run_many, run_one
-from stream_nb.core.stored import Facts, Stored
+from stream_nb.core.stored import Overview, Stored
 from stream_nb.core.threads import Access, in_parts
 from stream_nb.explanation import Explanation
 from stream_nb.fitted import Weights
@@ -405,7 +405,7 @@ class Model:
                     int(sample.state["alive"][0]) if self.weights and self.weights.classes else 0
                 )
                 sample, awaited = Sample.empty(), max(awaited, min(sampled, _ENOUGH_TO_REFIT))
-            facts = Facts(
+            overview = Overview(
                 classes=list(learned.items()),
                 weights=self.weights,
                 changes_to_fit=int(self._state["changes_to_fit"][0]),
@@ -414,7 +414,10 @@ class Model:
                 sample_awaited=awaited,
             )
             stored = Stored(
-                facts, arrays.counts.cells(), *arrays.names.current(arrays.counts), *sample.held()
+                overview,
+                arrays.counts.cells(),
+                *arrays.names.current(arrays.counts),
+                *sample.held(),
             )
             return stored.moved(places)
 
@@ -422,8 +425,8 @@ class Model:
         """Become the model that was stored. This one must be new."""
         with self._access.changing():
             self._add(stored)
-            self._arrays.sample.state[list(Memory._fields)] = stored.facts.sample
-            self._state["changes_to_fit"] = stored.facts.changes_to_fit
+            self._arrays.sample.state[list(Memory._fields)] = stored.overview.sample
+            self._state["changes_to_fit"] = stored.overview.changes_to_fit
 
     def merge(self, other: "Model") -> None:
         """Add all that `other` has learned. Its settings must make the same counts."""
@@ -435,21 +438,25 @@ class Model:
             self._keep_within_cap()
 
     def _add(self, stored: Stored) -> None:
-        facts = stored.facts
-        if facts.weights and (not self.weights or facts.sample_awaited > self._sample_awaited):
-            self.weights = facts.weights
-        self._sample_awaited = max(self._sample_awaited, facts.sample_awaited)
-        self._state["evicted"] |= facts.evicted
-        self._add_classes([label for label, _ in facts.classes if label not in self._columns])
-        columns = np.array([self._columns[label] for label, _ in facts.classes], np.int64)
+        overview = stored.overview
+        if overview.weights and (
+            not self.weights or overview.sample_awaited > self._sample_awaited
+        ):
+            self.weights = overview.weights
+        self._sample_awaited = max(self._sample_awaited, overview.sample_awaited)
+        self._state["evicted"] |= overview.evicted
+        self._add_classes([label for label, _ in overview.classes if label not in self._columns])
+        columns = np.array([self._columns[label] for label, _ in overview.classes], np.int64)
         _, cells, *theirs = stored.moved(columns)
 
         counts, names, sample = self._arrays.counts, self._arrays.names, self._arrays.sample
-        counts.examples[columns] += np.array([examples for _, examples in facts.classes], np.int64)
+        counts.examples[columns] += np.array(
+            [examples for _, examples in overview.classes], np.int64
+        )
         ours = *names.logged(), *sample.held()
         name_keys, name_text, members, keys = map(np.concatenate, zip(ours, theirs, strict=True))
         members["start"] = members["length"].cumsum() - members["length"]
-        memory = min(sample.memory, Memory(*facts.sample))._replace(last_column=GONE)
+        memory = min(sample.memory, Memory(*overview.sample))._replace(last_column=GONE)
         self._use(
             counts=counts.plus(cells, self._arrays.scoring.width),
             names=Names.of(name_keys, name_text),

@@ -254,22 +254,22 @@ def _add_features(
     only_smoothing = _load_smoothing(smoothing, u64(0))
     at, known, bound = u64(0), 0, 1.0
     while at < len(found) and found[at].key - least_key <= key_range and bound < _MAX_PRODUCT:
-        word = found[at].word
-        total = total_of(counts, word)
+        tally = found[at].tally
+        total = total_of(counts, tally)
         at += u64(1)
         if not total:
             continue
         scale, rarity = 1 / (total + all_alphas), common / (common + total)
-        distinct = scoring.distinctiveness[u64(classes_of(counts, word))] if distinguish else 0.0
+        distinct = scoring.distinctiveness[u64(classes_of(counts, tally))] if distinguish else 0.0
         terms = _Terms(scale, total * scale, rarity, distinct)
         if one_tile:
-            tile = pooled_tile(counts, word, 0)[1] if is_pooled(word) else inline_tile(word)[1]
+            tile = pooled_tile(counts, tally, 0)[1] if is_pooled(tally) else inline_tile(tally)[1]
             only = _plus(only, only_smoothing, tile, terms)
-        elif is_pooled(word):
-            for index in range(run_length(word)):
-                _add_tile(sums, smoothing, pooled_tile(counts, word, index), terms)
+        elif is_pooled(tally):
+            for index in range(run_length(tally)):
+                _add_tile(sums, smoothing, pooled_tile(counts, tally, index), terms)
         else:
-            _add_tile(sums, smoothing, inline_tile(word), terms)
+            _add_tile(sums, smoothing, inline_tile(tally), terms)
         known += 1
         rare_sum += terms.seen * rarity
         square_sum += terms.seen * terms.seen
@@ -388,7 +388,7 @@ def score(
     """
     count, text = locate(counts, features, found, bool(0)), u64(0)
     if count and group_of(found[u64(count - 1)].key) == TEXTS:
-        count, text = count - 1, found[u64(count - 1)].word
+        count, text = count - 1, found[u64(count - 1)].tally
     informed = weigh(counts, scoring, found[:count], scores)
     width = u64(len(scores.weighed))
     for column in range(u64(0), width, u64(LANES)):

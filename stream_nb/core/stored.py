@@ -21,7 +21,7 @@ from stream_nb.settings import Probability
 _Count = Annotated[int, Field(ge=0, lt=2**48)]
 
 
-class Facts(BaseModel):
+class Overview(BaseModel):
     """All that is not an array. Here and in the arrays, a class's column is its place in order."""
 
     model_config = ConfigDict(extra="forbid")
@@ -37,7 +37,7 @@ class Facts(BaseModel):
 
 
 class Stored(NamedTuple):
-    facts: Facts
+    overview: Overview
     cells: Cells
     name_keys: Array
     name_text: Array
@@ -45,20 +45,20 @@ class Stored(NamedTuple):
     member_keys: Array
 
     @classmethod
-    def of(cls, facts: Facts, arrays: dict[str, Array]) -> "Stored":
+    def of(cls, overview: Overview, arrays: dict[str, Array]) -> "Stored":
         """From arrays that cannot be trusted. Raises `ValueError`, saying what is wrong."""
         ordered = [arrays[name] for name in ARRAY_TYPES]
-        stored = cls(facts, Cells(*ordered[: len(CELL_TYPES)]), *ordered[len(CELL_TYPES) :])
+        stored = cls(overview, Cells(*ordered[: len(CELL_TYPES)]), *ordered[len(CELL_TYPES) :])
         _check(stored)
         return stored
 
     def moved(self, columns: Array) -> "Stored":
         """With each column number replaced by its entry in `columns`."""
-        members, (*memory, last) = self.members.copy(), self.facts.sample
+        members, (*memory, last) = self.members.copy(), self.overview.sample
         members["column"] = columns[members["column"]]
         last = int(columns[last]) if 0 <= last < len(columns) else GONE
         return self._replace(
-            facts=self.facts.model_copy(update={"sample": (*memory, last)}),
+            overview=self.overview.model_copy(update={"sample": (*memory, last)}),
             cells=self.cells._replace(columns=columns.astype("<u2")[self.cells.columns]),
             members=members,
         )
@@ -82,8 +82,8 @@ def require(condition: Any, problem: str) -> None:
 
 
 def _check(stored: Stored) -> None:
-    facts, cells, name_keys, name_text, members, member_keys = stored
-    classes = [label for label, _ in facts.classes]
+    overview, cells, name_keys, name_text, members, member_keys = stored
+    classes = [label for label, _ in overview.classes]
     require(classes == in_order(set(classes)), "its classes repeat or are out of order")
     for groups in map(groups_of, (cells.keys, name_keys, member_keys)):
         require(((groups > 0) & (groups < GROUPS)).all(), "a feature is in no group")
@@ -106,6 +106,6 @@ def _check(stored: Stored) -> None:
         and ((members["copies"] > 0) & (members["copies"] < 2**48)).all()
         and lengths.sum() == len(member_keys)
         and (members["start"] == lengths.cumsum() - lengths).all()
-        and GONE <= facts.sample[-1] < len(classes),
+        and GONE <= overview.sample[-1] < len(classes),
         "its sample is inconsistent",
     )
