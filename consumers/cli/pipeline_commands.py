@@ -19,7 +19,8 @@ Start = Annotated[
     str | None, Option(help="Where a group with no offsets begins: earliest, latest or a time.")
 ]
 ApplySettings = Annotated[
-    bool, Option("--apply-settings", help="Change the model's settings to those given.")
+    bool,
+    Option("--apply-settings", help="Take the model settings given, and the newest tokenizer."),
 ]
 Host = Annotated[str | None, Option(help="To listen on. Any but loopback needs server.token.")]
 Port = Annotated[int | None, Option(help="For HTTP and the console.  [default: 8080]")]
