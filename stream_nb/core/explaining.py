@@ -226,6 +226,8 @@ def _name(message: Extracted, group: int, key: int, index: int, place: int) -> s
         return _lexicon_name(key)
     if group == f.TEXTS:
         return "<this very text>"
+    if group != f.GRAMS:
+        return f"<{f.GROUP_NAMES[group]}>"
     if tokens["kind"][index] == UNSPACED:
         return "".join(map(spelling, range(index - 2, index + 1)))
     edged = f"‹{spelling(index)}›"

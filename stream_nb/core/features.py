@@ -1,8 +1,12 @@
 """From tokens to features. A feature is a 64-bit key whose top bits name its group.
 
-To add a group, name it in GROUP_NAMES, and emit its features together in `extract`, for a new
-tokenizer version only. Give it default weights in `weights`, and its features names in
-`explaining`. Counting, scoring, fitting and storing then follow by themselves.
+To add a group, put its name at the end of GROUP_NAMES. Emit its features together in `extract`,
+before the whole text, and for a new tokenizer version only. Counting, scoring, fitting and storing
+then follow by themselves; `weights` can give it defaults of its own, and `explaining` names.
+
+Any known feature counts as evidence. If nearly every text has one of the new features, leave the
+group out of `informed` in `scoring.weigh`, and in `explaining.explain`, or no text will ever be
+said to have no evidence.
 """
 
 import math

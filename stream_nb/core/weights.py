@@ -21,13 +21,18 @@ from stream_nb.labels import Label
 from stream_nb.settings import ModelSettings
 
 # Of each kind of evidence: likelihood, rare, lopsided, strongest and distinctive.
-_DEFAULTS: dict[str, tuple[float, ...]] = {
+_OWN_DEFAULTS: dict[str, tuple[float, ...]] = {
     "word": (0.4, 0.1, 0.2, 0.25, 0.1),
     "pair": (0.45, 0.05, 0.0, 0.05, 0.1),
     "triple": (0.2, 0.05, 0.0, 0.05, 0.1),
     "gram": (0.15, 0.2, 0.1, 0.1, 0.1),
     "header": (0.4, 0.1, 0.1, 0.25, 0.1),
     "lexicon": (0.5, 0.1, 0.0, 0.05, 0.0),
+}
+_DEFAULTS = {
+    name: _OWN_DEFAULTS.get(name, (0.2, 0.1, 0.1, 0.1, 0.1))
+    for name in GROUP_NAMES[1:]
+    if name != GROUP_NAMES[TEXTS]
 }
 _PRIOR_EXAMPLES = 20  # the first few labels say little about how common each class is
 _MIN_EXAMPLES = 20  # with fewer, the defaults stand
