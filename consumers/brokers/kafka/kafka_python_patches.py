@@ -1,4 +1,4 @@
-"""Four defects of kafka-python 3.0 that its public interface gives no way around.
+"""Five defects of kafka-python 3.0 that its public interface gives no way around.
 
 This is the only file that touches the library's insides. Each patch has a test that fails without
 it, and one is passed over if a later release has moved what it patches.
@@ -73,3 +73,12 @@ def _keep_last_answer(transport: Any, receive: Any) -> Any:
     """A broker hangs up just after "wrong password", which would then pass for an outage."""
     data, error = receive(transport)
     return data, None if data else error
+
+
+@_patch("kafka:KafkaAdminClient", "describe_cluster")
+def _describe_older_clusters(admin: Any, describe: Any) -> Any:
+    """It expects a field that brokers before 3.7 do not send, and nothing else lists them."""
+    with suppress(KeyError):
+        return describe(admin)
+    found = admin._manager.run(admin._get_cluster_metadata, [])
+    return found | {"brokers": [each | {"broker_id": each["node_id"]} for each in found["brokers"]]}
