@@ -19,6 +19,7 @@ from consumers.routes import Router
 from consumers.settings import Settings
 from consumers.times import moment
 from stream_nb.core import Model
+from stream_nb.encoder import encoder_of
 from stream_nb.errors import SettingsError
 from stream_nb.label_records import labelled
 
@@ -175,8 +176,9 @@ class BatchSize:
         entries = sorted((len(str(label).encode()) + 26 for label in model.classes), reverse=True)
         label_bytes = 150 + len(self._settings.topics.messages) + sum(entries[:top])
         fitting = int(scorer.batch_mb * 1e6) // label_bytes
-        limit = getattr(model, "batch_limit", None)
-        return max(1, min(self._in_time, fitting, limit or fitting))
+        if encoder := encoder_of(model):
+            fitting = min(fitting, encoder.batch_limit)
+        return max(1, min(self._in_time, fitting))
 
     @contextmanager
     def timing(self, messages: int) -> Iterator[None]:
