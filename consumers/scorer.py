@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from threading import Event
 
+from consumers import journal
 from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positions, Record
 from consumers.brokers.ranges import group_positions, reached
 from consumers.journal.follower import Follower
@@ -115,9 +116,9 @@ class Scorer:
     def _await_feedback(self, broker: Broker, follower: Follower, stop: Event) -> bool:
         """Do not spend a backlog on a model that is about to be trained. False if stopped."""
         topic = self._settings.topics.feedback
-        starts, sent = broker.starts(topic), broker.ends(topic, stable=True)
+        sent = broker.ends(topic, stable=True)
         remind = time.monotonic() + 3
-        while not reached(starts | follower.state.progress.positions, sent):
+        while not reached(journal.feedback_read(broker, topic, follower.state.progress), sent):
             if stop.wait(0.05):
                 return False
             if time.monotonic() > remind:

@@ -31,7 +31,7 @@ _TOPIC_OPERATIONS = {
     "server": {
         "messages": ("Read", *_WRITE),
         "feedback": _WRITE,
-        "labels": ("Describe",),
+        "labels": ("Read",),
         "dead_letters": ("Read",),
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
