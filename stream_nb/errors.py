@@ -30,3 +30,8 @@ class BadRecord(StreamNBError, ValueError):
 
     def __str__(self) -> str:
         return self.detail
+
+
+def needs_extra(what: str, extra: str) -> str:
+    """What to tell a user who lacks one of the optional installs."""
+    return f'{what} needs an extra: in your clone of stream-nb, run pip install ".[{extra}]"'

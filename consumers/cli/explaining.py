@@ -32,14 +32,14 @@ def show_explanation(why: Explanation, top: int) -> None:
     out.print()
 
     a, b = why.favoured, why.rival
-    # Evidence that is not counted, such as an encoder's, is shown however small its share is.
+    # Evidence that is not counted, such as an encoder's, is shown however small its push is.
     shown = [f for rank, f in enumerate(why.features) if rank < top or not _is_counted(f)]
     rows = [_row(feature, a, b) for feature in shown]
     if rest := [f for f in why.features[top:] if _is_counted(f)]:
         rows.append([f"{len(rest)} more features", "", f"{sum(f.push for f in rest):+.3f}"])
     rows.append(["log prior ratio", "", f"{why.log_prior_ratio:+.3f}"])
     rows.append([f"{a} over {b}", "", f"{why.scores[a] - why.scores[b]:+.3f}"])
-    out.print(terminal.table(["feature", "group", "share", "λ", a, b], rows, text=2))
+    out.print(terminal.table(["feature", "group", "push", "λ", a, b], rows, text=2))
 
 
 def _is_counted(feature: Feature) -> bool:

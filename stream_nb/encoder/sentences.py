@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from stream_nb import terminal
 from stream_nb.content import Content, cut, text_of
-from stream_nb.errors import SettingsError
+from stream_nb.errors import SettingsError, needs_extra
 from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,7 @@ def load(settings: ModelSettings) -> Encoder:
     if found := _loaded.get((name, wanted)):
         return found
     if not all(map(find_spec, ["onnxruntime", "tokenizers", "huggingface_hub"])):
-        raise SettingsError("model.encoder needs an extra: pip install 'stream-nb[encoder]'")
+        raise SettingsError(needs_extra("model.encoder", "encoder"))
     try:
         files = _find(name, settings.encoder_revision, wanted)
         sha256 = files.sha256()

@@ -16,7 +16,7 @@ from typing import Any
 import orjson
 from pydantic import SecretStr
 
-from stream_nb.errors import BadRecord, SettingsError, StreamNBError
+from stream_nb.errors import BadRecord, SettingsError, StreamNBError, needs_extra
 from stream_nb.inputs.settings import RegistrySettings
 
 _PREFIX_BYTES = 5  # a zero, and the schema's id
@@ -90,9 +90,7 @@ def _client(settings: RegistrySettings) -> Any:
         # The consumer tries again by itself, and can be stopped meanwhile.
         return SchemaRegistryClient({"timeout": _TIMEOUT_S, "max.retries": 0} | given)
     except ImportError:
-        raise SettingsError(
-            "input.schema_registry needs the registry extra: install stream-nb[registry]"
-        ) from None
+        raise SettingsError(needs_extra("input.schema_registry", "registry")) from None
     except (OSError, TypeError, ValueError) as error:
         raise SettingsError(f"input.schema_registry: {error}") from None
 

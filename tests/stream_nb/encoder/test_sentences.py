@@ -89,7 +89,7 @@ def test_what_cannot_be_loaded_is_one_line(tmp_path):
 
 def test_without_the_extra_it_says_what_to_install(tiny, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(SettingsError, match=r"install 'stream-nb\[encoder\]'"):
+    with pytest.raises(SettingsError, match=r'install "\.\[encoder\]"'):
         TextClassifier(encoder=tiny)
 
 
