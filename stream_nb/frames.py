@@ -7,7 +7,8 @@ import numpy as np
 from river.utils.dataframe import into_frame
 
 from stream_nb.content import Content, Document, join_fields
-from stream_nb.inputs.records.json_objects import at_path
+from stream_nb.inputs.columns import plain
+from stream_nb.inputs.records.keys import named_value
 from stream_nb.settings import ModelSettings
 
 
@@ -49,14 +50,14 @@ def as_content(value: Any, settings: ModelSettings, row: int | None = None) -> C
         raise TypeError(f"expected text as a str, a Document or a dict, got {type(value).__name__}")
     record = {str(name): field for name, field in dict(value).items()}
     names = settings.text_fields or [_only_text(list(record), settings)]
-    texts = [at_path(record, name) for name in names]
+    texts = [named_value(record, record, name) for name in names]
     if all(map(is_missing, texts)):
         texts = [record.get("text")]
         if is_missing(texts[0]):
             raise ValueError(f"the text{where} is missing: looked for {names} among {list(record)}")
     if not settings.text_fields and not settings.facts:
         return as_content(texts[0], settings, row)
-    facts = {name: _plain(at_path(record, name)) for name in settings.facts}
+    facts = {name: _as_fact(named_value(record, record, name)) for name in settings.facts}
     return join_fields(["" if is_missing(text) else str(text) for text in texts], facts)
 
 
@@ -66,7 +67,7 @@ def is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas' own
 
 
-def _plain(fact: Any) -> Any:
+def _as_fact(fact: Any) -> Any:
     """pandas holds a list from Parquet as an array."""
     return None if is_missing(fact) else fact.tolist() if hasattr(fact, "tolist") else fact
 
@@ -88,12 +89,14 @@ def _rows(native: Any, settings: ModelSettings) -> list[Any]:
     frame = into_frame(native)
     columns = {str(name): name for name in frame.columns}
     texts = settings.text_fields or [_only_text(list(columns), settings)]
+    by_plain_name = {plain(name): name for name in columns}
     wanted = {}
     for path in *texts, *settings.facts:
         name = path if path in columns else _top(path)
-        if name not in columns:
+        found = name if name in columns else by_plain_name.get(plain(name))
+        if found is None:
             raise ValueError(f"there is no column {path!r}; the columns are {list(columns)}")
-        wanted[name] = frame.get_column(columns[name]).to_list()
+        wanted[name] = frame.get_column(columns[found]).to_list()
     if not settings.text_fields and not settings.facts:
         return wanted[texts[0]]
     return [dict(zip(wanted, row, strict=True)) for row in zip(*wanted.values(), strict=True)]

@@ -35,7 +35,9 @@ def with_decisions(model: Model, said: Mapping[str, Any], name: str) -> Model:
 
 
 def merge_into(model: Model, other: Model) -> None:
-    if differences := model.settings.differences(other.settings):
+    differences = model.settings.differences(other.settings)
+    differences.pop("text_fields", None)  # what a file called its text is not in the counts
+    if differences:
         listed = ", ".join(f"{name} {change}" for name, change in differences.items())
         raise SettingsError(f"cannot merge models whose settings differ: {listed}")
     check_class_limit(model.classes + other.classes, model.settings)

@@ -336,3 +336,20 @@ def test_threads_may_predict_at_once():
         assert list(threads.map(clf.predict_proba_one, texts)) == list(
             map(clf.predict_proba_one, texts)
         )
+
+
+def test_fields_are_matched_as_a_files_columns_are():
+    clf = TextClassifier(on=["subject", "body"], facts=["customer_tier"])
+    record = {"Subject": "Lost bag", "body": "Help", "Customer Tier": "gold"}
+    clf.learn_many(pandas.DataFrame([record]), ["urgent"])
+    clf.learn_one(record, "urgent")
+    as_named = {"subject": "Lost bag", "body": "Help", "customer_tier": "gold"}
+    assert [clf.unlearn_one(as_named, "urgent") for _ in range(2)] == [True, True]
+
+
+def test_models_merge_whatever_their_text_was_called():
+    first, second = TextClassifier(on="body"), TextClassifier(on="message")
+    first.learn_one({"body": "win a prize"}, "spam")
+    second.learn_one({"message": "see you"}, "ham")
+    assert first.merge(second).class_counts == {"ham": 1, "spam": 1}
+    assert first.on == ["body"]
