@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from stream_nb.errors import BadRecord
 
 Role = Literal["text", "label", "id"]
+NameTest = Callable[[str], bool]
 
 _MESSAGE_NAMES = "text|fulltext|tweet|message|body|content|sentence|sms|utterance"
 # For each role, patterns in order of preference. `v1` and `v2` are from Kaggle's SMS collection.
@@ -102,8 +103,13 @@ def _with_sample(name: str, value: object) -> str:
     return f"{name!r} ({str(value)[:40]!r})"
 
 
-def may_be_remark(name: str) -> bool:
-    """Whether a labeller might put a note under this name, as under `comment`."""
+def is_note(name: str) -> bool:
+    """Whether this name, beside an id in a file of feedback, is for the labeller's note."""
+    return plain(name).endswith("comment")
+
+
+def may_be_note(name: str) -> bool:
+    """The same for a topic, where nobody is shown what was taken, so any doubtful name counts."""
     return not re.fullmatch(_MESSAGE_NAMES, plain(name))
 
 

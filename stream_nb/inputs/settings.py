@@ -141,7 +141,8 @@ class FileOptions:
 
 def _with_remembered(fields: Fields, model: Remembered) -> Fields:
     """Input that has none of the model's fields is read as usual: the user named nothing wrong."""
-    if not fields.text.names:
+    # `text` is found anyway, and naming it would take a long tweet's shortened text.
+    if not fields.text.names and list(map(plain, model.text_fields)) != ["text"]:
         fields = fields._replace(text=Wanted(tuple(model.text_fields)))
     # A fact's name is part of its token, so it is spelled as the model learned it.
     spellings = {plain(name): name for name in model.facts}
@@ -151,7 +152,7 @@ def _with_remembered(fields: Fields, model: Remembered) -> Fields:
 
 def _to_remember(fields: Fields) -> dict[str, tuple[str, ...]]:
     """A position means nothing in another file."""
-    said = {"text_fields": fields.text.names, "facts": fields.facts.names}
+    named = {"text_fields": fields.text.names, "facts": fields.facts.names}
     return {
-        key: names for key, names in said.items() if names and not any(map(str.isdecimal, names))
+        key: names for key, names in named.items() if names and not any(map(str.isdecimal, names))
     }

@@ -21,7 +21,8 @@ _BATCH_ROWS = 4096
 _BATCH_CHARS = 4 << 20
 _MAX_LAYOUTS_SHOWN = 10
 _MAX_CLASSES_SHOWN = 20
-_LABEL_SEPARATOR = re.compile(r"\s*[#|;,]\s*")
+_LABEL_SEPARATOR = re.compile(r"[#|;,]")
+_LIST_MARKS = "[](){}'\" "
 
 
 class Examples(NamedTuple):
@@ -90,9 +91,9 @@ class ReadSummary:
             more = len(self.classes) - len(shown)
             counts = ", ".join(f"{label} ({count:,})" for label, count in shown)
             terminal.note(f"classes: {counts}" + (f" and {more:,} more" if more else ""))
-        names = {str(label) for label in self.classes}
-        for name in sorted(names):
-            parts = _LABEL_SEPARATOR.split(name)
+        names = {str(label).strip(_LIST_MARKS) for label in self.classes}
+        for name in sorted(map(str, self.classes)):
+            parts = [part.strip(_LIST_MARKS) for part in _LABEL_SEPARATOR.split(name)]
             if len(parts) > 1 and not names.isdisjoint(parts):
                 terminal.note(f"warning: {name!r} looks like several labels, and is taken as one")
         if self.skipped:

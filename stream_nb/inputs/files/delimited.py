@@ -45,13 +45,14 @@ def _dialect(head: str, delimiter: str, file: InputFile) -> Dialect:
     first = rows[0] if header_at is None else top[header_at]
     width = usual_width(top) if header_at is None else len(first)
     regularity = [len(cells) for cells in rows].count(width) / len(rows) if width > 1 else 0
+    # In prose, a space follows a comma, and a tab only indents.
+    is_tight = delimiter == "\t" or delimiter + " " not in head.lstrip().partition("\n")[0]
+    is_regular = is_tight and regularity > 0.9 and any(cells[0] or cells[2:] for cells in rows)
     if header_at is not None and (first is rows[0] or width == usual_width(top) > 1):
         is_named = any(is_usual(name, "text") for name in first) or (width == 1 and "_" in first[0])
         if width > 1 or delimiter == ",":
-            return Dialect(True, regularity, is_named or regularity > 0.9, delimiter)
-    # In prose, a space follows a comma.
-    is_tight = delimiter == "\t" or delimiter + " " not in head.lstrip().partition("\n")[0]
-    is_table = is_tight and regularity > 0.9 and len(rows) > 2
+            return Dialect(True, regularity, is_named or is_regular, delimiter)
+    is_table = is_regular and len(rows) > 2
     return Dialect(False, regularity, is_table, delimiter) if regularity else Dialect()
 
 

@@ -21,6 +21,8 @@ _FILES_SURVEYED = 25  # in each folder
 _NOT_INPUT = re.compile(
     r"\.|__MACOSX$|(?:thumbs\.db|desktop\.ini|(?:readme|licen[sc]e)(?:\.md|\.txt)?)$", re.IGNORECASE
 )
+_MAILDIR_PARTS = ("cur", "new")
+_MBOX_ENDING = re.compile(r"(?:\.(?:mbo?x|txt|gz|xz|bz2|zstd?|[\d-]+))+$", re.IGNORECASE)
 _NUMBER = re.compile(r"(\d{1,100})")
 _TRASHED = re.compile(r"[:;!]2,[A-Za-z]*T[A-Za-z]*$")  # a Maildir's flags end the file's name
 
@@ -52,7 +54,9 @@ def folder_tree(folder: Path) -> Tree:
     for name, subfolders, files in os.walk(root, onerror=_raise):
         here = Path(name)
         subfolders[:] = [
-            each for each in subfolders if each[0] != "." or (here / each / "cur").is_dir()
+            each
+            for each in subfolders
+            if each[0] != "." or any((here / each / part).is_dir() for part in _MAILDIR_PARTS)
         ]
         tree.folders[here] = {file: partial(_open, f"{name}/{file}") for file in files}
     return tree
@@ -64,7 +68,7 @@ def archive_tree(stream: IO[bytes], name: str, is_zip: bool) -> Iterator[Tree]:
     import tarfile
     import zipfile
 
-    root = PurePath(stem(name))
+    root = PurePath(PurePath(name).name.lstrip(".").partition(".")[0])
     folders: dict[PurePath, dict[str, Opener]] = {root: {}}
 
     def add(member: str, opener: Any, is_file: bool) -> None:
@@ -116,11 +120,10 @@ def entries(tree: Tree, holds: Callable[[str, Opener], Holds], labelled: bool) -
     """In natural order of file names across all the folders.
 
     So `ham/1`, `spam/2`, `ham/10` come in that order, and numbered or dated names stay a timeline.
-    With `labelled`, folders are classes, so a document beside them belongs to none.
+    With `labelled`, folders are classes, so a file beside them belongs to none.
     """
     inputs, maildirs = input_files(tree), _maildirs(tree)
-    in_maildirs = {f for f in inputs if f.name in ("cur", "new") and f.parent in maildirs}
-    above = {parent for folder in inputs for parent in folder.parents}
+    in_maildirs = {f for f in inputs if f.name in _MAILDIR_PARTS and f.parent in maildirs}
 
     def files(folder: PurePath) -> list[tuple[str, Opener]]:
         shown = tree.name / folder.relative_to(tree.root)
@@ -132,6 +135,8 @@ def entries(tree: Tree, holds: Callable[[str, Opener], Holds], labelled: bool) -
         for folder in inputs
     }
     is_mail_store = in_maildirs or "mailbox" in kinds.values()
+    if labelled and not is_mail_store:
+        kinds |= _not_classes(tree.root, kinds, inputs)
     found = []
     for folder, among in kinds.items():
         label, has_flags = printable(folder.name) or None, folder in in_maildirs
@@ -139,8 +144,8 @@ def entries(tree: Tree, holds: Callable[[str, Opener], Holds], labelled: bool) -
             label = printable(_maildir_label(folder.parent, maildirs))
         elif is_mail_store and among != "mail":
             among = "mailbox"
-        elif labelled and folder in above and (among == "document" or folder == tree.root):
-            among, label = "data", None
+        elif folder == tree.root and len(kinds) > 1:
+            label = None
         found += [
             Entry(name, opener, among, label, has_flags and bool(_TRASHED.search(name)))
             for name, opener in files(folder)
@@ -148,13 +153,34 @@ def entries(tree: Tree, holds: Callable[[str, Opener], Holds], labelled: bool) -
     return sorted(found, key=_natural)
 
 
+def _not_classes(
+    root: PurePath, kinds: dict[PurePath, Holds], inputs: dict[PurePath, list[str]]
+) -> dict[PurePath, Holds]:
+    """The folders whose files have no label from their place, and what to take from each.
+
+    If there are classes' folders, nothing is taken from the folders above them. If instead the
+    labels are in data files, a folder of documents holds only side files.
+    """
+    loose = [folder for folder in kinds if kinds[folder] in ("mail", "document") and folder != root]
+    filled = [folder for folder in loose if len(inputs[folder]) > 1]
+    if "data" in kinds.values() and len(filled) < 2:
+        return {folder: "data" for folder in kinds if kinds[folder] == "document"}
+    classes_below = Counter(parent for folder in loose for parent in folder.parents)
+    return {
+        folder: "nothing"
+        for folder, kind in kinds.items()
+        if classes_below[folder] > (0 if folder == root else 1) and kind != "mail"
+    }
+
+
 def mbox_label(path: PurePath) -> str:
-    """Its name. Apple Mail exports `Junk.mbox/mbox`."""
-    return printable(stem(path.parent.name if path.name == "mbox" else path.name) or path.name)
+    """Its name, less a number or a file's ending. Apple Mail exports `Junk.mbox/mbox`.
 
-
-def stem(name: str) -> str:
-    return PurePath(name).name.lstrip(".").partition(".")[0]
+    >>> [mbox_label(PurePath(name)) for name in ("spam.2.mbox.gz", "INBOX.Junk")]
+    ['spam', 'INBOX.Junk']
+    """
+    name = path.parent.name if path.name == "mbox" else path.name
+    return printable(_MBOX_ENDING.sub("", name.lstrip(".")) or path.name)
 
 
 def printable(name: str) -> str:
@@ -163,7 +189,12 @@ def printable(name: str) -> str:
 
 
 def _maildirs(tree: Tree) -> set[PurePath]:
-    return {folder.parent for folder in tree.folders if folder.name == "cur"}
+    """A class may be called `new`, so that name counts only in a mailbox such as `.Junk`."""
+    return {
+        folder.parent
+        for folder in tree.folders
+        if folder.name == "cur" or (folder.name == "new" and folder.parent.name[:1] == ".")
+    }
 
 
 def _maildir_label(maildir: PurePath, maildirs: set[PurePath]) -> str:

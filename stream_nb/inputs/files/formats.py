@@ -32,6 +32,7 @@ _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 _DATA_SUFFIXES = (*_TABLE_SUFFIXES, *_JSON_LINES_SUFFIXES, ".json")
 _MBOX_SUFFIXES = (".mbox", ".mbx")
 _SUFFIX = re.compile(r"(\.\w+)(?:\.(?:gz|xz|bz2|zstd?))?$")
+_JOB_MARKER = re.compile(r"(?:^|/)_\w+$")  # such as Spark's `_committed_17`
 _MAX_ARCHIVE_DEPTH = 2
 _LINES_SURVEYED = 8  # of a file, to tell what its folder holds
 _JSON_LINES_START = re.compile(
@@ -269,6 +270,10 @@ def _refusal(entry: Entry, container: Container, file: InputFile) -> BadRecord |
         return BadRecord("side_file", "it is among mail, and is not mail")
     if container == "foreign":
         return BadRecord("side_file", "it is not text")
+    if entry.among == "nothing":
+        return BadRecord("side_file", "it lies beside the classes' folders")
+    if entry.among == "data" and _JOB_MARKER.search(entry.name):
+        return BadRecord("side_file", "it is a marker left by the job that wrote the data")
     return None
 
 
@@ -317,7 +322,7 @@ def _read_text(texts: Iterator[str], file: InputFile, entry: Entry | None) -> Ro
     if form == "JSON":
         return read_json_rows(json_values(texts, file.name), file, at_hand=head.count("}"))
     if entry and form in ("lines", "structured"):
-        error = BadRecord("side_file", "it lies beside the data, or beside the classes' folders")
+        error = BadRecord("side_file", "it lies beside the data files")
         return iter([BadRow(file.name, 1, error, None)])
     if form == "structured":
         raise BadFile(

@@ -7,12 +7,12 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from stream_nb.errors import BadFile, BadRecord
-from stream_nb.inputs.columns import Role, Sample, Wanted, position_of
+from stream_nb.inputs.columns import NameTest, Role, Sample, Wanted, is_note, position_of
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.files.tables import SAMPLE_ROWS
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, MAX_VALUES
-from stream_nb.inputs.records.feedback import label_in, marks_in, require_subject
+from stream_nb.inputs.records.feedback import label_in, marks_in, require_subject, unless_blank
 from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, ts_ms_if_valid
 from stream_nb.inputs.records.json_objects import (
     JsonObject,
@@ -110,9 +110,10 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
 def _rows(values: NumberedJson, file: InputFile) -> Rows:
     fields, kind, own_labels = file.options.fields, file.kind, file.has_own_labels
     given_label, keeps_raw = file.given_label, file.options.reads_as_topic
+    notes = is_note if kind == "feedback" else None
 
     def read(record: JsonObject, place: tuple[int, bytes | None]) -> Row:
-        id, content = id_and_content(record, fields)
+        id, content = id_and_content(record, fields, notes)
         if content is None and (kind != "feedback" or fields.text.otherwise == "nothing"):
             raise no_text(record, fields)
         if id is None and fields.id.otherwise == "nothing":
@@ -124,7 +125,7 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
             value, beside = label_in(record, fields.label)
             label = None if value is None and kind == "feedback" else as_label(value)
         if kind == "feedback":
-            content = content or None
+            content = unless_blank(content)
             require_subject(id, content)
             ts_ms, source = as_ts_ms(beside.get("ts")), as_source(beside.get("source"))
             marks = marks_in(beside)
@@ -184,21 +185,16 @@ def _survey(records: list[JsonObject], file: InputFile) -> None:
             if any(named_value(record, record, name) is not None for record in records)
         ]
 
-    def taken(role: Role, wanted: Wanted) -> list[str]:
+    def taken(role: Role, wanted: Wanted, notes: NameTest | None = None) -> list[str]:
         with suppress(BadRecord):  # each row will say so
-            keys = (stand_in_key(record, role, wanted) for record in records)
+            keys = (stand_in_key(record, role, wanted, notes) for record in records)
             return present(wanted) or list(islice(filter(None, keys), 1))
         return []
 
-    texts, facts = taken("text", fields.text), present(fields.facts)
-    label = taken("label", fields.label)
+    id, label, facts = taken("id", fields.id), taken("label", fields.label), present(fields.facts)
+    texts = taken("text", fields.text, is_note if id and file.kind == "feedback" else None)
     shown_label = label if file.has_own_labels else []
-    file.columns = {
-        "text": texts,
-        "label": shown_label,
-        "id": taken("id", fields.id),
-        "facts": facts,
-    }
+    file.columns = {"text": texts, "label": shown_label, "id": id, "facts": facts}
     if shown_label and label[0] in texts + facts:
         raise BadRecord("no_text", f"{label[0]!r} is the label, so it cannot be learned")
     if not records or not POST_KEYS.isdisjoint(records[0]):

@@ -5,7 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.columns import Role, Sample, Wanted, candidates, guess, position_of
+from stream_nb.inputs.columns import Role, Sample, Wanted, candidates, guess, is_note, position_of
 from stream_nb.inputs.files.rows import InputFile
 from stream_nb.inputs.records.feedback import MARKS
 
@@ -13,6 +13,7 @@ Cells = list[str]
 Names = tuple[str, ...]
 
 _OTHER_COLUMNS = Wanted(("ts", "source", "headers", "answer", *MARKS))
+_MAX_WIDE_TITLES = 5
 
 
 class Layout(NamedTuple):
@@ -49,8 +50,7 @@ def find_header(top: list[Cells], file: InputFile) -> int | None:
         if not _missing(tuple(cells), file) and not _is_title(cells, top[at + 1 :]):
             if _by_position(file):
                 return at if _is_header(tuple(cells), top[at + 1 :], file) else None
-            # Titles fill fewer cells than the header, though a comma may split one in two.
-            if all(_filled(above) < max(_filled(cells), 3) for above in top[:at]):
+            if _are_titles(top[:at], cells, file):
                 return at
     return None
 
@@ -73,7 +73,9 @@ def _choose_columns(sample: Sample, file: InputFile) -> Layout:
             return [position_of(names, name) for name in wanted.names]
 
         def fits(at: int) -> bool:
-            return role != "text" or sample.could_be_text(at, label)
+            if role != "text":
+                return True
+            return sample.could_be_text(at, label) and not (may_go_by_id and is_note(names[at]))
 
         at = guess(names, role, wanted, fits, sample.value)
         return [] if at is None else [at]
@@ -84,13 +86,13 @@ def _choose_columns(sample: Sample, file: InputFile) -> Layout:
     # A label that is not needed still tells which columns are copies of it.
     needed = file.has_own_labels
     [label] = choose("label", fields.label) if needed else [_likeliest(names, "label", file)]
-    texts = choose("text", fields.text, label)
     [id] = choose("id", fields.id) or [None]
+    may_go_by_id = file.kind == "feedback" and id is not None
+    texts = choose("text", fields.text, label)
     facts, others = _named(names, fields.facts), _named(names, _OTHER_COLUMNS)
     learned = {*texts, *facts.values()}
     if needed and label in learned:
         raise BadRecord("no_text", f"{shown(label)[0]!r} is the label, so it cannot be learned")
-    may_go_by_id = file.kind == "feedback" and id is not None
     if not _named(names, fields.text) and (texts or not may_go_by_id):
         sample.check_guess(texts[0] if texts else None, label)
 
@@ -148,6 +150,23 @@ def _is_title(cells: Cells, below: list[Cells]) -> bool:
     if _filled(cells) != 1:
         return not any(cells)
     return usual_width(below) > 1 and any(is_usual(cell, "text") for cell in chain(*below[:10]))
+
+
+def _are_titles(above: list[Cells], header: Cells, file: InputFile) -> bool:
+    """Titles fill fewer cells than the header, though a comma may split one in two.
+
+    Rows as wide as the header may be data, and the header a message such as "nice review". So
+    there must be few of them, and a blank row or an unmistakable name must mark the header.
+    """
+    as_wide = [cells for cells in above if _filled(cells) >= _filled(header)]
+    if not as_wide:
+        return True
+    is_marked = (
+        not any(above[-1])
+        or any(is_usual(name, "text") or is_usual(name, "id") for name in header)
+        or bool(_named(tuple(header), file.options.fields.text))
+    )
+    return is_marked and len(as_wide) <= _MAX_WIDE_TITLES and max(map(_filled, as_wide)) < 3
 
 
 def _is_header(cells: Names, below: list[Cells], file: InputFile) -> bool:

@@ -8,10 +8,15 @@ from typing import IO, Any
 import orjson
 
 from stream_nb.content import Content, join_fields, text_of
-from stream_nb.errors import BadFile, BadRecord
+from stream_nb.errors import BadFile, BadRecord, needs_extra
 from stream_nb.inputs.files.layout import Cells, Layout, find_header, find_layout
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
-from stream_nb.inputs.records.feedback import check_accepted, marks_in, require_subject
+from stream_nb.inputs.records.feedback import (
+    check_accepted,
+    marks_in,
+    require_subject,
+    unless_blank,
+)
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, ts_ms_if_valid
 from stream_nb.inputs.records.keys import with_headers
 
@@ -88,10 +93,11 @@ def _row(cells: Cells, layout: Layout, label: str | None, file: InputFile, line:
         if label is None and label_at is not None:
             label = as_label(_items(cells[label_at]))
         if beside:
-            check_accepted(beside.get("answer"))
+            check_accepted(beside.get("answer"), file.options.fields.label)
             ts_ms = (as_ts_ms if kind == "feedback" else ts_ms_if_valid)(beside.get("ts"))
     if kind == "feedback":
-        content, source, marks = content or None, as_source(beside.get("source")), marks_in(beside)
+        content = unless_blank(content)
+        source, marks = as_source(beside.get("source")), marks_in(beside)
         require_subject(row_id, content)
     elif kind == "examples" and not content:
         raise BadRecord("no_text", "the text is empty")
@@ -134,7 +140,8 @@ def _unswallowed(
     if at is None or at in layout.texts:
         yield from table
         return
-    known = {cells[at] for cells in top if at < len(cells)}
+    # Not a blank label, or any line that ends in a comma would pass, as "Dear team," does.
+    known = {cells[at] for cells in top if at < len(cells) and cells[at].strip()}
     # Two lines can have a number in the right place by chance, as in "1,000".
     fits, fewest = (str.isdecimal, 3) if layout.label is None else (known.__contains__, 2)
     if any(text is not None and text < at for text in layout.texts):
@@ -178,7 +185,7 @@ def read_parquet(stream: IO[bytes], file: InputFile) -> Rows:
         import pyarrow
         from pyarrow.parquet import ParquetFile
     except ImportError:
-        raise BadFile(f"{file.name}: to read Parquet, install stream-nb[parquet]") from None
+        raise BadFile(needs_extra(f"{file.name}: reading Parquet", "parquet")) from None
 
     def rows() -> Iterator[Iterable[Any]]:
         for number, batch in enumerate(ParquetFile(stream).iter_batches(_PARQUET_ROWS)):
@@ -210,5 +217,6 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool | list):
         return orjson.dumps(value, str).decode()
     if isinstance(value, float) and value.is_integer():
-        return str(int(value))  # a workbook stores every number as a float
+        # A workbook stores every number as a float, which rounds the longest.
+        return str(int(value)) if abs(value) < 2**53 else f"{value:.14E}"
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

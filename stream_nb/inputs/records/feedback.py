@@ -4,15 +4,11 @@ from typing import Any, NamedTuple
 
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.columns import Fields, Wanted
+from stream_nb.inputs.columns import Fields, Wanted, may_be_note, plain
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, key_as_id
 from stream_nb.inputs.records.json_objects import JsonObject, list_keys, read_json, without_envelope
-from stream_nb.inputs.records.keys import (
-    id_and_content,
-    named_value,
-    stand_in_key,
-)
+from stream_nb.inputs.records.keys import id_and_content, named_value, stand_in_key
 from stream_nb.inputs.records.messages import readable_value
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
@@ -59,11 +55,11 @@ def _feedback_in(record: JsonObject, fields: Fields) -> Feedback:
     if "id" in record and _KEYS_WITHOUT_TEXT.issuperset(record) and not fields.id.names:
         record_id, content = as_id(record["id"]), None
     else:
-        record_id, content = id_and_content(record, fields, feedback=True)
+        record_id, content = id_and_content(record, fields, may_be_note)
     return Feedback(
         record_id,
         None if label is None else as_label(label),
-        content or None,
+        unless_blank(content),
         as_ts_ms(beside["ts"]) if "ts" in beside else None,
         as_source(beside["source"]) if "source" in beside else None,
         **marks_in(beside),
@@ -74,7 +70,7 @@ def label_in(record: JsonObject, wanted: Wanted) -> tuple[Any, JsonObject]:
     """The label as a JSON value, and the object that holds it, with its `ts` and marks."""
     inner = record if "label" in record else without_envelope(record)
     if "answer" in inner:
-        check_accepted(inner["answer"])
+        check_accepted(inner["answer"], wanted)
     if wanted.names:
         label = named_value(record, inner, wanted.names[0])
         if label is not None or wanted.names[0] in inner:
@@ -88,9 +84,9 @@ def label_in(record: JsonObject, wanted: Wanted) -> tuple[Any, JsonObject]:
     raise BadRecord("no_label", f"found no {name}; the keys are {list_keys(inner)}")
 
 
-def check_accepted(answer: Any) -> None:
+def check_accepted(answer: Any, label: Wanted) -> None:
     """An annotation tool such as Prodigy keeps the labels that it suggested in vain."""
-    if answer in ("reject", "ignore"):
+    if answer in ("reject", "ignore") and "answer" not in map(plain, label.names):
         raise BadRecord("rejected", f"the label was not accepted: its answer is {answer!r}")
 
 
@@ -106,6 +102,11 @@ def marks_in(fields: JsonObject) -> dict[str, Any]:
         if (value := fields.get(mark)) is True or value in ("true", "True", "TRUE"):
             marks[mark] = True
     return marks
+
+
+def unless_blank(content: Content | None) -> Content | None:
+    """Feedback with a blank text goes by its id, and leaves the message's own text as it is."""
+    return None if type(content) is str and not content.strip() else content
 
 
 def require_subject(record_id: str | None, content: Content | None) -> None:

@@ -9,11 +9,11 @@ from stream_nb.content import FIELD_BREAK, Content, Document, join_fields, text_
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.columns import (
     Fields,
+    NameTest,
     Role,
     Wanted,
     candidates,
     guess,
-    may_be_remark,
     plain,
     position_of,
 )
@@ -33,10 +33,10 @@ _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
 
 def id_and_content(
-    record: JsonObject, fields: Fields, feedback: bool = False
+    record: JsonObject, fields: Fields, is_note: NameTest | None = None
 ) -> tuple[str | None, Content | None]:
-    """In `feedback`, empty texts are none, and a `comment` beside an id is the labeller's."""
-    if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), feedback)):
+    """`is_note` is given for feedback: the keys that, beside an id, hold the labeller's words."""
+    if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), is_note)):
         id, text = record.get(keys[0]), record[keys[1]]
         if type(text) is str and type(id) is not dict:
             return as_id(id), text
@@ -53,11 +53,13 @@ def id_and_content(
     if content is None and fields.text.otherwise == "usual names":
         content = post_text
     if content is None and (id is not None or "text" in inner or not describe_notice(inner)):
-        key = stand_in_key(inner, "text", fields.text, feedback and id is not None)
+        key = stand_in_key(inner, "text", fields.text, None if id is None else is_note)
         content = inner[key] if key and type(inner[key]) is str else None
-    headers = inner.get("headers")
-    if content is None or (feedback and not headers and not content.strip(FIELD_BREAK)):
+    if content is None:
         return as_id(id), None
+    headers = inner.get("headers")
+    if is_note and not headers and not content.strip():
+        return as_id(id), ""  # facts alone must not replace the message
     facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
     whole = join_fields([content], facts) if facts else content
     return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
@@ -71,7 +73,7 @@ def keys_of(record: JsonObject) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=256)
-def evident_keys(keys: tuple[str, ...], remarks: bool) -> tuple[str, str] | None:
+def evident_keys(keys: tuple[str, ...], is_note: NameTest | None = None) -> tuple[str, str] | None:
     """The id's key and the text's, if their names settle it. This only saves time."""
     ids, texts = (
         next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
@@ -79,7 +81,7 @@ def evident_keys(keys: tuple[str, ...], remarks: bool) -> tuple[str, str] | None
     if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys):
         return None
     id, text = keys[ids[0]] if ids else "id", keys[texts[0]]
-    return None if plain(text) == "email" or (remarks and may_be_remark(text)) else (id, text)
+    return None if plain(text) == "email" or (is_note and is_note(text)) else (id, text)
 
 
 def _named_texts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> str | None:
@@ -108,7 +110,7 @@ def named_value(record: JsonObject, inner: JsonObject, name: str) -> Any:
 
 
 def stand_in_key(
-    record: JsonObject, role: Role, wanted: Wanted, remarks: bool = False
+    record: JsonObject, role: Role, wanted: Wanted, is_note: NameTest | None = None
 ) -> str | None:
     """The key that holds a role, when none of the wanted names is there."""
     if role in record and wanted.otherwise != "nothing":
@@ -121,7 +123,7 @@ def stand_in_key(
         value = record[keys[at]]
         if role != "text":
             return type(value) is not dict
-        if (remarks and may_be_remark(keys[at])) or type(record.get("data")) is list:
+        if (is_note and is_note(keys[at])) or type(record.get("data")) is list:
             return False
         is_address = plain(keys[at]) == "email" and _ADDRESS.fullmatch(str(value))
         return (value is None or type(value) is str) and not is_address

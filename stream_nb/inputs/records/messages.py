@@ -10,16 +10,11 @@ import orjson
 
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.columns import (
-    Fields,
-)
+from stream_nb.inputs.columns import Fields
 from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_VALUES, too_large
 from stream_nb.inputs.mail.message import looks_like_mail, read_mail
 from stream_nb.inputs.records.fields import key_as_id
-from stream_nb.inputs.records.json_objects import (
-    JsonObject,
-    read_json,
-)
+from stream_nb.inputs.records.json_objects import JsonObject, read_json
 from stream_nb.inputs.records.keys import (
     NOTHING_NAMED,
     evident_keys,
@@ -100,7 +95,7 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
         if sum(map(len, values)) > MAX_VALUES:
             return None
         first = orjson.loads(values[0])
-        if type(first) is not dict or not (keys := evident_keys(keys_of(first), False)):
+        if type(first) is not dict or not (keys := evident_keys(keys_of(first))):
             return None
         records = list(map(orjson.loads, values))
         if set(map(len, records)) != {len(first)}:

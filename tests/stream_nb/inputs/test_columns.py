@@ -174,3 +174,39 @@ def test_even_a_column_called_text_is_refused_if_it_only_spells_out_the_label(ta
     with pytest.raises(BadFile, match="it may be 'query'"):
         read(path)
     assert contents(path, text_column="query") == WORDS
+
+
+@pytest.mark.parametrize("name", ["comment", "Reviewer Comment"])
+def test_a_labellers_comment_in_a_file_is_not_the_message(table, name):
+    path = table(id=range(6), label=LABELS, **{name: WORDS})
+    assert [row[:3] for row in read(path, "feedback")] == [
+        (str(id), None, label) for id, label in enumerate(LABELS)
+    ]
+    assert contents(path, "feedback", text_column=name) == contents(path) == WORDS
+    assert contents(table(label=LABELS, **{name: WORDS}), "feedback") == WORDS
+    both = table(id=range(6), label=LABELS, body=OTHER_WORDS, **{name: WORDS})
+    assert contents(both, "feedback") == OTHER_WORDS
+
+
+@pytest.mark.parametrize("name", ["review", "description", "comment_text"])
+def test_other_usual_names_are_the_text_in_a_file_of_feedback(table, name):
+    assert contents(table(id=range(6), label=LABELS, **{name: WORDS}), "feedback") == WORDS
+
+
+def test_blank_feedback_leaves_the_messages_text_alone(table):
+    assert read_feedback(b'{"id": 1, "label": "a", "text": " "}').content is None
+    assert contents(table(id=[1], label=["a"], text=[" "]), "feedback") == [None]
+    path = table(id=[1], label=["a"], subject=[""], body=[""], tier=["gold"])
+    assert contents(path, "feedback", input=FIELDS) == [None]
+
+
+def test_reject_is_a_label_when_the_answer_is_the_label_column(table):
+    answers = ["accept", "reject", "ignore"] * 2
+    rows = read(table(text=WORDS, answer=answers), label_column="answer")
+    assert [row.label for row in rows] == answers
+
+
+def test_a_model_that_remembers_text_still_gets_the_whole_tweet():
+    tweet = b'{"id_str": "1", "text": "cut", "extended_tweet": {"full_text": "whole"}}'
+    settings = InputSettings().for_model(ModelSettings.of(text_fields=["text"]))
+    assert read_message(tweet, settings).content == "whole"

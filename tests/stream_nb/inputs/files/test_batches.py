@@ -82,3 +82,8 @@ def test_an_encoding_that_shows_late_is_told(save, capsys):
     [file] = summary["files"]
     assert file["encoding"] != "ASCII"
     assert lines[-2].endswith(f"was read as {file['encoding']}")
+
+
+def test_several_labels_in_brackets_are_warned_of(save, capsys):
+    lines, _ = told(capsys, save("in.csv", 'text,label\nhi,{a}\nhi,{b}\nhi,"{a,b}"\n'))
+    assert "warning: '{a,b}' looks like several labels, and is taken as one" in lines

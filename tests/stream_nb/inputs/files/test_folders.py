@@ -63,6 +63,39 @@ FOLDERS = {
         {"part-0.csv": "text,label\nhi,a\n", "_SUCCESS": "", "_committed": "done"},
         ["side_file", "empty", "a"],
     ),
+    "data files beside the classes": (
+        {f"{label}/{n}.txt": "hi" for label in "ab" for n in (1, 2)}
+        | {"index.csv": "file,label\n1.txt,a\n", "info.json": '{"body": "x", "category": "c"}'},
+        ["a", "b", "a", "b", "side_file", "side_file"],
+    ),
+    "a folder of notes beside the data": (
+        {"docs/notes.txt": "how it was made", "train.csv": "text,label\nhi,a\n"},
+        ["side_file", "a"],
+    ),
+    "a job's marker that is JSON": (
+        {"_committed_17": '{"added": ["part-0.csv"]}', "part-0.csv": "text,label\nhi,a\n"},
+        ["side_file", "a"],
+    ),
+    "a class with a folder in it": (
+        {"a/1.txt": "hi", "a/old/2.txt": "hi", "b/3.txt": "hi"},
+        ["a", "old", "b"],
+    ),
+    "classes within a split": (
+        {"train/a/1.txt": "hi", "train/b/2.txt": "hi", "train/urls.txt": "x"},
+        ["a", "b", "side_file"],
+    ),
+    "documents indented with tabs": (
+        {"a/1.txt": "\tone\n\ttwo\n\tthree\n", "b/2.txt": "\tfour\n\tfive\n\tsix\n"},
+        ["a", "b"],
+    ),
+    "mailboxes with dots in their names": (
+        {"INBOX": TWO_MAILS, "INBOX.Junk.2024.mbox": TWO_MAILS},
+        ["INBOX", "INBOX", "INBOX.Junk", "INBOX.Junk"],
+    ),
+    "a Maildir copied without its empty folders": (
+        {"cur/1": mail("a"), ".Junk/new/2": mail("b")},
+        ["inbox", "Junk"],
+    ),
     "data without a telling suffix": (
         {"dev.txt": FASTTEXT, "train": '{"text": "hi", "label": "c"}\n'},
         ["a", "b", "c"],

@@ -500,3 +500,42 @@ def test_prose_with_a_comma_in_every_line_is_no_table(save):
 def test_an_object_in_a_cell_is_no_label(save):
     path = save("in.tsv", 'text\tlabel\nhi\t{"choices": ["a", "b"]}\nho\ta\n')
     assert summary(read(path)) == [(2, "bad_label"), ("ho", "a")]
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("messages", "it came late\ngreat content\nthe last one\n"),
+        ("messages", "question,type\nit came late,a\nnice review,b\nthe last one,a\n"),
+        ("examples", "ham,it came late\nspam,You have 1 message\nham,the last one\n"),
+        ("messages", "it came late\n" * 6 + "review\nthe last one\n"),
+    ],
+)
+def test_the_rows_above_a_message_that_reads_like_a_header_do_not_vanish(save, kind, data):
+    with pytest.raises(BadFile, match="--text-column"):
+        read(save("in.csv", data), kind)
+
+
+@pytest.mark.parametrize("top", ["Tickets,2024\ntext", "Tickets,2024\n\nTicket Text"])
+def test_a_title_may_be_as_wide_as_the_header(save, top):
+    assert summary(read(save("in.csv", f"{top},label\nit came late,a\n"))) == [
+        ("it came late", "a")
+    ]
+
+
+def test_prose_with_a_comma_to_a_line_is_no_table(save):
+    lines = ["Hello, great content", "Well, it was fine", "No, thanks"]
+    assert [row.content for row in read(save("in.txt", "\n".join(lines)), "messages")] == lines
+
+
+def test_a_greeting_that_ends_in_a_comma_is_no_row(save):
+    path = save("in.csv", 'text,label\n"Dear team,\nplease mend it",a\nnot labelled yet,\n')
+    assert summary(read(path)) == [("Dear team,\nplease mend it", "a"), (4, "bad_label")]
+
+
+def test_an_id_that_a_workbook_has_rounded_names_no_message(tmp_path):
+    import pandas as pd
+
+    pd.DataFrame({"id": [5.70306133677761e17, 17], "label": "a"}).to_excel(tmp_path / "in.xlsx")
+    rounded, whole = read(tmp_path / "in.xlsx", "feedback")
+    assert (rounded.error.reason, whole.id) == ("bad_id", "17")
