@@ -103,8 +103,8 @@ def their_scores(bogofilter, paths):
     scores = []
     for path in paths:
         mail = path.read_bytes()
-        said = subprocess.run([*bogofilter, "-TT"], input=mail, capture_output=True).stdout
-        scores.append(float(said or 0))
+        printed = subprocess.run([*bogofilter, "-TT"], input=mail, capture_output=True).stdout
+        scores.append(float(printed or 0))
         learn = "-s" if path.parent.name == "spam" else "-n"
         subprocess.run([*bogofilter, learn], input=mail, check=True)
     return np.array(scores)

@@ -56,8 +56,8 @@ class TextClassifier(base.Classifier):
     def __init__(
         self, preset: str = "default", *, on: str | Sequence[str] = (), **overrides: Any
     ) -> None:
-        said = {"text_fields": on} | overrides
-        self._hold(new_model(ModelSettings.of(preset, **said)))
+        overrides.setdefault("text_fields", on)
+        self._hold(new_model(ModelSettings.of(preset, **overrides)))
 
     @classmethod
     def around(cls, model: Model) -> Self:

@@ -11,20 +11,20 @@ from stream_nb.labels import check_class_limit, check_distinct
 from stream_nb.settings import DECISION_SETTINGS
 
 
-def load_model(path: Path, said: Mapping[str, Any]) -> Model:
-    """A model file, with any decision settings that were said. Others must be the file's own."""
+def load_model(path: Path, overrides: Mapping[str, Any]) -> Model:
+    """A model file, with any decision settings that are given. Others must be the file's own."""
     model = model_file.load(path)
     check_distinct(model.classes, str)
-    if model.settings.encoder and said.get("encoder"):
+    if model.settings.encoder and overrides.get("encoder"):
         # The encoder may be found elsewhere on this machine. Its hash must still be the file's.
-        moved = {"encoder": said["encoder"], "encoder_sha256": model.settings.encoder_sha256}
+        moved = {"encoder": overrides["encoder"], "encoder_sha256": model.settings.encoder_sha256}
         model.set_decisions(model.settings.changed(moved))
-    return with_decisions(model, said, str(path))
+    return with_decisions(model, overrides, str(path))
 
 
-def with_decisions(model: Model, said: Mapping[str, Any], name: str) -> Model:
-    if said:
-        wanted = model.settings.changed(said)
+def with_decisions(model: Model, overrides: Mapping[str, Any], name: str) -> Model:
+    if overrides:
+        wanted = model.settings.changed(overrides)
         changes = model.settings.differences(wanted)
         if fixed := [f"{key} {changes[key]}" for key in changes if key not in DECISION_SETTINGS]:
             raise SettingsError(

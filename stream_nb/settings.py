@@ -17,7 +17,7 @@ from pydantic import (
 
 from stream_nb import wordlists
 from stream_nb.errors import SettingsError
-from stream_nb.labels import fold_label as fold_label
+from stream_nb.labels import fold_label
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Rating = Annotated[float, Field(ge=-100, le=100)]
@@ -38,7 +38,7 @@ DECISION_SETTINGS |= {"starter", "text_fields", "facts", "encode_below"}
 NEWEST_TOKENIZER = 2
 # A model keeps these when a preset is named, so that a new default never changes it unasked.
 _OUTSIDE_PRESETS = ("tokenizer", "max_classes", "text_fields", "facts")
-# Which files an encoder's name stood for. A new model fills in those that were not said.
+# Which files an encoder's name stood for. A new model fills in those that were not given.
 _ENCODER_PINS = ("encoder_revision", "encoder_sha256")
 
 
@@ -86,13 +86,13 @@ class ModelSettings(BaseModel):
         except ValidationError as error:
             raise SettingsError(describe(error)) from None
 
-    def changed(self, said: Mapping[str, Any]) -> Self:
-        """These settings with what was said laid over them. Naming a preset starts afresh."""
-        kept = _OUTSIDE_PRESETS if "preset" in said else type(self).model_fields
+    def changed(self, overrides: Mapping[str, Any]) -> Self:
+        """These settings with `overrides` laid over them. Naming a preset starts afresh."""
+        kept = _OUTSIDE_PRESETS if "preset" in overrides else type(self).model_fields
         old = {name: getattr(self, name) for name in kept if name not in _ENCODER_PINS}
-        if (old | dict(said)).get("encoder") == self.encoder:
+        if (old | dict(overrides)).get("encoder") == self.encoder:
             old |= {name: getattr(self, name) for name in _ENCODER_PINS}
-        return self.of(**old | dict(said))
+        return self.of(**old | dict(overrides))
 
     def differences(self, other: Self) -> dict[str, str]:
         """Each setting that `other` changes, as "old -> new"."""

@@ -68,8 +68,8 @@ class TextNB(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.__sklearn_is_fitted__():
             classifier, known = self.classifier_, [self.classes_]
         else:
-            said = {name: value for name, value in self.get_params().items() if value is not None}
-            classifier, known = TextClassifier(**said), []
+            given = {name: value for name, value in self.get_params().items() if value is not None}
+            classifier, known = TextClassifier(**given), []
         every = unique_labels(y, *known, *([] if classes is None else [classes]))
         classifier.learn_many(_messages(X), _labels(y))
         self.classifier_: TextClassifier = classifier

@@ -38,12 +38,12 @@ def model_versions(settings: Settings, path: Path | None) -> Versions:
     """The model and its version as they are at each asking: a file's, or else the pipeline's."""
     if path is not None:
         yield from repeat((load_model(path, settings.model), None))
-    said, adjusted = settings.model, None
+    overrides, adjusted = settings.model, None
     for state in _journal_states(settings):
         if state.model.settings is not adjusted:
-            adjusted = with_decisions(state.model, said, "the pipeline's model").settings
+            adjusted = with_decisions(state.model, overrides, "the pipeline's model").settings
             # From now on the pipeline may be counted anew with other settings.
-            said = {key: said[key] for key in said.keys() & DECISION_SETTINGS}
+            overrides = {key: overrides[key] for key in overrides.keys() & DECISION_SETTINGS}
         yield state.model, state.version
 
 

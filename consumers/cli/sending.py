@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import lru_cache
 from typing import Literal
 
 from consumers.brokers.base import Broker, BrokerError, Interrupted, Outgoing
@@ -19,7 +18,6 @@ from stream_nb.inputs.settings import FileOptions, InputSettings, Remembered
 from stream_nb.labels import fold_label
 
 _MAX_IDS_REMEMBERED = 500_000
-_folded = lru_cache(maxsize=2048)(fold_label)
 
 Role = Literal["messages", "feedback"]
 
@@ -46,7 +44,7 @@ def send(
         if role == "messages":
             return message_record(row.id, row.content or "", row.raw, settings.input)
         if row.label is not None:
-            summary.classes[_folded(row.label)] += 1
+            summary.classes[fold_label(row.label)] += 1
         fields = row.id, row.label, row.content, row.ts_ms, row.source
         return feedback_record(Feedback(*fields, **{**(row.marks or {}), **marks}))
 
@@ -73,8 +71,8 @@ def _remembered(broker: Broker, settings: Settings) -> Remembered:
         raise
     except BrokerError:  # a producer need not have the right to read the journal
         progress = Progress()
-    said = {key: names for key, names in settings.model.items() if key in ("text_fields", "facts")}
-    return progress.model_copy(update=said)
+    named = settings.model.keys() & {"text_fields", "facts"}
+    return progress.model_copy(update={key: settings.model[key] for key in named})
 
 
 def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row | BadRow]]:

@@ -19,17 +19,21 @@ _CLASSES_SHOWN = 20
 
 
 def train(
-    paths: Sequence[str], options: FileOptions, target: Path, said: Mapping[str, Any], update: bool
+    paths: Sequence[str],
+    options: FileOptions,
+    target: Path,
+    overrides: Mapping[str, Any],
+    update: bool,
 ) -> dict[str, Any]:
     """Returns what was read and what the file now holds."""
-    said, summary = {**said, **options.model_fields_said()}, ReadSummary()
+    overrides, summary = {**overrides, **options.model_fields_said()}, ReadSummary()
     _check_folder(target)
     with locked(target):
         if update:
-            model = load_model(target, said)
+            model = load_model(target, overrides)
         else:
             check_new(target, "add to it with --update, or remove it")
-            model = new_model(ModelSettings.of(**said))
+            model = new_model(ModelSettings.of(**overrides))
         for batch in examples(paths, options, model, "Learning", summary):
             model.learn(batch.contents, batch.labels)
         model_file.save(model, target)

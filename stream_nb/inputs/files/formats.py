@@ -185,7 +185,7 @@ class _Reader:
                 head, _ = streams.peek(streams.decompress(streams.read_blocks(stream)))
             return _holds(head, InputFile(name, self.options, self.kind))
 
-        labelled = self.kind != "messages" and self.options.label is None
+        labelled = InputFile(tree.name, self.options, self.kind).has_own_labels
         for entry in folders.entries(tree, holds, labelled):
             with _naming(entry.name), entry.open() as stream:
                 yield from self.file(entry.name, streams.read_blocks(stream, on_progress), entry)

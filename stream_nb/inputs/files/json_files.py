@@ -12,7 +12,7 @@ from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.files.tables import SAMPLE_ROWS
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, MAX_VALUES
-from stream_nb.inputs.records.feedback import label_in, marks_in, require_subject, unless_blank
+from stream_nb.inputs.records.feedback import label_in, marks_in, require_id_or_text, unless_blank
 from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, ts_ms_if_valid
 from stream_nb.inputs.records.json_objects import (
     JsonObject,
@@ -126,7 +126,7 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
             label = None if value is None and kind == "feedback" else as_label(value)
         if kind == "feedback":
             content = unless_blank(content)
-            require_subject(id, content)
+            require_id_or_text(id, content)
             ts_ms, source = as_ts_ms(beside.get("ts")), as_source(beside.get("source"))
             marks = marks_in(beside)
         elif kind == "examples" and "ts" in beside:

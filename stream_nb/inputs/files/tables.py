@@ -14,7 +14,7 @@ from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.records.feedback import (
     check_accepted,
     marks_in,
-    require_subject,
+    require_id_or_text,
     unless_blank,
 )
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, ts_ms_if_valid
@@ -98,7 +98,7 @@ def _row(cells: Cells, layout: Layout, label: str | None, file: InputFile, line:
     if kind == "feedback":
         content = unless_blank(content)
         source, marks = as_source(beside.get("source")), marks_in(beside)
-        require_subject(row_id, content)
+        require_id_or_text(row_id, content)
     elif kind == "examples" and not content:
         raise BadRecord("no_text", "the text is empty")
     return tuple.__new__(Row, (row_id, content, label, ts_ms, source, file.name, line, None, marks))

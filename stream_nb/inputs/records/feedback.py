@@ -46,7 +46,7 @@ def read_feedback(
     if feedback.id is None:
         if key and settings.id_from_key:
             feedback = feedback._replace(id=key_as_id(key))
-        require_subject(feedback.id, feedback.content)
+        require_id_or_text(feedback.id, feedback.content)
     return feedback
 
 
@@ -109,6 +109,6 @@ def unless_blank(content: Content | None) -> Content | None:
     return None if type(content) is str and not content.strip() else content
 
 
-def require_subject(record_id: str | None, content: Content | None) -> None:
+def require_id_or_text(record_id: str | None, content: Content | None) -> None:
     if record_id is None and content is None:
         raise BadRecord("no_id", "feedback needs the id or the text of the message it is about")
