@@ -49,7 +49,9 @@ def _dialect(head: str, delimiter: str, file: InputFile) -> Dialect:
     is_tight = delimiter == "\t" or delimiter + " " not in head.lstrip().partition("\n")[0]
     is_regular = is_tight and regularity > 0.9 and any(cells[0] or cells[2:] for cells in rows)
     if header_at is not None and (first is rows[0] or width == usual_width(top) > 1):
-        is_named = any(is_usual(name, "text") for name in first) or (width == 1 and "_" in first[0])
+        is_named = any(is_usual(name, "text") for name in first) or (
+            "_" in first[0] if width == 1 else all(name.isidentifier() for name in first)
+        )
         if width > 1 or delimiter == ",":
             return Dialect(True, regularity, is_named or is_regular, delimiter)
     is_table = is_regular and len(rows) > 2

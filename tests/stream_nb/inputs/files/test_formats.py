@@ -539,3 +539,8 @@ def test_an_id_that_a_workbook_has_rounded_names_no_message(tmp_path):
     pd.DataFrame({"id": [5.70306133677761e17, 17], "label": "a"}).to_excel(tmp_path / "in.xlsx")
     rounded, whole = read(tmp_path / "in.xlsx", "feedback")
     assert (rounded.error.reason, whole.id) == ("bad_id", "17")
+
+
+def test_a_header_may_have_a_space_after_each_comma(save):
+    path = save("in.txt", "id, tweet_text\n1, hi\n2, bye\n")
+    assert [row.content for row in read(path, "messages")] == ["hi", "bye"]
