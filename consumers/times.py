@@ -12,6 +12,7 @@ from stream_nb.inputs.records.fields import as_ts_ms
 
 DAY_MS = 86_400_000
 
+_LAST_DAY_MS = 253_402_214_400_000  # of the year 9999
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([smhdw])\s*")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
@@ -48,4 +49,7 @@ def moment(text: str) -> int:
 
 
 def iso(ms: int) -> str:
-    return datetime.fromtimestamp(ms / 1000, UTC).isoformat(timespec="milliseconds")
+    """A producer can stamp a record later than any date, as by counting in microseconds."""
+    return datetime.fromtimestamp(min(ms, _LAST_DAY_MS) / 1000, UTC).isoformat(
+        timespec="milliseconds"
+    )

@@ -14,12 +14,13 @@ Edits = Iterator[Change | Renamed | Erased]
 
 
 def rolled_back(ledger: Ledger, history: Iterable[Body]) -> Edits:
-    """Everything as it was before some history."""
+    """Everything as it was before some history, except that what is erased stays so."""
     seen: set[object] = set()
     for body in history:
         if isinstance(body, Change) and body[:2] not in seen:
             seen.add(body[:2])
-            yield body._replace(before=ledger.of(body.id).get(body.source), after=body.before)
+            if not ledger.is_erased(body.id):
+                yield body._replace(before=ledger.of(body.id).get(body.source), after=body.before)
         elif isinstance(body, Renamed) and body.name not in seen:
             seen.add(body.name)
             yield from _renamed(ledger, body.name, body.before)

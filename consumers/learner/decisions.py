@@ -19,7 +19,13 @@ from consumers.learner.cache import Cache
 from consumers.learner.controls import RECEIPT, SEED, Control, has_mark, read_control
 from consumers.learner.index import Found
 from consumers.learner.lookups import Lookups
-from consumers.learner.matching import Match, id_from_content, match_by_id, match_with_text
+from consumers.learner.matching import (
+    GENERATION,
+    Match,
+    id_from_content,
+    match_by_id,
+    match_with_text,
+)
 from consumers.learner.merge import Merged
 from consumers.learner.retention import ERASED_RECORD
 from consumers.records import Messages, read_messages
@@ -69,7 +75,7 @@ class Decisions:
         self._clock_ms = cache.bookmark.clock_ms
         # A topic that is made again has the same places, so the ledger's keys tell them apart.
         generation = cache.bookmark.messages.generation
-        self._generation = f"#{generation}" if generation else ""
+        self._generation = f"{GENERATION}{generation}" if generation else ""
         self._positions: Positions = {}
         self._labels = Counter(self._ledger.label_counts())
         self._waiting = self._ledger.waiting_count()
@@ -256,6 +262,12 @@ class Decisions:
         if match.parts:
             after = after.with_text(match.parts, match.joined)
         elif vote.label is None:
+            if not before and any(example.label for example in examples.values()):
+                raise BadRecord(
+                    "message_not_found",
+                    f"no message with this id is at {said.source}, so it may not be the one that "
+                    "has the label; send the retraction with its text, or without its source",
+                )
             after = after._replace(waiting_since=None, record=None)
         else:
             self._check_worth_waiting(said, left)

@@ -58,6 +58,10 @@ class Reference:
         text, came = self.messages.get(key, (None, 0))
         return text if came >= self.now - self._keep_ms else None
 
+    def is_ambiguous(self, key):
+        """Feedback brought one text under this id, and a message another."""
+        return _differ(self.held(key), self.known.get(key, Known()).text)
+
     def advance(self, now):
         self.now = now
         for key, known in list(self.known.items()):
@@ -85,8 +89,10 @@ class Reference:
         if self.renamed.get(new.label) == "dropped":
             return "class_dropped"
         new = new._replace(label=self.renamed.get(new.label, new.label))
-        if text and old.text and text.lower().split() != old.text.lower().split():
+        if _differ(text, old.text):
             return "id_in_use"
+        if not text and self.is_ambiguous(key):
+            return "ambiguous_id"
         known = old
         if text and text != old.text:
             known = old._replace(text=text, joined=False)
@@ -162,6 +168,10 @@ class Reference:
 
     def _is_overdue(self, known):
         return known.is_waiting and known.since + self._grace_ms < self.now
+
+
+def _differ(one, other):
+    return one and other and one.lower().split() != other.lower().split()
 
 
 def _id(key):

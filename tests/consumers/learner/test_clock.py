@@ -85,3 +85,12 @@ def test_a_rebuilt_index_holds_each_message_for_as_long_as_the_old_one(pipeline,
         pipeline.delete_cache()
     pipeline.learn({"id": "early", "label": "a"}, {"id": "late", "label": "b"})
     assert (pipeline.classes(), pipeline.reasons()) == ({"b": 1, "c": 2}, ["message_expired"])
+
+
+def test_a_producer_that_stamps_in_microseconds_stops_neither_the_learner_nor_examples(pipeline):
+    first = {"id": 1, "text": "one", "label": "a"}
+    rows = [first, first | {"label": "b", "ts": "2024-05-01"}]
+    pipeline.send("feedback", rows, timestamps_ms=[now_ms() * 1000] * 2)
+    pipeline.learn()
+    assert pipeline.reasons() == ["outranked"]
+    assert '"label":"a"' in pipeline.command("examples").stdout

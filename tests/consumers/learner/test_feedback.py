@@ -1,5 +1,6 @@
 """What each kind of feedback does to the model."""
 
+from consumers.brokers.base import RECORD_BYTES
 from consumers.journal import Change, Receipt
 from consumers.learner.controls import RECEIPT, ROLLBACK, SEED
 from consumers.times import now_ms
@@ -296,3 +297,17 @@ def test_a_rollback_to_when_feedback_waited_keeps_it_learned_or_reported_once(pi
     roll_back(pipeline, version)
     assert pipeline.has_learned((OFFER, "spam"))
     assert pipeline.reasons() == ["message_not_found"]
+
+
+def test_the_largest_change_fits_in_a_kafka_record(pipeline):
+    """JSON doubles each quotation mark, and makes a control character six times as long."""
+
+    def longest(n):
+        name = f"{n}".ljust(255, "\x01") + "x"
+        text, headers = "aA"[n % 2] + '"' * 200_000, "aA"[n % 2] + '"' * 20_000
+        marks = {"by": name, "random": True, "predicted": name}
+        return {"id": "\x01" * 1024, "text": text, "headers": headers, "label": name, **marks}
+
+    pipeline.learn(*map(longest, range(19)))
+    assert pipeline.reasons() == []
+    assert 500_000 < max(len(record.value) for record in pipeline.records("journal")) < RECORD_BYTES

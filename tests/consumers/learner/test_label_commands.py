@@ -228,3 +228,17 @@ def test_without_the_right_to_delete_it_is_reported_and_learning_goes_on(pipelin
     run(pipeline, "erase", "1", "--yes")
     pipeline.learn(said(2, "b"))
     assert (pipeline.classes(), pipeline.reasons()) == ({"b": 1}, ["not_deleted"])
+
+
+def test_history_that_could_not_be_deleted_does_not_bring_an_erased_message_back(
+    pipeline, monkeypatch
+):
+    def not_allowed(*_):
+        raise BrokerError("no right to delete")
+
+    pipeline.learn(said(1, "a"), said(2, "b"))
+    version = pipeline.state().version
+    monkeypatch.setattr(EmbeddedBroker, "delete_before", not_allowed)
+    run(pipeline, "erase", "1", "--yes")
+    run(pipeline, "rollback", "--to", version)
+    assert pipeline.classes() == {"b": 1}

@@ -87,7 +87,7 @@ class Machine:
             self._send_feedback(id, self._labelled(id=id, text=f" {known.text.upper()}"), seed)
         elif kind < 0.3:  # which may well reuse an id
             self._send_feedback(id, self._labelled(id=id, text=self._text()), seed, stamp)
-        elif kind < 0.4 and self.reference.held(id):
+        elif kind < 0.4 and self.reference.held(id) and not self.reference.is_ambiguous(id):
             self._send_feedback(id, self._labelled(id=id, source=self.sources[id]), stamp=stamp)
         else:
             self._send_feedback(id, self._labelled(id=id), stamp=stamp)
