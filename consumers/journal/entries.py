@@ -141,30 +141,30 @@ _MODELS: dict[str, type[_Model]] = {
 _TYPES = {model: name for name, model in _MODELS.items()}
 _CONTENT = "text", "headers", "vector"  # which `before` leaves out if they are unchanged
 # The value at which each field of an example is left out. `text` never is.
-_UNSAID = [(Example._field_defaults | {"text": ...}).get(name, ...) for name in Example._fields]
+_LEFT_OUT = [(Example._field_defaults | {"text": ...}).get(name, ...) for name in Example._fields]
 
 
 def encode(entry: Entry) -> bytes:
     seq, body = entry
     fields: dict[str, Any]
     if isinstance(body, Change):
-        old, new = _said(body.before), _said(body.after)
+        old, new = _stored(body.before), _stored(body.after)
         if old and new and all(old.get(key) == new.get(key) for key in _CONTENT):
             old = {key: value for key, value in old.items() if key not in _CONTENT}
         fields = {"type": "change", "id": body.id, "source": body.source}
         fields["before"], fields["after"] = old, new
     elif isinstance(body, Kept):
-        fields = {"type": "kept", **body._asdict(), "example": _said(body.example)}
+        fields = {"type": "kept", **body._asdict(), "example": _stored(body.example)}
     else:
         fields = {"type": _TYPES[type(body)], **body.model_dump(mode="json")}
     return orjson.dumps({"format": FORMAT, "seq": seq, **fields}, default=list)
 
 
-def _said(example: Example | None) -> dict[str, Any] | None:
+def _stored(example: Example | None) -> dict[str, Any] | None:
     if example is None:
         return None
-    pairs = zip(Example._fields, example, _UNSAID, strict=True)
-    return {name: value for name, value, unsaid in pairs if value != unsaid}
+    pairs = zip(Example._fields, example, _LEFT_OUT, strict=True)
+    return {name: value for name, value, left_out in pairs if value != left_out}
 
 
 def decode(records: Iterable[Record], version: int) -> list[Entry]:
@@ -220,7 +220,7 @@ def _body(fields: dict[str, Any]) -> Body:
     return Change(fields["id"], fields["source"], old and _example(old), new and _example(new))
 
 
-def _example(said: dict[str, Any]) -> Example:
-    if "earlier" in said:
-        said["earlier"] = tuple(map(Vote._make, said["earlier"]))
-    return Example(**said)
+def _example(stored: dict[str, Any]) -> Example:
+    if "earlier" in stored:
+        stored["earlier"] = tuple(map(Vote._make, stored["earlier"]))
+    return Example(**stored)

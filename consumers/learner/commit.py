@@ -15,18 +15,18 @@ from consumers.brokers.base import Broker, BrokerError, Fenced, Interrupted, Rec
 from consumers.journal import Base, Body, Configured, Entry, Kept, Position, Progress, snapshots
 from consumers.journal.follower import Follower
 from consumers.journal.state import refit
-from consumers.learner import decisions, retention
+from consumers.learner import pending, retention
+from consumers.learner.accuracy import AccuracyTracker
 from consumers.learner.cache import Cache
 from consumers.learner.controls import Compact, Erase
-from consumers.learner.decisions import Decided
 from consumers.learner.fencing import JournalWriter
+from consumers.learner.pending import Decided
 from consumers.learner.vectors import with_vectors
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
 from consumers.settings import Settings
 from consumers.times import now_ms
 from stream_nb.core import Model
-from stream_nb.drift import FallDetector
 from stream_nb.errors import BadRecord
 from stream_nb.labels import warn_of_unused_names
 from stream_nb.settings import ModelSettings
@@ -160,7 +160,7 @@ class Committer:
         for body in self._cache.ledger.as_entries():
             bodies.append(body)
             chars += len(body.example.text or "") if isinstance(body, Kept) else 0
-            if len(bodies) >= decisions.CHUNK or chars >= decisions.CHUNK_CHARS:
+            if len(bodies) >= pending.CHUNK or chars >= pending.CHUNK_CHARS:
                 self._write(entries + self._applied(self._with_vectors(model, bodies)))
                 entries, bodies, chars = [], [], 0
         entries += self._applied(self._with_vectors(model, bodies))
@@ -219,31 +219,3 @@ class Committer:
                 self._write(
                     [], None, [(request, BadRecord("not_deleted", f"{otherwise}: {error}"))]
                 )
-
-
-_RECENT = 500  # labels, roughly
-_QUIET = 1000  # labels after an alarm, in which the same fall raises no other
-
-
-class AccuracyTracker:
-    """Accuracy on labels that were scored before they were learned, and alarms when it falls."""
-
-    def __init__(self) -> None:
-        self._detector = FallDetector()
-        self._quiet_until = 0
-
-    def update(self, progress: Progress, verdicts: Iterable[bool], clock_ms: int) -> None:
-        detector, recent = self._detector, progress.recent_accuracy or 0.0
-        judged, right = progress.judged, progress.right
-        for verdict in verdicts:
-            judged += 1
-            right += verdict
-            recent += (verdict - recent) / min(judged, _RECENT)
-            before = detector.update(verdict)
-            if before is not None and judged > self._quiet_until:
-                log.warning("drift: accuracy on feedback has fallen from %.0f%%", 100 * before)
-                progress.drift_alarms += 1
-                progress.last_drift_ms = clock_ms
-                self._quiet_until = judged + _QUIET
-        progress.judged, progress.right = judged, right
-        progress.recent_accuracy = recent if judged else None

@@ -59,10 +59,6 @@ def request(topic: str, control: Control) -> Outgoing:
     return Outgoing(topic, [control.model_dump_json().encode()], headers=[header])
 
 
-def rollback_request(topic: str, version: int) -> Outgoing:
-    return request(topic, Rollback(version=version))
-
-
 def has_mark(record: Record, header: str) -> bool:
     return bool(record.headers) and header in dict(record.headers or ())
 

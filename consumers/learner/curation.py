@@ -58,8 +58,8 @@ def relabelled(ledger: Ledger, old: str, new: str | None) -> Edits:
         return was._replace(label=label(was.label))
 
     for id, source, example in ledger.all():
-        said = example.predicted, *(its.label for its in example.votes)
-        if any(label(was) != was for was in said):
+        labels = example.predicted, *(its.label for its in example.votes)
+        if any(label(was) != was for was in labels):
             after = example.with_votes(*map(vote, example.votes))
             predicted = label(example.predicted) or example.predicted
             yield Change(id, source, example, after._replace(predicted=predicted))

@@ -4,16 +4,14 @@ Nothing here writes to a broker, touches a model or asks the time, so the live l
 run the same code and decide alike.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import NamedTuple
 
 import orjson
 
 from consumers.brokers.base import Positions, Record
-from consumers.journal import DROPPED, Change, Erased, Example, Kept, Parts, Receipt, Renamed, Vote
+from consumers.journal import DROPPED, Change, Example, Kept, Parts, Receipt, Vote
 from consumers.learner import controls, curation
 from consumers.learner.cache import Cache
 from consumers.learner.controls import RECEIPT, SEED, Control, has_mark, read_control
@@ -27,6 +25,7 @@ from consumers.learner.matching import (
     match_with_text,
 )
 from consumers.learner.merge import Merged
+from consumers.learner.pending import Decided, Pending
 from consumers.learner.retention import ERASED_RECORD
 from consumers.records import Messages, read_messages
 from consumers.settings import Settings
@@ -37,30 +36,10 @@ from stream_nb.inputs.records.feedback import Feedback, read_feedback
 from stream_nb.labels import check_class_limit, class_for, fold_label
 from stream_nb.settings import ModelSettings
 
-CHUNK = 5000  # entries in a commit, roughly
-CHUNK_CHARS = 16 << 20  # of their texts: feedback of a few bytes may bring a long one
 _MAX_RECORD_CHARS = 4000  # of a waiting record, kept for its dead letter
 _READ_AHEAD = 1000  # feedback records whose messages are read from the topic together
 
 _ERASED = "erased", "this message has been erased, and cannot be learned again"
-
-
-class Decided(NamedTuple):
-    """What one commit holds."""
-
-    entries: list[Change | Renamed | Erased]
-    refused: list[tuple[Record, BadRecord]]
-    receipts: list[Receipt]
-    positions: Positions  # past the records that are wholly decided
-    clock_ms: int
-    waiting: int
-    refit: bool = False  # so much may have changed that the weights must be fitted again
-    # History is to be given up after this commit. The request counts as read only in the next.
-    compaction: tuple[Record, controls.Erase | controls.Compact] | None = None
-
-    @property
-    def changes(self) -> list[Change]:
-        return [entry for entry in self.entries if isinstance(entry, Change)]
 
 
 class Decisions:
@@ -72,15 +51,10 @@ class Decisions:
         self._settings, self._lookups = settings, lookups
         self._ledger, self._index = cache.ledger, cache.index
         self._grace_ms = int(settings.learner.feedback_grace * 1000)
-        self._clock_ms = cache.bookmark.clock_ms
+        self._pending = Pending(cache.ledger, cache.bookmark.clock_ms)
         # A topic that is made again has the same places, so the ledger's keys tell them apart.
         generation = cache.bookmark.messages.generation
         self._generation = f"{GENERATION}{generation}" if generation else ""
-        self._positions: Positions = {}
-        self._labels = Counter(self._ledger.label_counts())
-        self._waiting = self._ledger.waiting_count()
-        self._oldest_wait_ms = 0  # at most the true value
-        self._start_commit()
         self.configure(model)
 
     def configure(self, model: ModelSettings) -> None:
@@ -104,55 +78,20 @@ class Decisions:
             for at in range(0, len(records), _READ_AHEAD):
                 some = slice(at, at + _READ_AHEAD)
                 yield from self._see_feedback(records[some], times[some])
-        self._positions |= positions or {}
+        self._pending.positions |= positions or {}
         yield from self._apply_limits()
-        yield self._taken()
-
-    # Commits
-
-    def _start_commit(self) -> None:
-        self._entries: list[Change | Renamed | Erased] = []
-        self._refused: list[tuple[Record, BadRecord]] = []
-        self._receipts: list[Receipt] = []
-        self._chars = 0
-
-    def _taken(self) -> Decided:
-        where = dict(self._positions), self._clock_ms, self._waiting
-        decided = Decided(self._entries, self._refused, self._receipts, *where)
-        self._start_commit()
-        return decided
-
-    def _taken_if_full(self) -> list[Decided]:
-        is_full = len(self._entries) >= CHUNK or self._chars >= CHUNK_CHARS
-        return [self._taken()] if is_full else []
-
-    def _write(self, entry: Change | Renamed | Erased) -> None:
-        self._ledger.write(entry)
-        self._entries.append(entry)
-        if not isinstance(entry, Change):
-            self._classes.clear()
-            return
-        for example, sign in (entry.after, 1), (entry.before, -1):
-            if example:
-                self._chars += len(example.text or "")
-            if example and example.waiting_since is not None:
-                self._waiting += sign
-                self._oldest_wait_ms = min(self._oldest_wait_ms, example.waiting_since)
-            if example and example.label is not None:
-                self._labels[example.label] += sign
-                if not self._labels[example.label]:
-                    del self._labels[example.label]
+        yield self._pending.take()
 
     # Messages
 
     def _see_messages(self, merged: Merged, read: Messages | None) -> None:
         """Index messages, and join any feedback that waits for them. Scorers report bad ones."""
-        self._clock_ms = merged.times[-1]
+        self._pending.clock_ms = merged.times[-1]
         if not self._settings.learner.index:
             return
-        self._positions |= {record[:2]: record[2] + 1 for record in merged.records}
+        self._pending.positions |= {record[:2]: record[2] + 1 for record in merged.records}
         new = self._index.add(merged, read or read_messages(merged.records, self._input))
-        if self._waiting and (awaited := self._ledger.waiting_among(new.ids)):
+        if self._pending.waiting and (awaited := self._ledger.waiting_among(new.ids)):
             for id, source, parts, time in zip(*new, strict=True):
                 if id in awaited:
                     self._join(id, source + self._generation, parts, time)
@@ -169,22 +108,24 @@ class Decisions:
         waiting.sort(key=lambda pair: pair[1].vote.rank)
         votes = [vote for _, example in waiting for vote in example.votes]
         for key, example in waiting[:-1]:
-            self._write(Change(id, key, example, None))
+            self._pending.write(Change(id, key, example, None))
         for key, example in waiting[-1:]:
             whole = example.with_votes(example.vote, *votes).with_text(parts, joined=True)
-            self._write(Change(id, key, example, whole))
+            self._pending.write(Change(id, key, example, whole))
 
     def _indexed(self, id: str) -> Found:
-        found = self._index.find(id, self._clock_ms, self._settings.learner)
+        found = self._index.find(id, self._pending.clock_ms, self._settings.learner)
         if not self._generation:
             return found
         return found._replace(
             held={at + self._generation: parts for at, parts in found.held.items()}
         )
 
-    def _from_topic(self, said: list[Feedback], clock_ms: int) -> dict[tuple[str, str], Parts]:
+    def _from_topic(self, feedback: list[Feedback], clock_ms: int) -> dict[tuple[str, str], Parts]:
         """By id and source, the messages that feedback names and the index will by then lack."""
-        named = [(one.id, one.source or one.id) for one in said if one.id and one.content is None]
+        named = [
+            (one.id, one.source or one.id) for one in feedback if one.id and one.content is None
+        ]
         sources = [
             source
             for id, source in named
@@ -202,28 +143,28 @@ class Decisions:
     def _see_feedback(self, records: list[Record], times: list[int]) -> Iterator[Decided]:
         read = list(map(self._read, records))
         messages = self._from_topic([one for one in read if isinstance(one, Feedback)], times[-1])
-        for record, time, said in zip(records, times, read, strict=True):
-            self._clock_ms = time
-            if self._waiting:
+        for record, time, parsed in zip(records, times, read, strict=True):
+            self._pending.clock_ms = time
+            if self._pending.waiting:
                 yield from self._drop_overdue()
             outcome, detail = "learned", ""
             try:
-                if isinstance(said, BadRecord):
-                    raise said
-                if not isinstance(said, Feedback):
-                    yield from self._carry_out(record, said)
-                elif self._feedback(record, said, messages):
+                if isinstance(parsed, BadRecord):
+                    raise parsed
+                if not isinstance(parsed, Feedback):
+                    yield from self._carry_out(record, parsed)
+                elif self._apply_feedback(record, parsed, messages):
                     outcome = "waiting"
             except BadRecord as error:
                 quoted = record._replace(value=None) if error.reason == "erased" else record
-                self._refused.append((quoted, error))
+                self._pending.refused.append((quoted, error))
                 outcome, detail = error.reason, error.detail[:1000]
             if has_mark(record, RECEIPT):
                 place = {"partition": record.partition, "offset": record.offset}
-                self._receipts.append(Receipt(**place, outcome=outcome, detail=detail))
-            self._positions[record[:2]] = record.offset + 1
-            yield from self._taken_if_full()
-            if self._waiting:
+                self._pending.receipts.append(Receipt(**place, outcome=outcome, detail=detail))
+            self._pending.positions[record[:2]] = record.offset + 1
+            yield from self._pending.take_if_full()
+            if self._pending.waiting:
                 yield from self._drop_overdue()
 
     def _read(self, record: Record) -> Feedback | Control | BadRecord:
@@ -234,25 +175,25 @@ class Decisions:
         except BadRecord as error:
             return error
 
-    def _feedback(
-        self, record: Record, said: Feedback, messages: dict[tuple[str, str], Parts]
+    def _apply_feedback(
+        self, record: Record, feedback: Feedback, messages: dict[tuple[str, str], Parts]
     ) -> bool:
         """Returns whether its example is waiting for a message."""
-        parts = None if said.content is None else parts_of(said.content)
-        id = said.id or id_from_content(parts or ("", None))
+        parts = None if feedback.content is None else parts_of(feedback.content)
+        id = feedback.id or id_from_content(parts or ("", None))
         if self._ledger.is_erased(id):
             raise BadRecord(*_ERASED)
-        horizon = max(self._clock_ms, record.timestamp_ms) + DAY_MS
-        vote = self._vote(record, said, horizon)
+        horizon = max(self._pending.clock_ms, record.timestamp_ms) + DAY_MS
+        vote = self._vote(record, feedback, horizon)
 
         examples, left = self._ledger.of(id), False
-        source = said.source and said.source + self._generation
+        source = feedback.source and feedback.source + self._generation
         if parts:
             match = match_with_text(source, parts, examples)
         else:
             held, left = self._indexed(id)
-            if message := messages.get((id, said.source or id)):
-                held[(said.source or id) + self._generation] = message
+            if message := messages.get((id, feedback.source or id)):
+                held[(feedback.source or id) + self._generation] = message
             match = match_by_id(source, examples, held)
 
         before = examples.get(match.source)
@@ -265,30 +206,30 @@ class Decisions:
             if not before and any(example.label for example in examples.values()):
                 raise BadRecord(
                     "message_not_found",
-                    f"no message with this id is at {said.source}, so it may not be the one that "
+                    f"no message with this id is at {feedback.source}, so it may not be the one that "
                     "has the label; send the retraction with its text, or without its source",
                 )
             after = after._replace(waiting_since=None, record=None)
         else:
-            self._check_worth_waiting(said, left)
+            self._check_worth_waiting(feedback, left)
             value = (record.value or b"").decode(errors="replace")[:_MAX_RECORD_CHARS]
             after = after._replace(waiting_since=horizon - DAY_MS, record=value)
-        if said.random and not after.random:
-            renamed = self._ledger.renamed.get(fold_label(said.predicted or ""))
-            after = after._replace(random=True, predicted=renamed or said.predicted)
-        if vote.label is not None and vote.label not in self._labels:
-            check_class_limit([vote.label, *self._labels], self._model)
-        self._write(Change(id, match.source, before, after))
+        if feedback.random and not after.random:
+            renamed = self._ledger.renamed.get(fold_label(feedback.predicted or ""))
+            after = after._replace(random=True, predicted=renamed or feedback.predicted)
+        if vote.label is not None and vote.label not in self._pending.labels:
+            check_class_limit([vote.label, *self._pending.labels], self._model)
+        self._pending.write(Change(id, match.source, before, after))
         return after.waiting_since is not None
 
-    def _vote(self, record: Record, said: Feedback, horizon: int) -> Vote:
-        ts = record.timestamp_ms if said.ts_ms is None else said.ts_ms
+    def _vote(self, record: Record, feedback: Feedback, horizon: int) -> Vote:
+        ts = record.timestamp_ms if feedback.ts_ms is None else feedback.ts_ms
         if ts > horizon:
             sent = iso(horizon - DAY_MS)
             raise BadRecord("future_ts", f"ts is more than a day after it was sent, at {sent}")
-        label = None if said.label is None else self._class(said.label)
+        label = None if feedback.label is None else self._class(feedback.label)
         place = record.timestamp_ms, record.partition, record.offset
-        return Vote(label, ts, *place, said.by, said.seed or has_mark(record, SEED))
+        return Vote(label, ts, *place, feedback.by, feedback.seed or has_mark(record, SEED))
 
     def _class(self, label: str) -> str:
         if label not in self._classes:
@@ -296,7 +237,7 @@ class Decisions:
                 self._classes.clear()
             meant = self._ledger.renamed.get(fold_label(label))
             if meant is None:
-                named = str(class_for(label, self._model, self._labels))
+                named = str(class_for(label, self._model, self._pending.labels))
                 meant = self._ledger.renamed.get(fold_label(named), named)
             if meant == DROPPED:
                 raise BadRecord("class_dropped", f"the class {label!r} was dropped with `relabel`")
@@ -311,7 +252,7 @@ class Decisions:
         if before.text is None and match.parts:  # it brings the missing text
             after = after.with_text(match.parts, match.joined)
         if after != before:
-            self._write(Change(id, match.source, before, after))
+            self._pending.write(Change(id, match.source, before, after))
         if is_news:
             raise BadRecord(
                 "outranked",
@@ -320,7 +261,7 @@ class Decisions:
             )
         return after.waiting_since is not None
 
-    def _check_worth_waiting(self, said: Feedback, left: bool) -> None:
+    def _check_worth_waiting(self, feedback: Feedback, left: bool) -> None:
         if left:
             raise BadRecord(
                 "message_expired",
@@ -329,8 +270,8 @@ class Decisions:
             )
         if self._settings.learner.index:
             return
-        if said.source:
-            raise BadRecord("message_not_found", f"no message with this id is at {said.source}")
+        if feedback.source:
+            raise BadRecord("message_not_found", f"no message with this id is at {feedback.source}")
         raise BadRecord(
             "source_needed", "learner.index is off, so feedback needs its message's source or text"
         )
@@ -338,56 +279,60 @@ class Decisions:
     # Limits
 
     def _apply_limits(self) -> Iterator[Decided]:
-        self._index.trim(self._clock_ms, self._settings.learner)
+        self._index.trim(self._pending.clock_ms, self._settings.learner)
         yield from self._drop_overdue()
         if forget_after := self._settings.learner.forget_after:
-            while rows := self._ledger.forgettable(self._clock_ms - int(forget_after * 1000)):
+            while rows := self._ledger.forgettable(
+                self._pending.clock_ms - int(forget_after * 1000)
+            ):
                 for id, source, old in rows:
-                    self._write(Change(id, source, old, old.forgotten()))
-                yield from self._taken_if_full()
+                    self._pending.write(Change(id, source, old, old.forgotten()))
+                yield from self._pending.take_if_full()
 
     def _drop_overdue(self) -> Iterator[Decided]:
         """Make dead letters of feedback that has waited too long, or of too much of it."""
-        learner, limit_ms = self._settings.learner, self._clock_ms - self._grace_ms
-        while self._waiting > learner.max_waiting or (
-            self._waiting and self._oldest_wait_ms < limit_ms
+        learner, pending = self._settings.learner, self._pending
+        limit_ms = pending.clock_ms - self._grace_ms
+        while pending.waiting > learner.max_waiting or (
+            pending.waiting and pending.oldest_wait_ms < limit_ms
         ):
             kept = self._ledger.longest_waiting()
-            self._oldest_wait_ms = kept.example.waiting_since or 0
-            if self._oldest_wait_ms < limit_ms:
+            pending.oldest_wait_ms = kept.example.waiting_since or 0
+            if pending.oldest_wait_ms < limit_ms:
                 detail = (
                     f"no message with this id came within {learner.feedback_grace:g} s "
                     "(learner.feedback_grace), and none is remembered from before"
                 )
                 self._drop(kept, BadRecord("message_not_found", detail))
-            elif self._waiting > learner.max_waiting:
+            elif pending.waiting > learner.max_waiting:
                 detail = f"more than learner.max_waiting = {learner.max_waiting} were waiting"
                 self._drop(kept, BadRecord("too_many_waiting", detail))
-            yield from self._taken_if_full()
+            yield from pending.take_if_full()
 
     def _drop(self, kept: Kept, error: BadRecord) -> None:
         id, source, example = kept
         place = self._settings.topics.feedback, example.partition, example.offset, example.record_ts
         value = example.record.encode() if example.record else orjson.dumps(kept.as_feedback())
-        self._refused.append((Record(*place, None, value, None), error))
-        self._write(Change(id, source, example, curation.given_up(example)))
+        self._pending.refused.append((Record(*place, None, value, None), error))
+        self._pending.write(Change(id, source, example, curation.given_up(example)))
 
     # Requests
 
     def _carry_out(self, record: Record, control: Control) -> Iterator[Decided]:
-        yield self._taken()  # so that the journal holds everything up to here
+        yield self._pending.take()  # so that the journal holds everything up to here
         for edit in self._edits(control):
             if not isinstance(edit, Change):
-                self._write(edit)
+                self._pending.write(edit)
+                self._classes.clear()
             elif (change := edit._replace(after=self._as_of_now(edit))).after != change.before:
-                self._write(change)
-            yield from self._taken_if_full()
+                self._pending.write(change)
+            yield from self._pending.take_if_full()
         if isinstance(control, controls.Erase):
             self._index.remove_erased()
         if isinstance(control, controls.Erase | controls.Compact):
-            yield self._taken()._replace(compaction=(record, control))
+            yield self._pending.take()._replace(compaction=(record, control))
         else:
-            yield self._taken()._replace(refit=True)
+            yield self._pending.take()._replace(refit=True)
 
     def _edits(self, control: Control) -> curation.Edits:
         match control:
@@ -396,7 +341,7 @@ class Decisions:
             case controls.RollbackLabeller(by=name):
                 return curation.without_labeller(self._ledger, name)
             case controls.Relabel(old=old, new=new):
-                new = new and str(class_for(new, self._model, self._labels))
+                new = new and str(class_for(new, self._model, self._pending.labels))
                 return curation.relabelled(self._ledger, old, new)
             case controls.Erase(hashes=hashes):
                 return curation.erased(self._ledger, hashes)
@@ -416,8 +361,8 @@ class Decisions:
         if parts:
             return then.with_text(parts, joined=True)
         if then.waiting_since is None:
-            return then._replace(waiting_since=self._clock_ms)
-        overdue = then.waiting_since + self._grace_ms < self._clock_ms
+            return then._replace(waiting_since=self._pending.clock_ms)
+        overdue = then.waiting_since + self._grace_ms < self._pending.clock_ms
         return curation.given_up(then) if overdue else then  # it has had its dead letter
 
 

@@ -101,7 +101,7 @@ def _ids(record: Record, reading: InputSettings) -> Iterator[str]:
         yield copied.decode(errors="replace")
     for read in read_message, read_feedback:
         with suppress(BadRecord):
-            said = read(record.value, reading, record.key)
-            yield said.id or ""
-            if said.content is not None:
-                yield id_from_content(parts_of(said.content))
+            parsed = read(record.value, reading, record.key)
+            yield parsed.id or ""
+            if parsed.content is not None:
+                yield id_from_content(parts_of(parsed.content))

@@ -103,11 +103,11 @@ class Learner:
         return writer, follower
 
     def _wanted_settings(self, state: JournalState) -> ModelSettings:
-        present, said = state.model.settings, self._settings.model
+        present, given = state.model.settings, self._settings.model
         if self._apply_settings or not state.version:
             newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_fields_said()}
-            return new_model(present.changed(newest | said)).settings  # which pins an encoder
-        if differences := present.differences(present.changed(said)):
+            return new_model(present.changed(newest | given)).settings  # which pins an encoder
+        if differences := present.differences(present.changed(given)):
             listed = ", ".join(f"{name} {change}" for name, change in differences.items())
             raise SettingsError(
                 f"the model's settings differ from the journal's: {listed}. Give --apply-settings "

@@ -8,7 +8,7 @@ import pytest
 from consumers.brokers.base import Interrupted
 from consumers.journal import follower as following
 from consumers.journal.follower import Follower
-from consumers.learner import decisions
+from consumers.learner import pending
 from consumers.learner.fencing import JournalWriter
 from tests.consumers.pipeline import counts
 
@@ -47,7 +47,7 @@ def test_a_base_that_a_learner_left_unfinished_changes_nothing(pipeline, followe
         raise Interrupted("a crash")
 
     with monkeypatch.context() as patch, suppress(Interrupted):
-        patch.setattr(decisions, "CHUNK", 50)
+        patch.setattr(pending, "CHUNK", 50)
         patch.setattr(JournalWriter, "append", append_and_die)
         pipeline.configure(model={"char_grams": False})
         pipeline.learner(until_idle=True, apply_settings=True).run(pipeline.broker, Event())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 DAY_MS = 86_400_000
 
 
-class Said(NamedTuple):
+class Vote(NamedTuple):
     label: str | None
     by: str | None
     seed: bool
@@ -22,20 +22,20 @@ class Said(NamedTuple):
 
 
 class Known(NamedTuple):
-    said: tuple = ()  # the one in force first
+    votes: tuple = ()  # the one in force first
     text: str | None = None
     joined: bool = False
     since: int | None = None  # when it began to wait
 
     @property
     def is_waiting(self):
-        return self.said[0].label is not None and self.text is None
+        return self.votes[0].label is not None and self.text is None
 
-    def saying(self, first, *others):
-        """Of what one labeller has said for one label, only the latest is remembered."""
-        latest = {said[:2]: said for said in sorted(others, key=lambda said: said.rank)}
+    def with_votes(self, first, *others):
+        """Of what one labeller has given for one label, only the latest vote is remembered."""
+        latest = {vote[:2]: vote for vote in sorted(others, key=lambda vote: vote.rank)}
         latest.pop(first[:2], None)
-        return self._replace(said=(first, *sorted(latest.values(), key=lambda s: s.rank)[::-1]))
+        return self._replace(votes=(first, *sorted(latest.values(), key=lambda s: s.rank)[::-1]))
 
 
 class Reference:
@@ -49,9 +49,9 @@ class Reference:
 
     def examples(self):
         return [
-            (text, said.label, said.by)
-            for (said, *_), text, _, _ in self.known.values()
-            if text and said.label and (said.seed or said.ts >= self.now - self._forget_ms)
+            (text, vote.label, vote.by)
+            for (vote, *_), text, _, _ in self.known.values()
+            if text and vote.label and (vote.seed or vote.ts >= self.now - self._forget_ms)
         ]
 
     def held(self, key):
@@ -66,7 +66,7 @@ class Reference:
         self.now = now
         for key, known in list(self.known.items()):
             if self._is_overdue(known):
-                self.dead.append((known.said[0].offset, "message_not_found"))
+                self.dead.append((known.votes[0].offset, "message_not_found"))
                 self._give_up(key)
 
     def message(self, key, text):
@@ -99,16 +99,16 @@ class Reference:
         elif not old.text and self.held(key):
             known = old._replace(text=self.held(key), joined=True)
 
-        if old.said and self._outranks(old.said[0], new):
+        if old.votes and self._outranks(old.votes[0], new):
             known = old if old.text else known
-            sent_before = any((said.label, said.ts) == (new.label, new.ts) for said in old.said)
-            if not (new.seed or sent_before or new.label == old.said[0].label):
+            sent_before = any((vote.label, vote.ts) == (new.label, new.ts) for vote in old.votes)
+            if not (new.seed or sent_before or new.label == old.votes[0].label):
                 self.known[key] = known
                 return "outranked"
-            self.known[key] = known.saying(*old.said, new)
+            self.known[key] = known.with_votes(*old.votes, new)
             self.repeats.append(new)
             return None
-        known = known.saying(new, *old.said)._replace(since=max(self.now, new.stamp))
+        known = known.with_votes(new, *old.votes)._replace(since=max(self.now, new.stamp))
         if known.is_waiting and key in self.messages:
             return "message_expired"
         self.known[key] = known
@@ -123,12 +123,12 @@ class Reference:
 
     def undo(self, name):
         for key, known in list(self.known.items()):
-            others = [said for said in known.said if said.by != name]
+            others = [vote for vote in known.votes if vote.by != name]
             if not others:
                 del self.known[key]
-            elif len(others) < len(known.said):
-                since = known.since if others[0] == known.said[0] else self.now
-                self.known[key] = known.saying(*others)._replace(since=since)
+            elif len(others) < len(known.votes):
+                since = known.since if others[0] == known.votes[0] else self.now
+                self.known[key] = known.with_votes(*others)._replace(since=since)
                 self._look_again(key)
 
     def relabel(self, old, new):
@@ -140,8 +140,8 @@ class Reference:
         if old != new:
             self.renamed[old] = new or "dropped"
         for key, known in self.known.items():
-            said = [s._replace(label=new) if s.label == old else s for s in known.said]
-            self.known[key] = known.saying(*said)
+            votes = [s._replace(label=new) if s.label == old else s for s in known.votes]
+            self.known[key] = known.with_votes(*votes)
 
     def erase(self, id):
         self.erased.add(id)
@@ -163,8 +163,8 @@ class Reference:
 
     def _give_up(self, key):
         known = self.known.pop(key)
-        if retractions := [said for said in known.said if said.label is None]:
-            self.known[key] = known.saying(*retractions)
+        if retractions := [vote for vote in known.votes if vote.label is None]:
+            self.known[key] = known.with_votes(*retractions)
 
     def _is_overdue(self, known):
         return known.is_waiting and known.since + self._grace_ms < self.now

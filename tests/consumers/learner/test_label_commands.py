@@ -18,7 +18,7 @@ from tests.consumers.replay.history import mark
 SECRET = "zyxwvut qponmlk"
 
 
-def said(id, label, **marks):
+def labelled(id, label, **marks):
     return {"id": id, "text": f"text n{id}", "label": label, **marks}
 
 
@@ -36,48 +36,48 @@ def refusal(pipeline, *arguments):
 
 
 def test_a_merged_class_takes_later_feedback_with_it_until_that_is_rolled_back(pipeline):
-    reviewed = said(2, "bills", random=True, predicted="bills")
-    pipeline.learn(said(1, "billing"), reviewed, said(3, "other"))
+    reviewed = labelled(2, "bills", random=True, predicted="bills")
+    pipeline.learn(labelled(1, "billing"), reviewed, labelled(3, "other"))
     version = pipeline.state().version
     assert "1 examples of 'Bills' and merge" in run(pipeline, "relabel", "Bills", "billing")
     pipeline.delete_cache()
-    pipeline.learn(said(4, "BILLS"))
+    pipeline.learn(labelled(4, "BILLS"))
     assert pipeline.classes() == {"billing": 3, "other": 1}
     [_, row, _] = json_lines(pipeline.command("examples", "--label", "billing").stdout)
     assert (row["id"], row["predicted"]) == ("2", "billing")
 
     run(pipeline, "rollback", "--to", version)
-    pipeline.learn(said(5, "bills"))
+    pipeline.learn(labelled(5, "bills"))
     assert pipeline.classes() == {"billing": 1, "bills": 2, "other": 1}
 
 
 def test_a_dropped_class_refuses_later_feedback_until_it_is_named_again(pipeline):
-    pipeline.learn(said(1, "a"), said(2, "junk"), {"id": "waits", "label": "junk"})
+    pipeline.learn(labelled(1, "a"), labelled(2, "junk"), {"id": "waits", "label": "junk"})
     run(pipeline, "relabel", "junk", "--drop")
     run(pipeline, "compact", "--keep", "0", "--yes")
     pipeline.delete_cache()
-    pipeline.learn(said(3, "junk"))
+    pipeline.learn(labelled(3, "junk"))
     assert pipeline.has_learned(("text n1", "a")) and pipeline.reasons() == ["class_dropped"]
     assert pipeline.state().progress.waiting == 0
     run(pipeline, "relabel", "junk", "junk")
-    pipeline.learn(said(3, "junk"))
+    pipeline.learn(labelled(3, "junk"))
     assert pipeline.classes() == {"a": 1, "junk": 1}
 
 
 def test_a_class_can_be_renamed_to_one_of_new_allowed_labels(pipeline):
-    pipeline.learn(said(1, "pos"), said(2, "neg"))
+    pipeline.learn(labelled(1, "pos"), labelled(2, "neg"))
     pipeline.configure(model={"labels": ["Positive", "neg"]})
     pipeline.learn(apply_settings=True)
     assert "not one of" in refusal(pipeline, "relabel", "pos", "good")
     run(pipeline, "relabel", "pos", "positive")
-    pipeline.learn(said(3, "pos"))
+    pipeline.learn(labelled(3, "pos"))
     assert (pipeline.classes(), pipeline.reasons()) == ({"Positive": 2, "neg": 1}, [])
 
 
 def test_undoing_a_labeller_restores_what_others_said_even_after_compaction(pipeline):
-    pipeline.learn(said(1, "a"), said(2, "a", by="team-a"), said(3, "a", by="team-a"))
-    pipeline.learn(*(said(id, "x", by="night-shift") for id in (1, 2, 4, 5)))
-    pipeline.learn(said(3, None, by="night-shift"), said(5, "b", by="team-a"))
+    pipeline.learn(labelled(1, "a"), labelled(2, "a", by="team-a"), labelled(3, "a", by="team-a"))
+    pipeline.learn(*(labelled(id, "x", by="night-shift") for id in (1, 2, 4, 5)))
+    pipeline.learn(labelled(3, None, by="night-shift"), labelled(5, "b", by="team-a"))
     run(pipeline, "compact", "--keep", "0", "--yes")
     assert len(pipeline.command("examples", "--by", "night-shift").stdout.splitlines()) == 3
     assert "on 5 examples" in run(pipeline, "rollback", "--by", "Night-Shift")
@@ -95,7 +95,7 @@ def test_one_labellers_many_changes_do_not_push_out_anothers_label():
 
 def test_mistaken_requests_are_refused_before_they_are_sent(pipeline):
     assert "holds no model yet" in pipeline.command("erase", "1", "--yes", code=1).stderr
-    pipeline.learn(said(1, "a", by="team-a"))
+    pipeline.learn(labelled(1, "a", by="team-a"))
     for arguments, cause in {
         ("relabel", "typo", "b"): "no class 'typo'",
         ("relabel", "a"): "either the new name or --drop",
@@ -130,7 +130,7 @@ def files_with_the_secret(pipeline):
 def test_an_erased_message_is_gone_and_cannot_come_back(anywhere):
     anywhere.configure(output={"routes": {"*": f"{anywhere.settings.prefix}.routed"}})
     kept = [("text n1", "a"), ("text n2", "b")]
-    anywhere.learn(said(1, "a"), said(2, "b"))
+    anywhere.learn(labelled(1, "a"), labelled(2, "b"))
     anywhere.score({"id": "gone", "text": SECRET}, {"id": "unlabelled", "text": SECRET})
     anywhere.learn(
         {"id": "gone", "label": "a"},
@@ -159,7 +159,7 @@ def test_an_erased_message_is_gone_and_cannot_come_back(anywhere):
 
 def test_erasing_leaves_no_trace_while_the_consumers_run(pipeline):
     pipeline.send("messages", [{"id": "gone", "text": SECRET}])
-    pipeline.learn(said(1, "a"), said(2, "b"), {"id": "gone", "label": "a"})
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"), {"id": "gone", "label": "a"})
     with pipeline.in_background(pipeline.learner(), pipeline.scorer()):
         until(lambda: pipeline.records("labels"))
         pipeline.command("erase", "gone", "--yes")
@@ -171,11 +171,11 @@ def test_erasing_leaves_no_trace_while_the_consumers_run(pipeline):
 
 
 def test_compacting_keeps_the_examples_and_the_recent_history(anywhere, monkeypatch):
-    anywhere.learn(said(1, "a"))
+    anywhere.learn(labelled(1, "a"))
     first = anywhere.state().version
-    anywhere.learn(said(1, "b"), said(2, "a"))
+    anywhere.learn(labelled(1, "b"), labelled(2, "a"))
     second, cut = anywhere.state().version, mark()
-    anywhere.learn(said(2, "c"), said(3, "c"))
+    anywhere.learn(labelled(2, "c"), labelled(3, "c"))
     monkeypatch.setattr("consumers.times.ago", lambda _: cut)
     assert f"{second - 1} journal entries" in run(anywhere, "compact", "--keep", "1h", "--yes")
     assert journal.oldest_version(anywhere.broker, anywhere.topics.journal) == second - 1
@@ -191,7 +191,7 @@ def test_compacting_keeps_the_examples_and_the_recent_history(anywhere, monkeypa
 
 
 def test_compacting_trims_only_what_the_embedded_broker_has_handled(pipeline):
-    pipeline.learn(said(1, "a"), said(2, "b"))
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"))
     pipeline.score({"id": "scored", "text": "one"}, b"")
     pipeline.send("messages", [{"id": "unscored", "text": "two"}])
     mark()
@@ -208,13 +208,13 @@ def test_keep_history_compacts_unattended_and_only_when_it_is_due(pipeline, monk
         return sum(isinstance(body, journal.Base) for _, body in pipeline.entries())
 
     pipeline.configure(learner={"keep_history": "30d"})
-    pipeline.learn(said(1, "a"), said(2, "b"))
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"))
     assert bases() == 0
     later = now_ms() + 31 * DAY_MS
     with monkeypatch.context() as patch:
         patch.setattr("time.time_ns", lambda: later * 1_000_000)
-        pipeline.learn(said(3, "b"))
-        pipeline.learn(said(4, "b"))
+        pipeline.learn(labelled(3, "b"))
+        pipeline.learn(labelled(4, "b"))
     assert bases() == 1 and journal.first_offset(pipeline.broker, pipeline.topics.journal) > 0
     assert pipeline.classes() == {"a": 1, "b": 3}
 
@@ -223,10 +223,10 @@ def test_without_the_right_to_delete_it_is_reported_and_learning_goes_on(pipelin
     def not_allowed(*_):
         raise BrokerError("no right to delete")
 
-    pipeline.learn(said(1, "a"))
+    pipeline.learn(labelled(1, "a"))
     monkeypatch.setattr(EmbeddedBroker, "delete_before", not_allowed)
     run(pipeline, "erase", "1", "--yes")
-    pipeline.learn(said(2, "b"))
+    pipeline.learn(labelled(2, "b"))
     assert (pipeline.classes(), pipeline.reasons()) == ({"b": 1}, ["not_deleted"])
 
 
@@ -236,7 +236,7 @@ def test_history_that_could_not_be_deleted_does_not_bring_an_erased_message_back
     def not_allowed(*_):
         raise BrokerError("no right to delete")
 
-    pipeline.learn(said(1, "a"), said(2, "b"))
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"))
     version = pipeline.state().version
     monkeypatch.setattr(EmbeddedBroker, "delete_before", not_allowed)
     run(pipeline, "erase", "1", "--yes")

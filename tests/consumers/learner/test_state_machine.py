@@ -13,9 +13,9 @@ from consumers.brokers.embedded.broker import EmbeddedBroker, EmbeddedWriter
 from consumers.journal import Change
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
-from consumers.learner import controls, decisions, merge
+from consumers.learner import controls, merge, pending
 from consumers.learner.controls import SEED
-from tests.consumers.learner.reference import DAY_MS, Reference, Said
+from tests.consumers.learner.reference import DAY_MS, Reference, Vote
 from tests.consumers.pipeline import counts, json_lines, not_their_versions_answers, trained
 
 WORDS = "good bad not fine late gate crew seat bag lost kind rude tea wifi :) !".split()  # noqa: SIM905
@@ -179,7 +179,7 @@ class Machine:
             for name in "delete_before", "overwrite":
                 patch.setattr(EmbeddedBroker, name, crashing(getattr(EmbeddedBroker, name), 0.1))
             while True:
-                patch.setattr(decisions, "CHUNK", rng.choice([1, 3, 30, 5000]))
+                patch.setattr(pending, "CHUNK", rng.choice([1, 3, 30, 5000]))
                 sizes = {name: rng.choice([1, 4, 30, 5000]) for name in _SIZES}
                 pipeline.configure(learner=sizes, scorer={"batch_size": sizes["batch_size"]})
                 if self.keep_s == FOR_EVER_S and rng.random() < 0.3:
@@ -223,7 +223,7 @@ class Machine:
         """It is or was in force, whether learned or waiting; or is a repeat; or a dead letter."""
         changes = [body for _, body in self.entries if isinstance(body, Change) and body.after]
         journalled = {(change.after.record_ts, change.after.offset) for change in changes}
-        repeats = {(said.stamp, said.offset) for said in self.reference.repeats}
+        repeats = {(vote.stamp, vote.offset) for vote in self.reference.repeats}
         refused = {letter["offset"] for letter in self.letters}
         assert not [
             place
@@ -285,8 +285,8 @@ class Machine:
         if stamp > self.reference.now and fields.get("ts", 0) > self.reference.now:
             del fields["ts"]
         offset = self._publish(fields, [(SEED, b"")] if seed else [], stamp)
-        said = Said(fields["label"], fields["by"], seed, fields.get("ts", stamp), stamp, offset)
-        self.reference.feedback(key, said, fields.get("text"))
+        vote = Vote(fields["label"], fields["by"], seed, fields.get("ts", stamp), stamp, offset)
+        self.reference.feedback(key, vote, fields.get("text"))
         self.sent.append((stamp, offset))
         if "source" not in fields:
             self.to_repeat.append((key, fields, seed))

@@ -6,7 +6,7 @@ from pytest import approx
 
 from consumers.brokers import is_kafka
 from consumers.cli.demo.sample import sample
-from consumers.learner.controls import SEED, rollback_request
+from consumers.learner.controls import SEED, Rollback, request
 from consumers.replay import timeline
 from consumers.replay.topics import evaluation_of_topics
 from consumers.settings import Settings
@@ -165,8 +165,8 @@ def test_rollbacks_and_changes_of_settings_are_replayed(pipeline):
     good, since = pipeline.state().version, mark()
     send_in_turn(pipeline, {"id": "x", "text": "fine day"}, {"id": "x", "label": "vandal"})
     pipeline.learn({"id": "1", "label": "vandal"})
-    request = rollback_request(pipeline.topics.feedback, good)
-    pipeline.send("feedback", request.values, headers=request.headers)
+    rollback = request(pipeline.topics.feedback, Rollback(version=good))
+    pipeline.send("feedback", rollback.values, headers=rollback.headers)
     pipeline.learn()
     send_in_turn(pipeline, {"id": "y", "text": "grim night"}, {"id": "y", "label": "yay"})
     pipeline.configure(model={"pairs": False, "aliases": {"yay": "praise"}})
