@@ -206,8 +206,8 @@ class Decisions:
             if not before and any(example.label for example in examples.values()):
                 raise BadRecord(
                     "message_not_found",
-                    f"no message with this id is at {feedback.source}, so it may not be the one that "
-                    "has the label; send the retraction with its text, or without its source",
+                    f"no message with this id is at {feedback.source}, which may not be the one "
+                    "that has the label; send the retraction with its text, or without its source",
                 )
             after = after._replace(waiting_since=None, record=None)
         else:
@@ -282,9 +282,8 @@ class Decisions:
         self._index.trim(self._pending.clock_ms, self._settings.learner)
         yield from self._drop_overdue()
         if forget_after := self._settings.learner.forget_after:
-            while rows := self._ledger.forgettable(
-                self._pending.clock_ms - int(forget_after * 1000)
-            ):
+            before_ms = self._pending.clock_ms - int(forget_after * 1000)
+            while rows := self._ledger.forgettable(before_ms):
                 for id, source, old in rows:
                     self._pending.write(Change(id, source, old, old.forgotten()))
                 yield from self._pending.take_if_full()
