@@ -15,7 +15,9 @@ from consumers.settings import Settings
 from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.records.feedback import read_feedback
-from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.records.json_objects import read_json
+from stream_nb.inputs.records.keys import id_and_content
+from stream_nb.inputs.records.messages import read_message, readable_value
 from stream_nb.inputs.settings import InputSettings
 
 ERASED_RECORD = b'{"reason":"erased"}'  # what the embedded broker holds in place of one
@@ -64,7 +66,7 @@ def _records_about(
 ) -> dict[str, list[int]]:
     """By topic, the offsets of the records that are about any of some ids."""
     found: dict[str, list[int]] = {}
-    sources = set()
+    origins = set()  # of which a dead letter may quote too little to show the id
     for topic in filter(broker.starts, topics_with_text(settings)):
         for records in tail(broker, topic, until_idle=True):
             for record in records:
@@ -72,8 +74,8 @@ def _records_about(
                 if topic == settings.topics.dead_letters:
                     source, value = _quoted(record)
                 names = source, *_ids(record._replace(value=value), reading)
-                if source in sources or not hashes.isdisjoint(map(id_hash, names)):
-                    sources.add(record.source)
+                if _origin(source, value) in origins or not hashes.isdisjoint(map(id_hash, names)):
+                    origins.add(_origin(record.source, record.value))
                     found.setdefault(topic, []).append(record.offset)
     return found
 
@@ -85,6 +87,11 @@ def overwrite_erased(
     if isinstance(broker, EmbeddedBroker):
         for topic, offsets in reversed(_records_about(broker, settings, reading, hashes).items()):
             broker.overwrite(topic, offsets, ERASED_RECORD)
+
+
+def _origin(source: str, value: bytes | None) -> tuple[str, str]:
+    """A place alone would not do, since a topic that is made again has the same places."""
+    return source, (value or b"")[:1000].decode(errors="replace")[:200]
 
 
 def _quoted(letter: Record) -> tuple[str, bytes | None]:
@@ -99,6 +106,9 @@ def _ids(record: Record, reading: InputSettings) -> Iterator[str]:
     """Every id that a record may go by, as a routed copy, a message or feedback."""
     if copied := dict(record.headers or ()).get("stream-nb.id"):
         yield copied.decode(errors="replace")
+    with suppress(BadRecord):  # even if it has no text that we can find
+        value = readable_value(record.value, reading)
+        yield read_json(value, id_and_content, reading.fields)[0] or ""
     for read in read_message, read_feedback:
         with suppress(BadRecord):
             parsed = read(record.value, reading, record.key)

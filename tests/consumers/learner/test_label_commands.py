@@ -242,3 +242,19 @@ def test_history_that_could_not_be_deleted_does_not_bring_an_erased_message_back
     run(pipeline, "erase", "1", "--yes")
     run(pipeline, "rollback", "--to", version)
     assert pipeline.classes() == {"b": 1}
+
+
+def test_erasing_finds_a_message_that_had_an_id_but_could_not_be_read(pipeline):
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"))
+    pipeline.score({"id": "gone", "remark": SECRET, "other": SECRET})
+    assert pipeline.reasons() == ["no_text"]
+    run(pipeline, "erase", "gone", "--yes")
+    assert not files_with_the_secret(pipeline)
+
+
+def test_erasing_spares_a_dead_letter_from_the_same_place_in_an_earlier_topic(pipeline):
+    pipeline.learn({"id": "other", "text": "no label"})
+    pipeline.broker.delete_topic(pipeline.topics.feedback)
+    pipeline.learn(labelled("gone", "a"))
+    run(pipeline, "erase", "gone", "--yes")
+    assert pipeline.reasons() == ["no_label"]
