@@ -41,7 +41,7 @@ def evaluate(
     from stream_nb.evaluation.output import Outputs, present
 
     method, outputs = Method(_delay(delay), model, folds), Outputs(as_json, report)
-    rival, fields = _rival(against), options.model_fields_said()
+    rival, fields = _rival(against), options.model_overrides()
     ours = fields | settings.model
     theirs = rival and (rival[0], fields | rival[1].model if rival[1] else None)
     with evaluation_of_files(files, options, ours, method, theirs, bool(report)) as evaluation:

@@ -26,7 +26,7 @@ def train(
     update: bool,
 ) -> dict[str, Any]:
     """Returns what was read and what the file now holds."""
-    overrides, summary = {**overrides, **options.model_fields_said()}, ReadSummary()
+    overrides, summary = {**overrides, **options.model_overrides()}, ReadSummary()
     _check_folder(target)
     with locked(target):
         if update:

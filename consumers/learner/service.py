@@ -105,7 +105,7 @@ class Learner:
     def _wanted_settings(self, state: JournalState) -> ModelSettings:
         present, given = state.model.settings, self._settings.model
         if self._apply_settings or not state.version:
-            newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_fields_said()}
+            newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_overrides()}
             return new_model(present.changed(newest | given)).settings  # which pins an encoder
         if differences := present.differences(present.changed(given)):
             listed = ", ".join(f"{name} {change}" for name, change in differences.items())

@@ -87,7 +87,7 @@ class InputSettings(BaseModel):
         vars(copy)["fields"] = _with_remembered(self.fields, model)
         return copy
 
-    def model_fields_said(self) -> dict[str, tuple[str, ...]]:
+    def model_overrides(self) -> dict[str, tuple[str, ...]]:
         """The model settings by which a new model remembers these fields."""
         return _to_remember(self.fields)
 
@@ -134,7 +134,7 @@ class FileOptions:
         """These options, with the fields that the model remembers wherever they name none."""
         return replace(self, model=model)
 
-    def model_fields_said(self) -> dict[str, tuple[str, ...]]:
+    def model_overrides(self) -> dict[str, tuple[str, ...]]:
         """The model settings by which a new model remembers these fields."""
         return _to_remember(self.fields)
 

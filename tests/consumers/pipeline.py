@@ -74,10 +74,10 @@ def json_lines(text):
 class Pipeline(ExitStack):
     """It ends whatever it started. Keywords are settings, here and in the methods."""
 
-    def __init__(self, address, client, prefix, folder, **said):
+    def __init__(self, address, client, prefix, folder, **overrides):
         super().__init__()
         self.folder, self._processes = folder, 0
-        self._said = {
+        self._overrides = {
             "broker": address,
             "prefix": prefix,
             "state_dir": str(folder / "state"),
@@ -86,13 +86,13 @@ class Pipeline(ExitStack):
             "topics": {"partitions": 2},
             **({"client": client} if client else {}),
         }
-        self.configure(**said)
+        self.configure(**overrides)
         self.topics = self.settings.topics
         self.broker = self.enter_context(self.settings.open_broker())
 
-    def configure(self, **said):
-        self._said = _overlaid(self._said, said)
-        self.settings = Settings.of(**self._said)
+    def configure(self, **overrides):
+        self._overrides = _overlaid(self._overrides, overrides)
+        self.settings = Settings.of(**self._overrides)
 
     def send(self, role, values, **columns):
         self.broker.ensure_topics(self.topics.specs(role))
@@ -172,15 +172,15 @@ class Pipeline(ExitStack):
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
 
-    def environment(self, **said):
+    def environment(self, **overrides):
         others = {k: v for k, v in os.environ.items() if not k.startswith("STREAM_NB_")}
-        return others | dict(_variables("STREAM_NB_", _overlaid(self._said, said)))
+        return others | dict(_variables("STREAM_NB_", _overlaid(self._overrides, overrides)))
 
-    def command(self, *arguments, code=0, **said):
+    def command(self, *arguments, code=0, **overrides):
         """Run the command line in this process, which saves the seconds that imports take."""
         out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in "12")
         with (
-            patch.dict(os.environ, self.environment(**said), clear=True),
+            patch.dict(os.environ, self.environment(**overrides), clear=True),
             patch.object(sys, "argv", ["stream-nb", *map(str, arguments)]),
             _signals_and_logging_restored(),
             redirect_stdout(out),
@@ -195,13 +195,13 @@ class Pipeline(ExitStack):
         assert done.returncode == code, done.stderr
         return done
 
-    def status(self, **said):
-        return json.loads(self.command("status", "--json", **said).stdout)
+    def status(self, **overrides):
+        return json.loads(self.command("status", "--json", **overrides).stdout)
 
-    def spawn(self, *arguments, module="consumers", popen=None, **said):
+    def spawn(self, *arguments, module="consumers", popen=None, **overrides):
         self._processes += 1
         log_file = self.folder / f"{self._processes}-{arguments[0]}.log"
-        options = {"env": self.environment(**said), "cwd": ROOT, **(popen or {})}
+        options = {"env": self.environment(**overrides), "cwd": ROOT, **(popen or {})}
         process = Process([sys.executable, "-m", module, *arguments], log_file, **options)
         self.callback(process.end)
         return process

@@ -123,7 +123,7 @@ JOINED = [
     for subject, body, tier, _ in zip(*TICKETS.values(), strict=True)
 ]
 FIELDS = InputSettings(text_path=["subject", "body"], facts=["tier"])
-MODEL = ModelSettings.of(**FIELDS.model_fields_said())
+MODEL = ModelSettings.of(**FIELDS.model_overrides())
 
 
 @pytest.mark.parametrize("kind", ["messages", "examples", "feedback"])
@@ -161,7 +161,7 @@ def test_input_without_the_remembered_fields_is_read_as_usual(table):
 
 def test_a_model_remembers_names_and_not_positions():
     options = FileOptions(text_column=("2", "3"), fact_columns=("tier",))
-    assert options.model_fields_said() == {"facts": ("tier",)}
+    assert options.model_overrides() == {"facts": ("tier",)}
 
 
 def test_feedback_whose_fields_are_all_empty_goes_by_its_id():
