@@ -34,7 +34,7 @@ class Origin:
     progress: Progress = field(default_factory=Progress)
     settings: ModelSettings = field(default_factory=ModelSettings.of)
     changes: list[SettingsChange] = field(default_factory=list)  # those still to come
-    late: bool = False  # it is after the time asked for, since feedback or history from then is gone
+    late: bool = False  # after the time asked for, since feedback or history from then is gone
 
     @property
     def latest_settings(self) -> ModelSettings:
