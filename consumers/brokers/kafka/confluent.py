@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from collections.abc import Set as AbstractSet
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import repeat
@@ -173,11 +173,13 @@ class ConfluentClient:
         self._settings, self._login = settings, login
         self._timeout_s = settings.connect_timeout_s
         self._lock = Lock()
+        self._last_topic: str | None = None
         self._offset_readers: dict[tuple[str, bool], Consumer] = {}
         self._throttling = ThrottleLog()
         troubles: deque[KafkaError] = deque(maxlen=50)
         with _errors("start a client"):
-            self._admin: Any = AdminClient(self._config(servers, {"error_cb": troubles.append}))
+            options = {"error_cb": troubles.append, "allow.auto.create.topics": False}
+            self._admin: Any = AdminClient(self._config(servers, options))
         try:
             with _errors("look up the cluster"):
                 answer = self._admin.describe_cluster(request_timeout=timeout_s)
@@ -195,6 +197,7 @@ class ConfluentClient:
         return Cluster(found.cluster_id, {n.id: address_of(n.host, n.port) for n in found.nodes})
 
     def topic(self, name: str) -> Topic | None:
+        self._last_topic = name
         try:
             found = self._ask(f"look up topic {name}", "describe_topics", TopicCollection([name]))
         except Missing:
@@ -321,8 +324,16 @@ class ConfluentClient:
             return self._await(*answer.values() if isinstance(answer, dict) else [answer])
 
     def _await(self, answer: Future[Any]) -> Any:
+        """The library waits for the broker that it chose, even if that has left the cluster.
+
+        Asking any broker for metadata makes it choose again.
+        """
         self._admin.poll(0)  # or its events would pile up
-        return answer.result(self._timeout_s)
+        deadline = time.monotonic() + self._timeout_s
+        while not wait([answer], _GRACE_S).done and time.monotonic() < deadline:
+            with suppress(KafkaException):
+                self._admin.list_topics(self._last_topic, _GRACE_S)
+        return answer.result(0)
 
     def _raise_if_refused(self, troubles: Iterable[KafkaError]) -> None:
         """The library would go on trying with a wrong password or certificate."""

@@ -65,7 +65,7 @@ from consumers.brokers.settings import (
     OAuthSettings,
     PasswordSettings,
 )
-from stream_nb.errors import SettingsError
+from stream_nb.errors import SettingsError, needs_extra
 
 # Each kind of client is given the options that it knows.
 _DEFAULTS = {
@@ -490,7 +490,7 @@ def _config(settings: KafkaSettings, login: Login) -> dict[str, Any]:
             config["sasl_oauth_token_provider"] = _TokenProvider(login, extensions)
         case KerberosSettings(service_name=service_name):
             if not (find_spec("gssapi") or find_spec("sspi")):
-                raise SettingsError("Kerberos needs an extra: install stream-nb[kerberos]")
+                raise SettingsError(needs_extra("Kerberos", "kerberos"))
             config["sasl_kerberos_service_name"] = service_name
     return _DEFAULTS | config | _options(settings) | _FIXED
 

@@ -1,7 +1,7 @@
 """Five defects of kafka-python 3.0 that its public interface gives no way around.
 
-This is the only file that touches the library's insides. Each patch has a test that fails without
-it, and one is passed over if a later release has moved what it patches.
+This is the only file that touches the library's insides. The broker tests cover each patch (the
+last only on an older Kafka). A patch is passed over if a later release has moved its target.
 """
 
 import pkgutil

@@ -45,15 +45,18 @@ def test_a_silent_bootstrap_address_is_passed_over(cluster, client, prefix, orde
 
 
 def test_the_only_bootstrap_address_may_go_away(cluster, prefix):
-    node, settings = cluster.nodes[1], KafkaSettings(connect_timeout_s=3)
+    node, settings = cluster.nodes[1], KafkaSettings(connect_timeout_s=6)
     clients = ("confluent", "kafka-python")
     with Rig(node.address, clients[0], prefix, settings) as first:
         second = first.enter_context(Rig(node.address, clients[1], prefix, settings))
+        # Each of librdkafka's admin clients settles on a broker at random.
+        more = [first.enter_context(Rig(node.address, None, prefix, settings)) for _ in range(8)]
         topic = first.topic()
         first.send(topic, [b"x"])
         node.stop()
         until(lambda: len(second.broker.cluster().brokers) == 2)
         assert values(first.read(topic)) == values(second.read(topic)) == [b"x"]
+        assert all(rig.broker.topic_id(topic) for rig in more)
     for client in clients:  # as after an interruption
         with Rig(node.address, client, prefix, settings) as again:
             assert values(again.read(topic)) == [b"x"]
