@@ -30,7 +30,7 @@ PLAIN = "the plain loop"
 
 def run(data):
     with LocalKafka(java_options=()) as kafka, tempfile.TemporaryDirectory() as folder:
-        table("Pipeline", VERSUS, lines(kafka.address, Path(folder), *split(data, TWEETS, 0.7)))
+        table("Pipeline", VERSUS, lines(kafka.address, Path(folder), *split(data, TWEETS, 0.6)))
 
 
 def lines(address, folder, texts, labels, unseen):
@@ -61,7 +61,7 @@ def lines(address, folder, texts, labels, unseen):
         ("embedded", pipeline(str(folder / "broker")), BACKLOG // 2),
     ]:
         send(settings, "messages", messages(texts, len(texts), "learned"))
-        indexing = rate([batches(Learner, settings)])
+        batches(Learner, settings)
         send(
             settings, "feedback", ({"id": f"learned-{n}", "label": y} for n, y in enumerate(labels))
         )
@@ -69,6 +69,7 @@ def lines(address, folder, texts, labels, unseen):
         batches(Scorer, settings, start="latest")  # past the messages that were learned
         send(settings, "messages", messages(unseen, backlog))
         scoring = rate([batches(Scorer, settings)])
+        indexing = rate([batches(Learner, settings)])
         yield versus(f"Scorer, {name}", scoring, PLAIN, plain)
         if name == "kafka-python":
             yield versus(
