@@ -6,7 +6,6 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from threading import Event
 
 from consumers import journal
@@ -69,7 +68,7 @@ class Scorer:
         self, broker: Broker, member: Member, follower: Follower, output: "Output", stop: Event
     ) -> None:
         topic, group = self._settings.topics.messages, self._settings.scorer.group
-        backlog, lag_due, flowing = broker.ends(topic), 0.0, False
+        backlog, lag_due = broker.ends(topic), 0.0
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
             records = member.poll(POLL_S, self._batch_size.next(follower.state.model))
             self._state = None  # half applied, should following fail
@@ -78,22 +77,14 @@ class Scorer:
             if records:
                 with self._batch_size.timing(len(records)):
                     outgoing, reasons = output.of(records, follower.state)
-                    count = partial(self._count, records, reasons)
-                    if flowing:  # the next batch is scored while this one is committed
-                        member.commit(outgoing, then=count)
-                    else:  # waited for, so that a commit that is too slow is seen to be
-                        member.commit(outgoing)
-                        count()
-            flowing = bool(records)
+                    member.commit(outgoing)
+                self.gauges.handled(records)
+                self.gauges.refused(reasons)
             self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
                 done = group_positions(broker, group, topic)
                 self.gauges.lag(done, broker.ends(topic, stable=True))
                 lag_due = time.monotonic() + _LAG_EVERY_S
-
-    def _count(self, records: list[Record], reasons: Counter[str]) -> None:
-        self.gauges.handled(records)
-        self.gauges.refused(reasons)
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
         """None if the group has offsets. A member commits some before it writes any label."""

@@ -7,7 +7,7 @@ A reader or member belongs to the topics that existed when it opened. If one is 
 again, it raises `Interrupted` rather than return a record of the new topic.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple, Protocol
 
@@ -118,12 +118,8 @@ class Member(Protocol):
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]: ...
 
-    def commit(self, outgoing: Sequence[Outgoing], then: Callable[[], None] | None = None) -> None:
-        """Write `outgoing` and the offsets past the last poll: both or neither.
-
-        Given `then`, it may return early, so that the next batch is scored meanwhile. `then` is
-        called on any thread once the commit has succeeded. A failure is raised by a later call.
-        """
+    def commit(self, outgoing: Sequence[Outgoing]) -> None:
+        """Write `outgoing` and the offsets past the last poll: both or neither."""
 
     def caught_up(self, ends: Positions) -> bool:
         """Whether the group is stable and this member's own partitions have reached `ends`."""

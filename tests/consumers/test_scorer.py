@@ -108,12 +108,12 @@ def commits(monkeypatch):
     """The bytes of each commit. On a clock of its own, they pass at `rate` a second."""
     seen = SimpleNamespace(sizes=[], rate=1e12, now=0.0)
 
-    def commit(member, outgoing, then=None, commit=EmbeddedMember.commit):
+    def commit(member, outgoing, commit=EmbeddedMember.commit):
         size = sum(len(value) for records in outgoing for value in records.values)
         seen.now += min(size / seen.rate, 10)
         if size / seen.rate > 10:
             raise Interrupted("timed out")
-        commit(member, outgoing, then)
+        commit(member, outgoing)
         seen.sizes.append(size)
 
     monkeypatch.setattr(EmbeddedMember, "commit", commit)

@@ -202,7 +202,7 @@ class EmbeddedMember:
         self._store.require_in_place()
         return _wait_for_records(self._read, timeout_s, max_records)
 
-    def commit(self, outgoing: Sequence[Outgoing], then: Callable[[], None] | None = None) -> None:
+    def commit(self, outgoing: Sequence[Outgoing]) -> None:
         with self._store.transaction():
             if self._polled is not None:
                 self._store.refresh(self._opened)
@@ -214,8 +214,6 @@ class EmbeddedMember:
                 self._store.append(records)
         self._polled = None
         self._turn.release()
-        if then is not None:
-            then()
 
     def caught_up(self, ends: Positions) -> bool:
         first = self._store.refresh(self._opened).start

@@ -64,7 +64,7 @@ class Assignment(NamedTuple):
 class Consumer(Protocol):
     assignment: Assignment | None  # None between generations; it changes only inside `fetch`
 
-    def subscribe(self, topic: str, before_rejoining: Callable[[], None]) -> None: ...
+    def subscribe(self, topic: str) -> None: ...
 
     def start(self, positions: Positions) -> None:
         """Read from here. A group member reads nothing of a new assignment until this is called."""

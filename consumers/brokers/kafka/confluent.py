@@ -362,14 +362,13 @@ class ConfluentConsumer:
         with _errors(self._action):
             self._consumer = Consumer(config | {"group.id": group or _NO_GROUP})
 
-    def subscribe(self, topic: str, before_rejoining: Callable[[], None]) -> None:
+    def subscribe(self, topic: str) -> None:
         def assigned(consumer: Consumer, partitions: list[TopicPartition]) -> None:
             consumer.assign([])  # until `start`
             share = [(partition.topic, partition.partition) for partition in partitions]
             self.assignment = Assignment(share, consumer.consumer_group_metadata())
 
         def revoked(*_: object) -> None:
-            before_rejoining()
             self.assignment, self._positions, self._fetching = None, {}, []
 
         self._action = f"read {topic} in group {self._group}"

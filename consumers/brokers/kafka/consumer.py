@@ -2,8 +2,7 @@
 
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, groupby
 from operator import itemgetter
@@ -21,7 +20,7 @@ from consumers.brokers.base import (
     Record,
     made_again,
 )
-from consumers.brokers.kafka.client import Assignment, Committed, Consumer, in_background
+from consumers.brokers.kafka.client import Assignment, Committed, Consumer
 from consumers.brokers.kafka.producer import KafkaWriter
 from consumers.brokers.ranges import warn_if_overtaken
 
@@ -187,8 +186,7 @@ class KafkaMember:
         self._anchor, self._anchor_due = anchor, 0.0
         self._assignment: Assignment | None = None
         self._reader: KafkaReader | None = None
-        self._committed: Positions = {}  # counting the commit in flight
-        self._in_flight: Future[None] | None = None
+        self._committed: Positions = {}
         self._owes_commit = False
         with ExitStack() as opened:
             opened.callback(writer.close)
@@ -196,7 +194,7 @@ class KafkaMember:
             is_new = not broker.committed(group, topic, anchor)
             self._consumer = broker.client.consumer(group)
             opened.callback(self._consumer.close)
-            self._consumer.subscribe(topic, self._wait_for_commit)
+            self._consumer.subscribe(topic)
             if is_new and start:  # joining commits `start`, which must outlive an early restart
                 self._join(time.monotonic() + broker.timeout_s)
             self._opened = opened.pop_all()
@@ -219,8 +217,7 @@ class KafkaMember:
                 break
         return []
 
-    def commit(self, outgoing: Sequence[Outgoing], then: Callable[[], None] | None = None) -> None:
-        self._finish_commit()
+    def commit(self, outgoing: Sequence[Outgoing]) -> None:
         if self._reader is None or self._assignment is None:
             if any(records.values for records in outgoing):
                 raise Interrupted(f"group {self._group} is rebalancing")
@@ -228,45 +225,20 @@ class KafkaMember:
         moved = dict(self._reader.positions().items() - self._committed.items())
         metadata = self._broker.offset_metadata(self._topic, self._topic_id)
         offsets = {p: Committed(at, metadata) for p, at in (moved | self._anchoring()).items()}
-        generation = self._assignment.generation
-
-        def transact() -> None:
-            try:
-                self._writer.commit(outgoing, offsets, generation)
-            except (
-                Fenced
-            ) as error:  # the group decides who goes on, and a new member may always try
-                raise Interrupted(str(error)) from None
-            if then is not None:
-                then()
-
-        if then is None:
-            transact()
-        else:
-            self._in_flight = in_background(transact)
+        try:
+            self._writer.commit(outgoing, offsets, self._assignment.generation)
+        except Fenced as error:  # the group decides who goes on, and a new member may always try
+            raise Interrupted(str(error)) from None
         self._committed.update(moved)
         self._owes_commit = False
 
     def caught_up(self, ends: Positions) -> bool:
         if self._reader is None or self._consumer.assignment is not self._assignment:
             return False
-        if any(at < ends.get(partition, 0) for partition, at in self._reader.positions().items()):
-            return False
-        self._finish_commit()
-        return True
+        return all(at >= ends.get(p, 0) for p, at in self._reader.positions().items())
 
     def close(self) -> None:
-        self._wait_for_commit()
         self._opened.close()
-
-    def _wait_for_commit(self) -> None:
-        if self._in_flight is not None:
-            wait([self._in_flight])
-
-    def _finish_commit(self) -> None:
-        """A failed one is kept, and fails every later call: no commit may pass over its batch."""
-        if self._in_flight is not None:
-            self._in_flight.result()
 
     def _anchoring(self) -> Positions:
         if self._anchor is None or time.monotonic() < self._anchor_due:
@@ -289,7 +261,6 @@ class KafkaMember:
                 return None
 
     def _resume(self, assignment: Assignment) -> None:
-        self._finish_commit()
         broker, topic = self._broker, self._topic
         offsets = broker.stable_offsets(self._group, assignment.partitions, broker.timeout_s / 4)
         if offsets is None:

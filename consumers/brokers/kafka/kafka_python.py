@@ -316,16 +316,14 @@ class KafkaPythonConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self._action = "read"
         self._reading: list[Any] = []
 
-    def subscribe(self, topic: str, before_rejoining: Callable[[], None]) -> None:
+    def subscribe(self, topic: str) -> None:
         self._action = f"read {topic} in group {self._group}"
-        self._before_rejoining = before_rejoining
         with _errors(self._action):
             self._consumer.subscribe([topic], listener=self)
             # A leader that does not know the topic's partitions yet would assign none of them.
             within(self._patience_s, partial(self._consumer.partitions_for_topic, topic))
 
     def on_partitions_revoked(self, revoked: object) -> None:
-        self._before_rejoining()
         self.assignment, self._reading = None, []
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
