@@ -1,4 +1,4 @@
-"""How long it takes to count every example again, and whether a scorer goes on meanwhile."""
+"""Whether a scorer goes on answering while its model is changed in large ways."""
 
 import subprocess
 import tempfile
@@ -16,32 +16,42 @@ from consumers.scorer import Scorer
 from consumers.settings import Settings
 from consumers.supervisor import in_background
 
+NEW_CLASSES = 200
+
 
 def run(data):
-    examples = enumerate(zip(*load(data, TWEETS), strict=True))
+    texts, labels = load(data, TWEETS)
     with tempfile.TemporaryDirectory() as folder:
         settings = Settings.of(broker=f"{folder}/broker", state_dir=folder)
+        examples = enumerate(zip(texts, labels, strict=True))
         send(
             settings, "feedback", ({"id": str(n), "text": x, "label": y} for n, (x, y) in examples)
         )
         batches(Learner, settings)
-        columns = ["Examples", "Seconds, with the learner's start", "A scorer's longest pause"]
-        table("Counting again", columns, [recount(settings)])
+        table(
+            f"Large changes to a live model of {len(texts):,} tweets",
+            ["", "Seconds, with the learner's start", "A scorer's longest pause"],
+            changes(settings, texts),
+        )
 
 
-def recount(settings):
-    """A scorer is fed a trickle while another process changes the model's features."""
+def changes(settings, texts):
+    model, *figures = beside_a_scorer(settings, "--apply-settings", "--set=model.pairs=false")
+    assert not model.settings.pairs
+    yield "Counting every example again", *figures
+
+    new = ({"id": f"new-{n}", "text": texts[n], "label": f"new {n}"} for n in range(NEW_CLASSES))
+    send(settings, "feedback", new)
+    model, *figures = beside_a_scorer(settings)
+    assert len(model.classes) > NEW_CLASSES
+    yield f"{NEW_CLASSES} new classes arriving", *figures
+
+
+def beside_a_scorer(settings, *flags):
+    """A scorer is fed a trickle while a learner runs in another process."""
     watch, stop = Stopwatch(), Event()
-    command = [
-        *STREAM_NB,
-        "learner",
-        "--until-idle",
-        "--apply-settings",
-        "--set",
-        "model.pairs=false",
-    ]
-    command += ["--broker", settings.broker, "--prefix", settings.prefix]
-    command += ["--set", f"state_dir={settings.state_dir}"]
+    command = [*STREAM_NB, "learner", "--until-idle", *flags, f"--broker={settings.broker}"]
+    command += [f"--set=state_dir={settings.state_dir}"]
     with (
         in_background([Scorer(settings, watch)], settings, stop),
         settings.open_broker() as broker,
@@ -58,7 +68,8 @@ def recount(settings):
         trickle_until(lambda: learner.poll() is not None)
         took = time.time() - began
         trickle_until(lambda: time.time() > began + took + 2)
+        times = [at for at, _ in watch.batches] + [time.time()]
         model = current_state(broker, settings.topics).model
-    assert learner.returncode == 0 and not model.settings.pairs
-    pause = max(b - a for (a, _), (b, _) in pairwise(watch.batches) if b > began)
-    return f"{sum(model.class_counts.values()):,}", f"{took:.1f}", f"{pause:.2f} s"
+    assert learner.returncode == 0
+    pause = max(later - earlier for earlier, later in pairwise(times) if later > began)
+    return model, f"{took:.1f}", f"{pause:.2f} s"
