@@ -151,12 +151,10 @@ class Copier(threading.Thread):
                 with closing(self._broker.member(*self._joining)) as member:
                     while not self._stopping.is_set():
                         if records := member.poll(0.05, 50):
-                            member.commit([Outgoing(self._topic, values(records))], self._count)
+                            member.commit([Outgoing(self._topic, values(records))])
+                            self.copied += 1
             except Interrupted:
                 self.interruptions += 1
-
-    def _count(self):
-        self.copied += 1
 
     def stop(self):
         self._stopping.set()

@@ -3,7 +3,6 @@
 import random
 import time
 from contextlib import suppress
-from functools import partial
 
 import pytest
 
@@ -290,14 +289,15 @@ def test_a_group_reads_a_topic_made_again_from_its_start(rig, moment):
     assert values(until(lambda: member.poll(0.1, 1))) == [b"100"]
 
 
-def test_a_commit_that_overlaps_the_next_poll_is_never_passed_over(rig):
+def test_a_commit_that_fails_is_never_passed_over(rig):
     source, target, done = rig.topic(), rig.topic("out"), []
     rig.send(source, numbered(3))
     member = rig.member(source)
     with pytest.raises(BrokerError, match="no topic"):
         for topic in target, f"{target}.missing", target:
             batch = until(lambda: member.poll(0.1, 1))
-            member.commit([Outgoing(topic, values(batch))], partial(done.append, topic))
+            member.commit([Outgoing(topic, values(batch))])
+            done.append(topic)
     member.close()
     assert done == [target]
     assert values(rig.read(target)) == [b"0"]
