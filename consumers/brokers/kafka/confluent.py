@@ -256,8 +256,12 @@ class ConfluentClient:
                 config = self._consumer_config() | {"group.id": group, "isolation.level": level}
                 self._offset_readers[group, stable] = Consumer(config)
             reader = self._offset_readers[group, stable]
-            reader.consume(100, 0)  # its events would pile up
-            found = reader.committed([TopicPartition(*p) for p in partitions], timeout_s)
+            try:
+                found = reader.committed([TopicPartition(*p) for p in partitions], timeout_s)
+            finally:  # events would pile up, and a refusal comes as one while the call times out
+                for error in map(Message.error, reader.consume(100, 0)):
+                    if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                        raise KafkaException(error)
         for error in filter(None, (at.error for at in found)):
             raise _translate(error, action)
         return {
