@@ -147,7 +147,13 @@ class KafkaBroker:
         return self._settings.connect_timeout_s
 
     def cluster(self) -> Cluster:
-        cluster = self.retrying(self.client.cluster)
+        def describe() -> Cluster:
+            # A broker that has lost its session, as after a long pause, answers but lists none.
+            if not (found := self.client.cluster()).brokers:
+                raise Interrupted(f"no broker at {self._address} is in service")
+            return found
+
+        cluster = self.retrying(describe)
         _discovered[self._address] = list(cluster.brokers.values())
         return cluster
 

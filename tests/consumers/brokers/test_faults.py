@@ -118,6 +118,13 @@ def test_no_call_outlasts_an_outage(own_kafka, prefix, outage, capfd):
     assert capfd.readouterr().err == ""
 
 
+def test_a_cluster_that_lists_no_broker_is_waited_for(kafka, monkeypatch):
+    whole = kafka.broker.cluster()
+    answers = iter([whole._replace(brokers={})] * 2)
+    monkeypatch.setattr(kafka.broker.client, "cluster", lambda: next(answers, whole))
+    assert kafka.broker.cluster() == whole
+
+
 def calls_that_need_the_broker(rig):
     """Each closes what it used, so closing too is shown to end."""
     topic = rig.topic()
