@@ -29,6 +29,7 @@ _USUAL_NAMES = {
     ],
     "id": ["id", "idstr", "tweetid", "messageid"],
 }
+WRAPPER_NAMES = frozenset({"data", "results", "items", "records", "rows"})  # of its list
 _MAX_NAME_WORDS = 4
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\d]*?[^\W\d_]\S*")
 _SAMPLE_CHARS = 300

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from stream_nb.errors import BadFile, BadRecord
-from stream_nb.inputs.columns import NameTest, Role, Sample, Wanted, is_note, position_of
+from stream_nb.inputs.columns import Fields, NameTest, Role, Sample, Wanted, is_note, position_of
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.files.tables import SAMPLE_ROWS
@@ -16,6 +16,7 @@ from stream_nb.inputs.records.feedback import label_in, marks_in, require_id_or_
 from stream_nb.inputs.records.fields import as_label, as_source, as_ts_ms, ts_ms_if_valid
 from stream_nb.inputs.records.json_objects import (
     JsonObject,
+    as_object,
     check_size,
     list_keys,
     parse_exactly,
@@ -23,7 +24,9 @@ from stream_nb.inputs.records.json_objects import (
     without_envelope,
 )
 from stream_nb.inputs.records.keys import id_and_content, named_value, no_text, stand_in_key
+from stream_nb.inputs.records.messages import message_in
 from stream_nb.inputs.records.posts import POST_KEYS
+from stream_nb.inputs.records.wrappers import Unclear, check_is_message, inner_lists, records_within
 
 NumberedJson = Iterator[tuple[int, bytes]]
 
@@ -86,7 +89,8 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
     """
     top = list(islice(values, max(min(at_hand, SAMPLE_ROWS), 1)))
     try:
-        _survey(list(_objects(raw for _, raw in top)), file)
+        records = _objects((raw for _, raw in top), file.options.fields)
+        _survey(list(islice(records, SAMPLE_ROWS)), file)
     except BadRecord as error:
         raise file.needs_flags(error) from None
     rows = _rows(chain(top, values), file)
@@ -133,33 +137,25 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
             ts_ms = ts_ms_if_valid(beside["ts"])
         return tuple.__new__(Row, (id, content, label, ts_ms, source, file.name, *place, marks))
 
+    def read_outermost(record: JsonObject, place: tuple[int, bytes | None]) -> Row:
+        row = read(record, place)
+        if "text" not in record and row.content is not None and b"[" in raw:
+            check_is_message(record, row.id is not None, fields.text, doubts=True)
+        return row
+
     for line, raw in values:
         try:
-            yield read_json(raw, read, (line, raw if keeps_raw else None))
+            yield read_json(raw, read_outermost, (line, raw if keeps_raw else None))
         except BadRecord as error:
-            records = _records_within(raw) if error.reason in _MISSING_FIELD else []
+            may_wrap = error.reason in _MISSING_FIELD and not isinstance(error, Unclear)
+            records = records_within(parse_exactly(raw), fields.text) if may_wrap else []
             for record in records:
                 try:
-                    yield read(record, (line, None))
+                    yield read(as_object(record), (line, None))
                 except BadRecord as inner_error:
                     yield BadRow(file.name, line, inner_error, None)
             if raw.strip() and not records:
                 yield BadRow(file.name, line, error, raw)
-
-
-def _records_within(raw: bytes) -> list[JsonObject]:
-    """The records of a wrapper such as `{"data": [...], "includes": ...}`, a page of an API."""
-    wrapper = parse_exactly(raw)
-    lists = {
-        key: value
-        for key, value in wrapper.items()
-        if key != "errors" and isinstance(value, list) and value
-        if all(isinstance(item, dict) for item in value)
-    }
-    if "id" in wrapper or "text" in wrapper or not ("data" in lists or len(lists) == 1):
-        return []
-    shared = {"includes": wrapper["includes"]} if "includes" in wrapper else {}
-    return [shared | record for record in lists.get("data") or lists.popitem()[1]]
 
 
 def _is_by_column(record: JsonObject) -> bool:
@@ -205,16 +201,32 @@ def _survey(records: list[JsonObject], file: InputFile) -> None:
     label_at = position_of(names, label[0]) if label else None
     used = {position_of(names, name) for name in chain(*file.columns.values(), ["headers"])}
     file.unused_texts = [names[at] for at in sample.texts(label_at) if at not in used]
+    lists = (each for record in records for each in inner_lists(record, Wanted()))
+    file.unused_texts += dict.fromkeys(
+        each.path
+        for each in lists
+        if each.has_texts and not any(name.startswith(f"{each.path}.") for name in texts)
+    )
     file.absent = [n for n in (*fields.text.names, *fields.facts.names) if n not in texts + facts]
     if texts and not present(fields.text):
         sample.check_guess(position_of(names, texts[0]), label_at)
 
 
-def _objects(values: Iterable[bytes]) -> Iterator[JsonObject]:
+def _objects(values: Iterable[bytes], fields: Fields) -> Iterator[JsonObject]:
+    """The records to survey, with a wrapper's in its place."""
     for raw in values:
         with suppress(BadRecord):
             if len(raw) <= MAX_VALUES:
-                yield without_envelope(parse_exactly(raw))
+                record = without_envelope(parse_exactly(raw))
+                within = [] if _is_message(record, fields) else records_within(record, fields.text)
+                messages = [each for each in within[:SAMPLE_ROWS] if _is_message(each, fields)]
+                yield from messages or [record]
+
+
+def _is_message(value: object, fields: Fields) -> bool:
+    with suppress(BadRecord):
+        return bool(message_in(as_object(value), fields))
+    return False
 
 
 def _scalar_text(value: object) -> str:

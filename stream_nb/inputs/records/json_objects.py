@@ -87,9 +87,13 @@ def parse_exactly(value: bytes) -> JsonObject:
         raise BadRecord("bad_json", f"not valid JSON: {error}") from None
     if type(record) is str and record.lstrip().startswith("{"):  # serialised twice
         return parse_exactly(record.encode())
-    if not isinstance(record, dict):
-        raise BadRecord("bad_json", f"expected a JSON object, got {describe(record)}")
-    return record
+    return as_object(record)
+
+
+def as_object(value: Any) -> JsonObject:
+    if not isinstance(value, dict):
+        raise BadRecord("bad_json", f"expected a JSON object, got {describe(value)}")
+    return value
 
 
 def too_deep() -> BadRecord:

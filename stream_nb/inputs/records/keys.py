@@ -8,6 +8,7 @@ from typing import Any
 from stream_nb.content import FIELD_BREAK, Content, Document, join_fields, text_of
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.columns import (
+    WRAPPER_NAMES,
     Fields,
     NameTest,
     Role,
@@ -78,10 +79,16 @@ def evident_keys(keys: tuple[str, ...], is_note: NameTest | None = None) -> tupl
     ids, texts = (
         next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
     )
-    if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys):
+    if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys) or may_wrap(keys):
         return None
     id, text = keys[ids[0]] if ids else "id", keys[texts[0]]
     return None if plain(text) == "email" or (is_note and is_note(text)) else (id, text)
+
+
+@lru_cache(maxsize=256)
+def may_wrap(keys: tuple[str, ...]) -> bool:
+    """Whether an object with these keys can have every sign of a wrapper. This only saves time."""
+    return "text" not in keys and ("payload" in keys or bool(WRAPPER_NAMES & {*map(plain, keys)}))
 
 
 def _named_texts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> str | None:

@@ -20,9 +20,11 @@ from stream_nb.inputs.records.keys import (
     evident_keys,
     id_and_content,
     keys_of,
+    may_wrap,
     no_text,
 )
 from stream_nb.inputs.records.registry import deserialised
+from stream_nb.inputs.records.wrappers import check_is_message
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
 _BRACE = ord("{")
@@ -144,4 +146,6 @@ def message_in(record: JsonObject, fields: Fields) -> Message:
     found = id_and_content(record, fields)
     if found[1] is None:
         raise no_text(record, fields)
+    if "text" not in record and may_wrap(keys_of(record)):
+        check_is_message(record, found[0] is not None, fields.text, doubts=False)
     return tuple.__new__(Message, found)  # half the cost of Message(*found)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from stream_nb.inputs.columns import WRAPPER_NAMES
 from stream_nb.inputs.html_text import html_to_text
 from stream_nb.inputs.records.json_objects import JsonObject, at_path, parse_exactly, text_at
 
@@ -41,7 +42,7 @@ def read_post(record: JsonObject) -> Post:
 def describe_notice(record: JsonObject) -> str | None:
     """What a record without text is, if it is one of the notices that streams mix with posts."""
     for key, notice in _TWITTER_NOTICES.items():
-        if isinstance(record.get(key), dict | list) and not record.get("data"):
+        if isinstance(record.get(key), dict | list) and not any(map(record.get, WRAPPER_NAMES)):
             return notice
     commit = _bluesky_commit(record)
     if "delete" in (record.get("event"), commit.get("operation")):
