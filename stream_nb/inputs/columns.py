@@ -12,7 +12,6 @@ from typing import Literal, NamedTuple
 from stream_nb.errors import BadRecord
 
 Role = Literal["text", "label", "id"]
-NameTest = Callable[[str], bool]
 
 _MESSAGE_NAMES = "text|fulltext|tweet|message|body|content|sentence|sms|utterance"
 # For each role, patterns in order of preference. `v1` and `v2` are from Kaggle's SMS collection.
@@ -105,13 +104,22 @@ def _with_sample(name: str, value: object) -> str:
 
 
 def is_note(name: str) -> bool:
-    """Whether this name, beside an id in a file of feedback, is for the labeller's note."""
-    return plain(name).endswith("comment")
+    """Whether, beside an id in feedback, this name could be for the labeller's own words.
+
+    >>> is_note("review"), is_note("tweet_text")
+    (True, False)
+    """
+    return not re.fullmatch(f"(?:{_MESSAGE_NAMES})+", plain(name))
 
 
-def may_be_note(name: str) -> bool:
-    """The same for a topic, where nobody is shown what was taken, so any doubtful name counts."""
-    return not re.fullmatch(_MESSAGE_NAMES, plain(name))
+def check_is_note(name: str, value: object) -> None:
+    """A file of feedback may as well be an export of the messages, whose texts must not be lost."""
+    if str(value or "").strip() and not plain(name).endswith("comment"):
+        raise BadRecord(
+            "no_text",
+            f"{_with_sample(name, value)} could be the message (give --text-column {name!r}) "
+            "or the labeller's note (give --set input.text_path=text)",
+        )
 
 
 class Sample:

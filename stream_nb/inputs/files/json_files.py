@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from stream_nb.errors import BadFile, BadRecord
-from stream_nb.inputs.columns import Fields, NameTest, Role, Sample, Wanted, is_note, position_of
+from stream_nb.inputs.columns import Fields, Role, Sample, Wanted, check_is_note, position_of
 from stream_nb.inputs.files.rows import BadRow, InputFile, Row, Rows
 from stream_nb.inputs.files.streams import whole_lines
 from stream_nb.inputs.files.tables import SAMPLE_ROWS
@@ -114,10 +114,9 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
 def _rows(values: NumberedJson, file: InputFile) -> Rows:
     fields, kind, own_labels = file.options.fields, file.kind, file.has_own_labels
     given_label, keeps_raw = file.given_label, file.options.reads_as_topic
-    notes = is_note if kind == "feedback" else None
 
     def read(record: JsonObject, place: tuple[int, bytes | None]) -> Row:
-        id, content = id_and_content(record, fields, notes)
+        id, content = id_and_content(record, fields, kind == "feedback")
         if content is None and (kind != "feedback" or fields.text.otherwise == "nothing"):
             raise no_text(record, fields)
         if id is None and fields.id.otherwise == "nothing":
@@ -129,6 +128,8 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
             value, beside = label_in(record, fields.label)
             label = None if value is None and kind == "feedback" else as_label(value)
         if kind == "feedback":
+            if content is None:
+                _check_note(without_envelope(record), fields.text)
             content = unless_blank(content)
             require_id_or_text(id, content)
             ts_ms, source = as_ts_ms(beside.get("ts")), as_source(beside.get("source"))
@@ -158,6 +159,12 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
                 yield BadRow(file.name, line, error, raw)
 
 
+def _check_note(record: JsonObject, text: Wanted) -> None:
+    """Feedback that gave no content. Any text that it does have was taken for a note."""
+    if key := stand_in_key(record, "text", text):
+        check_is_note(key, record[key])
+
+
 def _is_by_column(record: JsonObject) -> bool:
     """As pandas writes a table unless told otherwise, or as a list for each column."""
 
@@ -181,14 +188,14 @@ def _survey(records: list[JsonObject], file: InputFile) -> None:
             if any(named_value(record, record, name) is not None for record in records)
         ]
 
-    def taken(role: Role, wanted: Wanted, notes: NameTest | None = None) -> list[str]:
+    def taken(role: Role, wanted: Wanted, skips_notes: bool = False) -> list[str]:
         with suppress(BadRecord):  # each row will say so
-            keys = (stand_in_key(record, role, wanted, notes) for record in records)
+            keys = (stand_in_key(record, role, wanted, skips_notes) for record in records)
             return present(wanted) or list(islice(filter(None, keys), 1))
         return []
 
     id, label, facts = taken("id", fields.id), taken("label", fields.label), present(fields.facts)
-    texts = taken("text", fields.text, is_note if id and file.kind == "feedback" else None)
+    texts = taken("text", fields.text, bool(id) and file.kind == "feedback")
     shown_label = label if file.has_own_labels else []
     file.columns = {"text": texts, "label": shown_label, "id": id, "facts": facts}
     if shown_label and label[0] in texts + facts:

@@ -5,7 +5,16 @@ from itertools import chain
 from typing import NamedTuple
 
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.columns import Role, Sample, Wanted, candidates, guess, is_note, position_of
+from stream_nb.inputs.columns import (
+    Role,
+    Sample,
+    Wanted,
+    candidates,
+    check_is_note,
+    guess,
+    is_note,
+    position_of,
+)
 from stream_nb.inputs.files.rows import InputFile
 from stream_nb.inputs.records.feedback import MARKS
 
@@ -89,6 +98,10 @@ def _choose_columns(sample: Sample, file: InputFile) -> Layout:
     [id] = choose("id", fields.id) or [None]
     may_go_by_id = file.kind == "feedback" and id is not None
     texts = choose("text", fields.text, label)
+    if may_go_by_id and not texts:
+        for at in chain(*candidates(names, "text", fields.text)):
+            if sample.could_be_text(at, label):
+                check_is_note(names[at], sample.value(at))
     facts, others = _named(names, fields.facts), _named(names, _OTHER_COLUMNS)
     learned = {*texts, *facts.values()}
     if needed and label in learned:

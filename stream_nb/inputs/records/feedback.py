@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from stream_nb.content import Content
 from stream_nb.errors import BadRecord
-from stream_nb.inputs.columns import Fields, Wanted, may_be_note, plain
+from stream_nb.inputs.columns import Fields, Wanted, plain
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.inputs.records.fields import as_id, as_label, as_source, as_ts_ms, key_as_id
 from stream_nb.inputs.records.json_objects import JsonObject, list_keys, read_json, without_envelope
@@ -55,7 +55,7 @@ def _feedback_in(record: JsonObject, fields: Fields) -> Feedback:
     if "id" in record and _KEYS_WITHOUT_TEXT.issuperset(record) and not fields.id.names:
         record_id, content = as_id(record["id"]), None
     else:
-        record_id, content = id_and_content(record, fields, may_be_note)
+        record_id, content = id_and_content(record, fields, is_feedback=True)
     return Feedback(
         record_id,
         None if label is None else as_label(label),

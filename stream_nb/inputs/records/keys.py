@@ -10,11 +10,11 @@ from stream_nb.errors import BadRecord
 from stream_nb.inputs.columns import (
     WRAPPER_NAMES,
     Fields,
-    NameTest,
     Role,
     Wanted,
     candidates,
     guess,
+    is_note,
     plain,
     position_of,
 )
@@ -34,10 +34,10 @@ _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
 
 def id_and_content(
-    record: JsonObject, fields: Fields, is_note: NameTest | None = None
+    record: JsonObject, fields: Fields, is_feedback: bool = False
 ) -> tuple[str | None, Content | None]:
-    """`is_note` is given for feedback: the keys that, beside an id, hold the labeller's words."""
-    if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), is_note)):
+    """In feedback, what could be a labeller's note beside an id is not the content."""
+    if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), is_feedback)):
         id, text = record.get(keys[0]), record[keys[1]]
         if type(text) is str and type(id) is not dict:
             return as_id(id), text
@@ -54,12 +54,12 @@ def id_and_content(
     if content is None and fields.text.otherwise == "usual names":
         content = post_text
     if content is None and (id is not None or "text" in inner or not describe_notice(inner)):
-        key = stand_in_key(inner, "text", fields.text, None if id is None else is_note)
+        key = stand_in_key(inner, "text", fields.text, is_feedback and id is not None)
         content = inner[key] if key and type(inner[key]) is str else None
     if content is None:
         return as_id(id), None
     headers = inner.get("headers")
-    if is_note and not headers and not content.strip():
+    if is_feedback and not headers and not content.strip():
         return as_id(id), ""  # facts alone must not replace the message
     facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
     whole = join_fields([content], facts) if facts else content
@@ -74,7 +74,7 @@ def keys_of(record: JsonObject) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=256)
-def evident_keys(keys: tuple[str, ...], is_note: NameTest | None = None) -> tuple[str, str] | None:
+def evident_keys(keys: tuple[str, ...], is_feedback: bool = False) -> tuple[str, str] | None:
     """The id's key and the text's, if their names settle it. This only saves time."""
     ids, texts = (
         next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
@@ -82,7 +82,7 @@ def evident_keys(keys: tuple[str, ...], is_note: NameTest | None = None) -> tupl
     if len(texts) != 1 or len(ids) > 1 or not _SPECIAL_KEYS.isdisjoint(keys) or may_wrap(keys):
         return None
     id, text = keys[ids[0]] if ids else "id", keys[texts[0]]
-    return None if plain(text) == "email" or (is_note and is_note(text)) else (id, text)
+    return None if plain(text) == "email" or (is_feedback and is_note(text)) else (id, text)
 
 
 @lru_cache(maxsize=256)
@@ -117,7 +117,7 @@ def named_value(record: JsonObject, inner: JsonObject, name: str) -> Any:
 
 
 def stand_in_key(
-    record: JsonObject, role: Role, wanted: Wanted, is_note: NameTest | None = None
+    record: JsonObject, role: Role, wanted: Wanted, skips_notes: bool = False
 ) -> str | None:
     """The key that holds a role, when none of the wanted names is there."""
     if role in record and wanted.otherwise != "nothing":
@@ -130,7 +130,7 @@ def stand_in_key(
         value = record[keys[at]]
         if role != "text":
             return type(value) is not dict
-        if (is_note and is_note(keys[at])) or type(record.get("data")) is list:
+        if (skips_notes and is_note(keys[at])) or type(record.get("data")) is list:
             return False
         is_address = plain(keys[at]) == "email" and _ADDRESS.fullmatch(str(value))
         return (value is None or type(value) is str) and not is_address

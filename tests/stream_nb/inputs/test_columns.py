@@ -189,8 +189,28 @@ def test_a_labellers_comment_in_a_file_is_not_the_message(table, name):
 
 
 @pytest.mark.parametrize("name", ["review", "description", "comment_text"])
-def test_other_usual_names_are_the_text_in_a_file_of_feedback(table, name):
-    assert contents(table(id=range(6), label=LABELS, **{name: WORDS}), "feedback") == WORDS
+def test_a_file_of_feedback_must_say_whether_a_doubtful_column_is_the_text(table, name):
+    path = table(id=range(6), label=LABELS, **{name: WORDS})
+    with pytest.raises(BadFile, match=rf"--text-column '{name}'.*input\.text_path=text"):
+        read(path, "feedback")
+    assert contents(path, "feedback", text_column=name) == contents(path) == WORDS
+    assert contents(path, "feedback", model=ModelSettings.of(text_fields=[name])) == WORDS
+    assert contents(path, "feedback", input=InputSettings(text_path="text")) == [None] * 6
+
+
+@pytest.mark.parametrize(
+    ("columns", "text"),
+    [
+        ({"tweet_text": WORDS}, WORDS[0]),
+        ({"MessageBody": WORDS}, WORDS[0]),
+        ({"body": WORDS, "description": OTHER_WORDS}, WORDS[0]),
+        ({"review": [""] * 6}, None),
+    ],
+)
+def test_feedback_has_the_same_text_in_a_file_and_on_the_topic(table, columns, text):
+    record = {"id": 0, "label": "a"} | {name: cells[0] for name, cells in columns.items()}
+    assert read_feedback(json.dumps(record).encode()).content == text
+    assert contents(table(id=range(6), label=LABELS, **columns), "feedback")[0] == text
 
 
 def test_blank_feedback_leaves_the_messages_text_alone(table):
