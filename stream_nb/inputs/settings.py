@@ -65,6 +65,8 @@ class InputSettings(BaseModel):
     id_path: str | None = None
     id_from_key: bool = False
     schema_registry: RegistrySettings | None = None
+    # Only for tables. It is kept from the repr, by which a learner knows if its cache still holds.
+    header: bool | None = Field(default=None, repr=False)
 
     @field_validator("schema_registry", mode="before")
     @classmethod

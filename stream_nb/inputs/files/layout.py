@@ -1,5 +1,6 @@
 """Which row of a table is its header, and what each of its columns holds."""
 
+import re
 from collections import Counter
 from itertools import chain
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from stream_nb.inputs.columns import (
     check_is_note,
     guess,
     is_note,
+    plain,
     position_of,
 )
 from stream_nb.inputs.files.rows import InputFile
@@ -23,6 +25,8 @@ Names = tuple[str, ...]
 
 _OTHER_COLUMNS = Wanted(("ts", "source", "headers", "answer", *MARKS))
 _MAX_WIDE_TITLES = 5
+_NUMBER = re.compile(r"\d+")
+_JOINED_WORDS = re.compile(r"\w+[_A-Z]\w+")  # as in `review_text` and `ReviewText`
 
 
 class Layout(NamedTuple):
@@ -39,8 +43,10 @@ class Layout(NamedTuple):
 def find_layout(top: list[Cells], file: InputFile) -> tuple[int | None, Layout]:
     """The header's place among the top rows, if there is one, and the columns."""
     header_at = find_header(top, file)
+    if header_at is not None and _says_header(file) is None:
+        header_at = _unless_data(header_at, top, file)
     names = ("",) * usual_width(top) if header_at is None else tuple(top[header_at])
-    if header_at is None and (not _by_position(file) or _missing(names, file)):
+    if header_at is None and _missing(names, file):
         names = tuple(max(top[:10], key=lambda cells: min(_filled(cells), 2), default=[]))
         listed = ", ".join(f"{number} {name[:40]!r}" for number, name in enumerate(names[:50], 1))
         missing = _missing(names, file) or "header"
@@ -54,11 +60,13 @@ def find_layout(top: list[Cells], file: InputFile) -> tuple[int | None, Layout]:
 
 
 def find_header(top: list[Cells], file: InputFile) -> int | None:
-    """The first row that names the columns needed, if only titles come before it."""
+    """The first row that could name the columns needed, if only titles come before it."""
+    if (says_header := _says_header(file)) is False:
+        return None
     for at, cells in enumerate(top):
         if not _missing(tuple(cells), file) and not _is_title(cells, top[at + 1 :]):
-            if _by_position(file):
-                return at if _is_header(tuple(cells), top[at + 1 :], file) else None
+            if _by_position(cells, file):
+                return at if says_header or _has_names(tuple(cells), top[at + 1 :], file) else None
             if _are_titles(top[:at], cells, file):
                 return at
     return None
@@ -150,9 +158,13 @@ def _missing(names: Names, file: InputFile) -> str | None:
     return None
 
 
-def _by_position(file: InputFile) -> bool:
-    flags = [wanted for wanted in file.options.fields if wanted.otherwise == "nothing"]
-    return bool(flags) and all(name.isdecimal() for wanted in flags for name in wanted.names)
+def _by_position(cells: Cells, file: InputFile) -> bool:
+    """Whether the columns needed can be found in such a row with no names at all."""
+    return not _missing(("",) * len(cells), file)
+
+
+def _says_header(file: InputFile) -> bool | None:
+    return file.format == "Parquet" or file.options.input.header
 
 
 def _filled(cells: Cells) -> int:
@@ -182,7 +194,7 @@ def _are_titles(above: list[Cells], header: Cells, file: InputFile) -> bool:
     return is_marked and len(as_wide) <= _MAX_WIDE_TITLES and max(map(_filled, as_wide)) < 3
 
 
-def _is_header(cells: Names, below: list[Cells], file: InputFile) -> bool:
+def _has_names(cells: Names, below: list[Cells], file: InputFile) -> bool:
     """For columns chosen by position: a usual name, or one word beside a label no row has."""
     text_at, label_at = _likeliest(cells, "text", file), _likeliest(cells, "label", file)
     text = "" if text_at is None else cells[text_at].strip()
@@ -197,3 +209,52 @@ def _is_header(cells: Names, below: list[Cells], file: InputFile) -> bool:
     if is_usual(name, "label") and name.strip().casefold() != "spam":
         return True
     return text.isidentifier() and 1 < len(set(labels)) <= len(labels) / 2
+
+
+def _unless_data(at: int, top: list[Cells], file: InputFile) -> int | None:
+    """`at`, if the rows below bear out that it is the header. A row in doubt is refused."""
+    cells, by_position = top[at], _by_position(top[at], file)
+    asked = {plain(name) for wanted in file.options.fields for name in wanted.names}
+    if not by_position and any(plain(c) in {"text", *asked} and not c.isdecimal() for c in cells):
+        return at
+    below = [row for row in top[at + 1 :] if row != cells]
+    values, headings = [], 0
+    for column, cell in enumerate(cells):
+        forms = [_form(row[column]) for row in below if row[column : column + 1] > [""]]
+        if _form(cell) in forms:
+            values.append(cell)
+        else:
+            headings += _is_heading(cell, forms, by_position)
+    may_follow_data = at > 0 and _filled(top[at - 1]) >= _filled(cells)
+    if headings >= (2 if values or may_follow_data else 1):
+        return at
+    if by_position and values and not any(map(_is_name, values)):
+        return None
+    raise file.needs_flags(
+        f"the row {', '.join(repr(cell[:40]) for cell in cells[:5])} could be the header (give "
+        "--set input.header=true) or data (give --set input.header=false, and columns by position)"
+    )
+
+
+def _form(cell: str) -> str:
+    """All numbers have one form, and so have all dates."""
+    return _NUMBER.sub("0", cell.strip())
+
+
+def _is_heading(cell: str, forms: list[str], by_position: bool) -> bool:
+    """Whether a cell that is like none below it shows its row to be a header.
+
+    Above a few words that repeat, it might also be a rare label. That counts only if the row was
+    found by its names.
+    """
+    repeats = 0 < len(set(forms)) <= len(forms) / 2
+    if repeats and all("0" in form for form in forms):
+        return True
+    return plain(cell) != "spam" and (_is_name(cell) or (repeats and not by_position))
+
+
+def _is_name(cell: str) -> bool:
+    """A name that only ends in a usual one, such as "nice review", might be a message."""
+    roles: tuple[Role, ...] = ("text", "label", "id")
+    groups = None if _JOINED_WORDS.fullmatch(cell.strip()) else 2
+    return any(any(candidates((cell,), role, Wanted())[:groups]) for role in roles)
