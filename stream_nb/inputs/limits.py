@@ -6,7 +6,6 @@ MAX_RECORD_BYTES = 64 * 1024 * 1024
 MAX_JSON_DEPTH = 1024  # enforced by orjson, which has no setting for it
 MAX_VALUES = 2_000_000  # in a JSON record or a row; each becomes a Python object
 MAX_MIME_DEPTH = 50
-MAX_MIME_CONTAINERS = 250  # multiparts and embedded messages, nested or side by side
 MAX_MIME_PARTS = 10_000
 MAX_ID_CHARS = 1024
 MAX_LABEL_CHARS = 256

@@ -5,7 +5,8 @@ import re
 from stream_nb.content import MAX_TEXT_BYTES, Document
 from stream_nb.inputs.html_text import html_to_text
 from stream_nb.inputs.limits import MAX_ID_CHARS
-from stream_nb.inputs.mail.mime import Part, first, parse_mail, with_words_decoded
+from stream_nb.inputs.mail.headers import first
+from stream_nb.inputs.mail.mime import Part, parse_mail
 from stream_nb.inputs.mail.tokens import header_tokens
 
 _REST_OF_HEADER = rb".*+\n(?:[ \t].*+\n)*+"
@@ -27,10 +28,9 @@ def looks_like_mail(value: bytes) -> bool:
 
 
 def read_mail(raw: bytes) -> tuple[str | None, Document]:
-    if raw.startswith(b"From "):
-        raw = raw.partition(b"\n")[2]
-    headers, parts = parse_mail(raw)
-    subject = with_words_decoded(first(headers, "subject"))
+    parts = parse_mail(raw)
+    headers = parts[0].headers
+    subject = first(headers, "subject")
     if tag := _FILTER_TAG.match(subject):  # an earlier filter's verdict would leak the label
         subject = subject[tag.end() :]
     text = f"{subject}\n{_body(parts)}"[:MAX_TEXT_BYTES].strip()

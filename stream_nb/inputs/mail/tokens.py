@@ -10,7 +10,8 @@ from functools import lru_cache
 from itertools import islice
 
 from stream_nb.content import MAX_HEADER_BYTES
-from stream_nb.inputs.mail.mime import Headers, Part, first
+from stream_nb.inputs.mail.headers import Headers, as_text, first
+from stream_nb.inputs.mail.mime import Part
 
 _MAX_VALUE_CHARS = 500
 _MAX_LINKS = 50
@@ -66,6 +67,8 @@ def _words(field: str, value: str) -> str:
 def _presence(name: str) -> str:
     if _ADDED_ON_DELIVERY.match(name):
         return ""
+    if name == "content-transfer-encoding":
+        return "has:transfer-encoding"  # as stored models know it
     return "has:list" if _ADDED_BY_LISTS.match(name) else f"has:{name}"
 
 
@@ -91,7 +94,7 @@ def _addresses(field: str, value: str) -> str:
 def _origin(headers: Headers) -> list[str]:
     """The host that first passed the mail on. Later hops are often the recipient's own."""
     for received in reversed(headers.get("received", ())):
-        hop = received[:_MAX_VALUE_CHARS].lower()
+        hop = as_text(received)[:_MAX_VALUE_CHARS].lower()
         if (sender := _SENDING_HOST.match(hop)) and not _LOCAL_HOP.search(hop):
             return [_host("received", host) for host in _HOST.findall(sender[1])]
     return []

@@ -141,9 +141,10 @@ def test_deeper_nesting_is_refused(depth):
         read_message(nested(depth))
 
 
-def test_nesting_inside_an_encoded_message_never_reaches_the_parser():
+def test_nesting_inside_an_encoded_message_is_refused_too():
     headers = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n"
-    assert text(mail(headers, base64.encodebytes(nested(100_000)))).startswith("Offer")
+    with pytest.raises(BadRecord, match=f"more than {MAX_MIME_DEPTH} deep"):
+        read_message(mail(headers, base64.encodebytes(nested(100_000))))
 
 
 def test_a_flood_of_encoded_words_takes_linear_time():
@@ -242,7 +243,14 @@ def test_a_meta_tag_overrides_no_header_and_cannot_mean_utf16():
 
 @pytest.mark.parametrize(
     "subject",
-    [b"=?utf-8?B?Y2Fmw6k?=", b"=?UTF-8?b?Y2E?= =?utf-8?B?ZsOp0?=", b"c=?latin1?Q?af=E9?="],
+    [
+        b"=?utf-8?B?Y2Fmww==?=\n =?UTF-8?Q?=A9?=",
+        b"=?utf-8*fr?Q?caf=C3=A9?=",
+        b"=?utf-8?Q?c?==?latin1?Q?af=E9?=",
+        b"=?utf-8?B?Y2Fmw6k?=",
+        b"=?UTF-8?b?Y2E?= =?utf-8?B?ZsOp0?=",
+        b"c=?latin1?Q?af=E9?=",
+    ],
 )
 def test_a_subject_is_decoded_as_mail_clients_do(subject):
     assert text(b"Subject: " + subject + b"\n\nbody") == "café\nbody"
@@ -266,3 +274,103 @@ def test_damaged_base64_behind_a_lone_carriage_return_is_read():
 
 def test_a_mail_is_read_up_to_a_million_lines():
     assert text(mail(body=b"start" + b"\n" * 1_000_000 + b"end")) == "Offer\nstart"
+
+
+def mixed(boundary, body):
+    return b"Content-Type: multipart/mixed; boundary=" + boundary + b"\n\n" + body
+
+
+BASE64 = b"Content-Transfer-Encoding: base64\n\n"
+QUOTED = b"Content-Transfer-Encoding: quoted-printable\n\n"
+EMBEDDED = b"Content-Type: message/rfc822\n"
+ONE_TWO = {
+    "a boundary that starts with the outer one": mixed(
+        b"a", b"--a\n" + mixed(b"a--in", b"--a--in\n\none\n--a--in--\n") + b"--a\n\ntwo\n--a--\n"
+    ),
+    "one boundary twice": mixed(b"a", b"--a\n" + mixed(b"a", b"--a\n\none\n--a--\n--a\n\ntwo")),
+    "a semicolon": mixed(b'"a;b:c"', b"--a;b:c\n" + BASE64 + b"b25l\n--a;b:c\n\ntwo\n--a;b:c--"),
+    "a comment": mixed(b"a (b)", b"--a \t\n" + BASE64 + b"b25lIHR3bw==\n--a--\n"),
+    "an encoded word": mixed(b'"=?utf-8?q?a?="', b"--=?utf-8?q?a?=\n\none two"),
+    "a boundary in pieces": b"Content-Type: multipart/mixed; boundary*1=b;\n boundary*0=a\n\n"
+    b"--ab\n\none two\n--ab--",
+    "a preamble and an epilogue": mixed(b"a", b"before\n--a\n\none two\n--a--\nafter"),
+    "no last boundaries": mixed(b"a", b"--a\n" + mixed(b"b", b"--b\n\none\n--a\n\ntwo")),
+    "only a last boundary": mixed(b"a", b"one two\n--a--\n"),
+    "an inner boundary that never comes": mixed(b"a", b"--a\n" + mixed(b"b", b"one\n--a\n\ntwo")),
+    "parts with no blank line": mixed(b"a", b"--a\none\n--a\nContent-Type: text/plain\ntwo\n--a--"),
+    "an empty part": mixed(b"a", b"--a\n--a\n\n--a\n\none two\n--a--"),
+    "a digest": b"Content-Type: multipart/digest; boundary=a\n\n--a\n\nTo: x\n\none two\n--a--",
+    "an embedded mail in base64": EMBEDDED + BASE64 + base64.b64encode(b"To: x\n\none two"),
+    "an embedded mail that is quoted": EMBEDDED + QUOTED + b"To: x\n\no=\nne tw=6F",
+    "an embedded mail from an mbox": EMBEDDED + b"\n>From x 1:00\n" + BASE64 + b"b25lIHR3bw==",
+    "an international mail": b"Content-Type: message/global\n\nTo: x\n\none two",
+    "a type with a comment": b"Content-Type: (a) text/html (b)\n\n<b>one</b> two",
+    "a type with no semicolon": b"Content-Type: text/html charset=utf-8\n\n<b>one</b> two",
+    "a type in quotes": b'Content-Type: "text/plain"\n\none two',
+    "a space before a colon": b"Content-Transfer-Encoding : base64\n\nb25lIHR3bw==",
+    "a faulty name": b"X B\xe4d: 1\n" + BASE64 + b"b25lIHR3bw==",
+    "HTTP's header": b"Transfer-Encoding: base64\n\none two",
+    "a header twice": b"Content-Type: text/plain\ncontent-type: image/gif\n\none two",
+    "a charset in a name": b'Content-Type: text/plain; name="charset=utf-16"\n\none two',
+    "padding after a soft break": QUOTED + b"o= \t\nne two",
+    "a soft break with a lone CR": QUOTED + b"o=\rne two\n",
+    "delsp in text that is not flowed": b"Content-Type: text/plain; delsp=yes\n\none \ntwo",
+}
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("case", ONE_TWO)
+def test_awkward_mail_gives_all_of_its_text_and_nothing_else(case, line_end):
+    assert text((HEAD + ONE_TWO[case]).replace(b"\n", line_end)).split() == ["Offer", "one", "two"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "one\n--cut here\ntwo\n--cut-----\nthree",
+        "It said:\nContent-Transfer-Encoding: base64\nand no more",
+        "a=?b " + "x" * 2000,
+        "Content-Type: multipart/mixed\n" * 300 + "end",
+    ],
+    ids=["boundaries", "a header", "an encoded word", "many headers"],
+)
+def test_text_that_looks_like_mime_is_kept_as_it_is(body):
+    assert text(multipart(b"\n" + body.encode())) == f"Offer\n{body}"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "filename*=utf-8'fr'caf%C3%A9.pdf",
+        "filename*0*=latin1''caf%E9;\n filename*1=.pdf",
+        'filename="=?utf-8?B?Y2Fmw6kucGRm?="',
+        "FILENAME = café.pdf; size=1",
+    ],
+)
+def test_a_file_name_is_decoded(written):
+    raw = multipart(f"Content-Disposition: Attachment; {written}\n\nsecret".encode())
+    assert {"attachment:café", "attachment:.pdf"} <= tokens(raw)
+    assert text(raw) == "Offer"
+
+
+def test_headers_keep_their_order_whatever_their_case():
+    hops = b"Received: from a.example by x\nreceived: from b.example by x\n"
+    raw = hops + b"Received: from c.example by x\n" + mail(b"SUBJECT: Other\n")
+    assert "received:c.example" in tokens(raw)
+    assert text(raw) == "Offer\nBuy now"
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        mail(b"Subject: " + b"=?a?q?x?" * 100_000 + b"\n").replace(b"Subject: Offer\n", b""),
+        mail(b"Content-Type: text/plain; " + b"a" * 500_000 + b"\n"),
+        mail(QUOTED, b"=" + b" " * 500_000),
+        nested(MAX_MIME_DEPTH) + b"\n--b1xx" * 200_000,
+    ],
+    ids=["words", "parameters", "soft break", "boundaries"],
+)
+def test_near_misses_take_linear_time(raw):
+    started = time.process_time()
+    read_message(raw)
+    assert time.process_time() - started < 2
