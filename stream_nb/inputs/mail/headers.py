@@ -15,11 +15,11 @@ Headers = dict[str, list[str]]  # by lower-case name
 _MAX_PARAMETERS_CHARS = 4000
 
 NAME = rb"(?!--)[!-9;-~]++[ \t]*+:"  # a boundary too may hold a colon
-_VALUE = rb".*+(?:\n[ \t].*+)*+\n?"
+_FAULTY_HEADER = rb"(?!--)[^:\n]*+:.*+(?:\n[ \t].*+)*+\n"
+_FIRST = re.compile(NAME)
 # They end at the first line that is not one, blank or not. One with a faulty name may lie between.
-_HEADERS = re.compile(
-    rb"((?:%s%s(?:(?!%s|--)[^:\n]*+:%s(?=%s))?)*+)(?:\r*+\n)?" % (NAME, _VALUE, NAME, _VALUE, NAME)
-)
+_END = re.compile(rb"\n(?![ \t]|%s|%s%s)" % (NAME, _FAULTY_HEADER, NAME))
+_BLANK_LINE = re.compile(rb"\r*+\n")
 _HEADER = re.compile(r"([^:]{0,60}+)[^:]*+:[ \t]*+(.*+(?:\n[ \t].*+)*+)\n?")
 _FOLD = re.compile(r"\n[ \t]*+")
 _PARAMETER = re.compile(r'(?<![\w*-])([\w*-]++)\s*+=\s*+(?:"([^"]*+)|([^;]*+))')
@@ -34,12 +34,13 @@ def read_headers(mail: bytes, start: int) -> tuple[Headers, int]:
     >>> read_headers(b"To: a\\nTO: b\\n\\nbody", 0)
     ({'to': ['a', 'b']}, 13)
     """
-    block = _HEADERS.match(mail, start)
-    assert block  # it may be empty
+    end = start
+    if _FIRST.match(mail, start):
+        end = found.end() if (found := _END.search(mail, start)) else len(mail)
     headers: Headers = {}
-    for name, value in _HEADER.findall(block[1].replace(b"\r", b"").decode("latin-1")):
+    for name, value in _HEADER.findall(mail[start:end].replace(b"\r", b"").decode("latin-1")):
         headers.setdefault(name.rstrip().lower(), []).append(value)
-    return headers, block.end()
+    return headers, blank.end() if (blank := _BLANK_LINE.match(mail, end)) else end
 
 
 def first(headers: Headers, name: str) -> str:

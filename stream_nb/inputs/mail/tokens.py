@@ -33,8 +33,8 @@ _ADDRESS = re.compile(r"(?<![\w.+=-])([\w.+=-]++)@([\w.-]++)")
 _LINK = re.compile(r"://(?:[^\s/@\"'<>]{1,100}+@)?([\w.%-]{1,100})")
 _SENDING_HOST = re.compile(r"from\s(.*?)\sby\s", re.DOTALL)
 _HOST = re.compile(r"(?<![\w.-])[\w-]++(?:\.[\w-]++)++")
-_LOCAL_HOP = re.compile(r"localhost|127\.0\.0\.1|with (?:imap|pop|lmtp)")
-_LETTERS = re.compile(r"[a-z0-9]+")
+_LOCAL_HOP = ("localhost", "127.0.0.1", "with imap", "with pop", "with lmtp")
+_LETTERS = re.compile(r"([a-z0-9]+)")
 
 
 def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
@@ -46,7 +46,7 @@ def header_tokens(headers: Headers, subject: str, parts: list[Part]) -> str:
         _subject(subject[:_MAX_VALUE_CHARS]),
         *_links(parts),
         *[_words(name, _value(headers, name)) for name in _WORD_HEADERS if name in headers],
-        *map(_presence, headers),
+        *filter(None, map(_presence, headers)),
     ]
     # Splitting again drops the empty tokens, and any white space that a sender put inside one.
     text = " ".join(dict.fromkeys(" ".join(tokens).split()))
@@ -59,6 +59,7 @@ def _value(headers: Headers, name: str) -> str:
     return first(headers, name)[:_MAX_VALUE_CHARS].lower()
 
 
+@lru_cache(maxsize=1024)
 def _words(field: str, value: str) -> str:
     return f" {field}:".join(["", *_WORD.findall(value)])
 
@@ -95,7 +96,7 @@ def _origin(headers: Headers) -> list[str]:
     """The host that first passed the mail on. Later hops are often the recipient's own."""
     for received in reversed(headers.get("received", ())):
         hop = as_text(received)[:_MAX_VALUE_CHARS].lower()
-        if (sender := _SENDING_HOST.match(hop)) and not _LOCAL_HOP.search(hop):
+        if not any(map(hop.__contains__, _LOCAL_HOP)) and (sender := _SENDING_HOST.match(hop)):
             return [_host("received", host) for host in _HOST.findall(sender[1])]
     return []
 
@@ -103,8 +104,9 @@ def _origin(headers: Headers) -> list[str]:
 def _message_id(headers: Headers) -> list[str]:
     """Its host, and its shape, which tells the sending software: `ab12.cd` has the shape `4.2`."""
     local, _, host = _value(headers, "message-id").strip("<> ").partition("@")
-    shape = _LETTERS.sub(lambda run: str(len(run[0])), local[:60])
-    return [_host("message-id", host), f"message-id:shape={shape}"]
+    shape = _LETTERS.split(local[:60])
+    shape[1::2] = map(str, map(len, shape[1::2]))
+    return [_host("message-id", host), f"message-id:shape={''.join(shape)}"]
 
 
 def _subject(subject: str) -> str:
