@@ -120,14 +120,14 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
 
 def readable_value(value: bytes | None, settings: InputSettings) -> bytes:
     """A record's value, as JSON if it was Avro or Protobuf."""
+    if value is not None and len(value) > MAX_RECORD_BYTES:
+        raise too_large()
+    if value and not value[0] and settings.schema_registry:
+        value = deserialised(value, settings.schema_registry)
     if value is None:
         raise BadRecord("tombstone", "a tombstone: the record has no value")
-    if len(value) > MAX_RECORD_BYTES:
-        raise too_large()
     if not value or value.isspace():
         raise BadRecord("empty", "a blank record, such as a keep-alive line")
-    if not value[0] and settings.schema_registry:
-        return deserialised(value, settings.schema_registry)
     return value
 
 

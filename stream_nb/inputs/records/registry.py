@@ -9,6 +9,7 @@ import base64
 import io
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from typing import Any
@@ -17,13 +18,15 @@ import orjson
 from pydantic import SecretStr
 
 from stream_nb.errors import BadRecord, SettingsError, StreamNBError, needs_extra
+from stream_nb.inputs.records.json_objects import as_object
 from stream_nb.inputs.settings import RegistrySettings
 
 _PREFIX_BYTES = 5  # a zero, and the schema's id
+_MAX_SCHEMA_ID = 2**31 - 1
 _SCHEMA_NOT_FOUND = 40403
 _TIMEOUT_S = 10
 
-Decoder = Callable[[bytes], bytes]
+Decoder = Callable[[bytes], Any]
 Schemas = dict[str, str]  # by the name that refers to each, and after all that it refers to
 
 
@@ -31,13 +34,25 @@ class RegistryUnavailable(StreamNBError):
     """The record may well be good. Wait, and read it again."""
 
 
-def deserialised(value: bytes, settings: RegistrySettings) -> bytes:
+def deserialised(value: bytes, settings: RegistrySettings) -> bytes | None:
+    """A record as JSON. A string or bytes is a whole message, such as a mail, and stays as it is."""
     if len(value) <= _PREFIX_BYTES:
         raise BadRecord("binary", "the record is too short to name a schema and hold a value")
     schema_id = int.from_bytes(value[1:_PREFIX_BYTES])
+    if schema_id > _MAX_SCHEMA_ID:
+        raise BadRecord("unknown_schema", f"there can be no schema {schema_id}")
     decode = _decoder(settings, schema_id)
     try:
-        return decode(value)
+        record = decode(value)
+        if record is None or isinstance(record, bytes):
+            return record
+        if isinstance(record, str):
+            return record.encode()
+        # NaN would be written as null, which retracts a label.
+        fields = {key: "" if each != each else each for key, each in as_object(record).items()}
+        return orjson.dumps(fields, _as_text)
+    except BadRecord:
+        raise
     except Exception as error:  # on damaged bytes, the decoders raise errors of every kind
         raise BadRecord(
             "bad_encoding", f"the record does not fit its schema, {schema_id}: {error!r:.200}"
@@ -58,7 +73,7 @@ def _decoder(settings: RegistrySettings, schema_id: int) -> Decoder:
             f"cannot get schema {schema_id} from the Schema Registry at {settings.url}: {error}"
         ) from None
     if schema.schema_type == "JSON":
-        return lambda value: value[_PREFIX_BYTES:]
+        return _payload
     try:
         return (_protobuf if schema.schema_type == "PROTOBUF" else _avro)(schemas)
     except Exception as error:  # the records are not at fault, so they must not be dropped
@@ -103,17 +118,27 @@ def _references(client: Any, schema: Any, found: Schemas) -> Schemas:
     return found
 
 
+def _payload(value: bytes) -> bytes:
+    return value[_PREFIX_BYTES:]
+
+
 def _avro(schemas: Schemas) -> Decoder:
     import fastavro
 
     named: dict[str, Any] = {}
-    *_, schema = [fastavro.parse_schema(json.loads(text), named) for text in schemas.values()]
+    *references, own = map(json.loads, schemas.values())
+    if own == "bytes" or (isinstance(own, dict) and own["type"] == "bytes"):
+        return _payload  # Confluent's serialisers write no length before it
+    for reference in references:
+        fastavro.parse_schema(reference, named)
+    # fastavro keeps the references only for a record. One with a single field adds no bytes.
+    holder = {"type": "record", "name": "_Holder", "fields": [{"name": "value", "type": own}]}
+    schema = fastavro.parse_schema(holder, named)
 
-    def decode(value: bytes) -> bytes:
-        record = fastavro.schemaless_reader(io.BytesIO(value[_PREFIX_BYTES:]), schema)
-        if isinstance(record, str | bytes):  # a whole message, such as JSON or a mail
-            return record.encode() if isinstance(record, str) else record
-        return orjson.dumps(record, _as_text)
+    def decode(value: bytes) -> Any:
+        stream = io.BytesIO(_payload(value))
+        held: Any = fastavro.schemaless_reader(stream, schema, handle_unicode_errors="replace")
+        return held["value"]
 
     return decode
 
@@ -145,7 +170,7 @@ def _protobuf(schemas: Schemas) -> Decoder:
     return partial(_decode_protobuf, add(""))
 
 
-def _decode_protobuf(file: Any, value: bytes) -> bytes:
+def _decode_protobuf(file: Any, value: bytes) -> Any:
     from confluent_kafka.schema_registry.serde import SchemaId
     from google.protobuf import json_format, message_factory
 
@@ -163,4 +188,23 @@ def _decode_protobuf(file: Any, value: bytes) -> bytes:
     )
     if record.get("ts") in (0, "0"):  # not 1970, but a field that was not set
         del record["ts"]
-    return orjson.dumps(record)
+    return _with_bytes_as_text(record, descriptor)
+
+
+def _with_bytes_as_text(record: Any, message: Any) -> Any:
+    """Protobuf's JSON has bytes in base64, which hides their words. Binary ones stay so."""
+
+    def convert(value: Any, field: Any) -> Any:
+        if type(value) is list:
+            return [convert(item, field) for item in value]
+        if field.type == field.TYPE_BYTES:
+            with suppress(UnicodeDecodeError):
+                return base64.b64decode(value).decode()
+        return _with_bytes_as_text(value, field.message_type) if field.message_type else value
+
+    if message.file.package == "google.protobuf":  # these have JSON of their own
+        return record
+    fields = message.fields_by_name
+    if message.GetOptions().map_entry:
+        return {key: convert(value, fields["value"]) for key, value in record.items()}
+    return {key: convert(v, fields[key]) if key in fields else v for key, v in record.items()}

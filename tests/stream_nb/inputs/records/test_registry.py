@@ -42,7 +42,15 @@ message_type { name: "Event" nested_type { name: "Other" } nested_type { name: "
   field { name: "subject" number: 2 type: TYPE_STRING }
   field { name: "body" number: 3 type: TYPE_STRING }
   field { name: "user" number: 4 type_name: ".shop.User" }
-  field { name: "sent" number: 5 type_name: ".google.protobuf.Timestamp" } } }"""
+  field { name: "sent" number: 5 type_name: ".google.protobuf.Timestamp" } } }
+message_type { name: "Upload"
+  field { name: "body" number: 1 type: TYPE_BYTES }
+  field { name: "parts" number: 2 label: LABEL_REPEATED type_name: ".shop.Upload" }
+  field { name: "id" number: 3 type: TYPE_BYTES }
+  field { name: "by_name" number: 4 label: LABEL_REPEATED type_name: ".shop.Upload.ByNameEntry" }
+  nested_type { name: "ByNameEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type: TYPE_BYTES } } }"""
 
 
 @pytest.fixture
@@ -167,3 +175,52 @@ def test_options_reach_the_client_and_its_complaints_the_user(registry):
             SettingsError, match=r"input\.schema_registry: .*(tiemout|No such file)"
         ):
             read_message(value, InputSettings(schema_registry=registry.settings | wrong))
+
+
+def test_avro_bytes_are_a_whole_message_with_no_length_before_them(registry):
+    text = "Dear team, my parcel has not come, and it is a week late"
+    assert (
+        read_message(avro(registry, '"bytes"', text.encode()), settings(registry)).content == text
+    )
+
+
+def test_an_avro_value_that_is_no_message_is_refused(registry):
+    schema = '["null", "string", "long"]'
+    nothing = avro(registry, schema, "")[:5] + b"\0"
+    values = [avro(registry, schema, ""), nothing, avro(registry, schema, 7)]
+    refused = read_messages(values, settings(registry))[2]
+    assert [error.reason for error in refused.values()] == ["empty", "tombstone", "bad_json"]
+
+
+def test_a_topic_may_hold_a_union_of_referenced_records(registry):
+    client, names = registry.client(), ["Note", "Ticket"]
+    for name in names:
+        client.register_schema(name, Schema(record_schema(name, text="string"), "AVRO"))
+    union = Schema(json.dumps(names), "AVRO", [SchemaReference(name, name, 1) for name in names])
+    value = b"\0" + client.register_schema("topic", union).to_bytes(4) + b"\2\4hi"
+    assert read_message(value, settings(registry)).content == "hi"
+
+
+def test_invalid_utf8_in_avro_is_replaced(registry):
+    value = avro_message(registry, "cafe").replace(b"cafe", b"caf\xe9")
+    assert read_message(value, settings(registry)).content == "caf\ufffd"
+
+
+def test_an_avro_label_that_is_not_a_number_retracts_nothing(registry):
+    schema = record_schema("F", id="string", label="double")
+    value = avro(registry, schema, {"id": "7", "label": float("nan")})
+    with pytest.raises(BadRecord, match="blank"):
+        read_feedback(value, settings(registry))
+
+
+def test_protobufs_bytes_are_text_as_avros_are(registry):
+    fields = {"body": "café".encode(), "parts": [{"body": b"and"}], "by_name": {"a": b"more"}}
+    value = protobuf(registry, "shop.Upload", id=b"\xff", **fields)
+    read = read_message(value, settings(registry, text_path=["body", "parts.0.body", "by_name.a"]))
+    assert read == ("/w==", join_fields(["café", "and", "more"]))
+
+
+def test_an_id_that_no_registry_gives_is_not_waited_for(registry):
+    registry.failure = 404
+    with pytest.raises(BadRecord, match="no schema"):
+        read_message(b"\0\xff\xff\xff\xffx", settings(registry))
