@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stream_nb.content import Content, parts_of, text_of
+from stream_nb.content import Content, content_of, parts_of, text_of
 from stream_nb.core.regression import Problem, minimise
 from stream_nb.encoder.gaussian import Table
 from stream_nb.labels import Label
@@ -51,7 +51,8 @@ class Sample:
             return
         copies += self.members.pop(hashed, (example, 0))[1]
         if copies > 0:
-            self.members[hashed] = example, copies
+            stored = content_of(*parts_of(example.content))  # or one text could fill the sample
+            self.members[hashed] = example._replace(content=stored), copies
         elif len(self.members) < SAMPLE_SIZE // 2:  # let the next examples fill the gap
             self.limit = self.NO_LIMIT
         if len(self.members) > SAMPLE_SIZE * 1.25:
