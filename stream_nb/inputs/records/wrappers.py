@@ -52,11 +52,18 @@ def check_is_message(record: JsonObject, has_id: bool, text: Wanted, doubts: boo
 
 
 def records_within(wrapper: JsonObject, text: Wanted) -> list[Any]:
-    """The items of its one likeliest list of objects. Each also gets the page's `includes`."""
+    """The items of its one likeliest list of objects. Each also gets the page's `includes`.
+
+    A list further down, such as a post's hashtags, counts only under a key such as `data`.
+    """
     wrapper = without_envelope(wrapper)
     if "id" in wrapper or "text" in wrapper:
         return []
-    lists = [each for each in inner_lists(wrapper, text) if dict in map(type, each.items)]
+    lists = [
+        each
+        for each in inner_lists(wrapper, text)
+        if dict in map(type, each.items) and (each.is_named or each.path in wrapper)
+    ]
     best = max(map(_rank, lists), default=None)
     likeliest = [each.items for each in lists if _rank(each) == best]
     if len(likeliest) != 1:

@@ -84,3 +84,8 @@ def test_an_empty_page_and_a_stray_item_are_reported(read):
 def test_a_message_may_hold_lists(read, record, unused):
     assert read(record) == [read_message(json.dumps(record).encode())] == [(record.get("id"), "hi")]
     assert read.files[0].unused_texts == unused
+
+
+def test_a_list_deep_in_a_record_does_not_stand_in_for_its_text(read):
+    with pytest.raises(BadFile, match="found no text"):
+        read({"words": "hi", "entities": {"hashtags": [{"text": "x"}]}})
