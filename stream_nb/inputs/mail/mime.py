@@ -12,14 +12,7 @@ from stream_nb.content import MAX_TEXT_BYTES
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_MIME_DEPTH, MAX_MIME_PARTS
 from stream_nb.inputs.mail.decoding import decode_charset, decode_transfer, is_encoded, meta_charset
-from stream_nb.inputs.mail.headers import (
-    NAME,
-    Headers,
-    as_text,
-    first,
-    read_headers,
-    with_parameters,
-)
+from stream_nb.inputs.mail.headers import NAME, Headers, first, read_headers, with_parameters
 
 Boundaries = frozenset[bytes]  # the lines that end a part, less their first two dashes
 Stop = tuple[bytes | None, int, int]  # such a line or the mail's end, and where it starts and ends
@@ -48,9 +41,9 @@ class Part:
         )
         charset = _CHARSET.search(self.parameters.get("charset", ""))
         self.charset = charset[0].lower() if charset else ""
-        self.transfer_encoding = first(headers, "content-transfer-encoding").strip().lower()
+        self.transfer_encoding = with_parameters(headers, "content-transfer-encoding")[0]
         self.disposition, file = with_parameters(headers, "content-disposition")
-        self.filename = as_text(file.get("filename") or self.parameters.get("name", ""))
+        self.filename = file.get("filename") or self.parameters.get("name", "")  # as written
 
     def says(self, parameter: str, value: str) -> bool:
         return self.parameters.get(parameter, "").lower() == value

@@ -14,6 +14,7 @@ from stream_nb.inputs.mail.headers import Headers, as_text, first
 from stream_nb.inputs.mail.mime import Part
 
 _MAX_VALUE_CHARS = 500
+_MAX_HOPS = 100
 _MAX_LINKS = 50
 _MAX_PARTS = 50
 
@@ -94,7 +95,7 @@ def _addresses(field: str, value: str) -> str:
 
 def _origin(headers: Headers) -> list[str]:
     """The host that first passed the mail on. Later hops are often the recipient's own."""
-    for received in reversed(headers.get("received", ())):
+    for received in reversed(headers.get("received", [])[-_MAX_HOPS:]):
         hop = as_text(received)[:_MAX_VALUE_CHARS].lower()
         if not any(map(hop.__contains__, _LOCAL_HOP)) and (sender := _SENDING_HOST.match(hop)):
             return [_host("received", host) for host in _HOST.findall(sender[1])]
@@ -121,7 +122,7 @@ def _structure(parts: list[Part]) -> Iterator[str]:
         if part.transfer_encoding:
             yield f"encoding:{part.transfer_encoding[:20]}"
         if part.filename:
-            stem, _, extension = part.filename[-100:].lower().rpartition(".")
+            stem, _, extension = as_text(part.filename)[-100:].lower().rpartition(".")
             yield f"attachment:.{extension}"
             yield from (f"attachment:{word}" for word in _WORD.findall(stem))
 

@@ -35,7 +35,7 @@ class RegistryUnavailable(StreamNBError):
 
 
 def deserialised(value: bytes, settings: RegistrySettings) -> bytes | None:
-    """A record as JSON. A string or bytes is a whole message, such as a mail, and stays as it is."""
+    """A record as JSON. A string or bytes is a whole message, such as a mail, and stays so."""
     if len(value) <= _PREFIX_BYTES:
         raise BadRecord("binary", "the record is too short to name a schema and hold a value")
     schema_id = int.from_bytes(value[1:_PREFIX_BYTES])
