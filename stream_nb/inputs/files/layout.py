@@ -26,7 +26,8 @@ Names = tuple[str, ...]
 _OTHER_COLUMNS = Wanted(("ts", "source", "headers", "answer", *MARKS))
 _MAX_WIDE_TITLES = 5
 _NUMBER = re.compile(r"\d+")
-_JOINED_WORDS = re.compile(r"\w+[_A-Z]\w+")  # as in `review_text` and `ReviewText`
+# As in `review_text`, `ReviewText`, `Customer Review` and `Review text`.
+_WRITTEN_AS_NAME = re.compile(r"\w+[_A-Z]\w+|[A-Z]\w*(?: [A-Z]\w*)+|\w+ text")
 
 
 class Layout(NamedTuple):
@@ -224,7 +225,7 @@ def _unless_data(at: int, top: list[Cells], file: InputFile) -> int | None:
         if _form(cell) in forms:
             values.append(cell)
         else:
-            headings += _is_heading(cell, forms, by_position)
+            headings += _is_heading(cell, forms)
     may_follow_data = at > 0 and _filled(top[at - 1]) >= _filled(cells)
     if headings >= (2 if values or may_follow_data else 1):
         return at
@@ -241,20 +242,16 @@ def _form(cell: str) -> str:
     return _NUMBER.sub("0", cell.strip())
 
 
-def _is_heading(cell: str, forms: list[str], by_position: bool) -> bool:
-    """Whether a cell that is like none below it shows its row to be a header.
-
-    Above a few words that repeat, it might also be a rare label. That counts only if the row was
-    found by its names.
-    """
+def _is_heading(cell: str, forms: list[str]) -> bool:
+    """Whether a cell that is like none below it shows its row to be a header."""
     repeats = 0 < len(set(forms)) <= len(forms) / 2
     if repeats and all("0" in form for form in forms):
         return True
-    return plain(cell) != "spam" and (_is_name(cell) or (repeats and not by_position))
+    return plain(cell) != "spam" and (_is_name(cell) or repeats)
 
 
 def _is_name(cell: str) -> bool:
     """A name that only ends in a usual one, such as "nice review", might be a message."""
     roles: tuple[Role, ...] = ("text", "label", "id")
-    groups = None if _JOINED_WORDS.fullmatch(cell.strip()) else 2
+    groups = None if _WRITTEN_AS_NAME.fullmatch(cell.strip()) else 2
     return any(any(candidates((cell,), role, Wanted())[:groups]) for role in roles)

@@ -125,7 +125,7 @@ def test_unknown_keys_are_listed_with_the_flags_that_choose_them(save):
     assert (row.id, row.content, row.label, row.raw) == ("7", "hi", "1", None)
 
 
-@pytest.mark.parametrize("header", ["", "label\ttext\n", "verdict\ttext\n"])
+@pytest.mark.parametrize("header", ["", "label\ttext\n", "verdict\twords\n"])
 def test_positions_work_with_or_without_a_header(save, header):
     path = save("in", header + "spam\tWin\n" + "ham\tSee you\n" * 5)
     assert summary(read(path, **BY_POSITION)) == [("Win", "spam")] + [("See you", "ham")] * 5
