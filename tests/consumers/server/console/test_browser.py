@@ -285,6 +285,14 @@ def test_no_screen_is_wider_than_a_phone(pipeline, serve, visit):
         assert page.evaluate("document.documentElement.scrollWidth") <= 340, screen
 
 
+@pytest.mark.parametrize("has_touch", [True, False])
+def test_a_narrow_screen_does_not_break_the_names_of_the_classes(taught, visit, has_touch):
+    page = visit(taught, viewport={"width": 340, "height": 700}, has_touch=has_touch)
+    shown(page)
+    heights = [name.bounding_box()["height"] for name in page.locator(".choice bdi").all()]
+    assert len(heights) == len(CLASSES) and max(heights) < 32  # one line each
+
+
 def test_a_token_is_typed_once(pipeline, serve, visit):
     pipeline.send("messages", MESSAGES[:1])
     page = visit(serve(token="a sécret&1"), "/examples")
