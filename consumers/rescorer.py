@@ -1,69 +1,186 @@
 """`rescore`: new labels for messages that the scorers have passed.
 
-Each run has two consumer groups of its own. One's offsets say where it ends, and the other's,
-committed with the labels, say how far it has come. So a run that is killed goes on at the next
-start, and labels no message twice.
+Each batch of labels is committed with a `Checkpoint`, on a topic kept for those, so a rescore that
+is killed goes on at the next start and labels no message twice. Every rescore has the same
+transactional id, so only the newest can commit.
 """
 
 import logging
-from contextlib import closing
-from itertools import count
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import compress
 from threading import Event
+from typing import Literal
 
-from consumers.brokers.base import Broker
-from consumers.brokers.ranges import reached
+from pydantic import BaseModel, ValidationError
+
+from consumers import journal
+from consumers.brokers.base import (
+    Broker,
+    BrokerError,
+    Fenced,
+    Interrupted,
+    Outgoing,
+    OutOfRange,
+    Positions,
+    Record,
+    TopicSpec,
+    Writer,
+)
+from consumers.brokers.ranges import reached, read_between, warn_if_overtaken
+from consumers.journal import TopicPosition, id_hash
 from consumers.journal.follower import current_state
+from consumers.journal.state import JournalState
+from consumers.learner.retention import ERASED_RECORD
 from consumers.monitor import Gauges
-from consumers.scorer import POLL_S, BatchSize, Output, join
+from consumers.records import read_messages
+from consumers.scorer import POLL_S, BatchSize, label_records
 from consumers.settings import Settings
+from consumers.times import moment
+from stream_nb import terminal
 from stream_nb.errors import StreamNBError
 
 log = logging.getLogger(__name__)
+
+HEADER = "stream-nb.rescore"  # on each label record: the rescore's number
+
+
+class Checkpoint(BaseModel):
+    """What a rescore is to do, and how far it has come. docs/formats.md describes it."""
+
+    format: Literal[1] = 1
+    number: int
+    since: str  # as it was typed, since `7d` is another time at each start
+    done: TopicPosition
+    end: TopicPosition
+    labelled: int = 0
+    reported: bool = False  # until then, whoever started it may well start it again
 
 
 class Rescorer:
     """It writes labels only: the routes and dead letters have had these messages already."""
 
-    def __init__(self, settings: Settings, gauges: Gauges, since_ms: int, restart: bool) -> None:
-        unrouted = settings.output.model_copy(update={"routes": {}})
-        self._settings, self.gauges = settings.model_copy(update={"output": unrouted}), gauges
-        self._since_ms, self._restart = since_ms, restart
+    def __init__(self, settings: Settings, gauges: Gauges, since: str, restart: bool) -> None:
+        self._settings, self.gauges = settings, gauges
+        self._since, self._since_ms, self._restart = since, moment(since), restart
+        self._checkpoints = f"{settings.topics.labels}.rescores"
         self._batch_size = BatchSize(settings)
-        self._group: str | None = None
-        self.labelled, self.is_finished = 0, False
+        self._taken_up: Checkpoint | None = None  # it outlives a connection
+        self.is_finished = False
 
     def run(self, broker: Broker, stop: Event) -> None:
-        settings, topic = self._settings, self._settings.topics.messages
-        state = current_state(broker, settings.topics)
+        state = current_state(broker, self._settings.topics)
         if len(state.model.classes) < 2:
             raise StreamNBError(
                 "the model has not learned two classes, so it has no labels to give"
             )
-        self._group = self._group or self._unfinished_or_new(broker)
-        ends, output = broker.committed(f"{self._group}-end", topic), Output(broker, settings)
-        start = broker.offsets_at(topic, self._since_ms)
-        with closing(join(broker, settings, self._group, start)) as member:
-            while not stop.is_set() and not member.caught_up(ends):
-                if records := member.poll(POLL_S, self._batch_size.next(state.model)):
-                    old = [record for record in records if record.offset < ends.get(record[:2], 0)]
-                    with self._batch_size.timing(len(records)):
-                        labels, *_ = output.of(old, state)[0]
-                        member.commit([labels])
-                    self.labelled += len(labels.values)
-                self.gauges.working(state)
-        self.is_finished = not stop.is_set()
+        broker.ensure_topics([TopicSpec(self._checkpoints, 1, permanent=True)])
+        transactional_id = f"{self._settings.scorer.transactional_id_prefix}rescore"
+        try:
+            # First as far as is certain: a rescore that is refused must not fence one that runs.
+            self._to_do(broker, broker.ends(self._checkpoints, stable=True))
+            with closing(broker.writer(transactional_id, of_labels=True)) as writer:
+                self._work(broker, writer, state, stop)
+        except Fenced:
+            raise Fenced("another rescore has taken over, so this one stops") from None
+        except OutOfRange as error:
+            raise Interrupted(str(error)) from None
 
-    def _unfinished_or_new(self, broker: Broker) -> str:
-        live, topic = self._settings.scorer.group, self._settings.topics.messages
-        number = next(n for n in count(1) if not broker.committed(f"{live}.rescore-{n}-end", topic))
-        last, new = f"{live}.rescore-{number - 1}", f"{live}.rescore-{number}"
-        done = broker.committed(last, topic)
-        if done and not self._restart and not reached(done, broker.committed(f"{last}-end", topic)):
-            log.warning(
-                "finishing a rescore that was stopped; --restart would begin afresh instead"
+    def _work(self, broker: Broker, writer: Writer, state: JournalState, stop: Event) -> None:
+        topics, earlier = self._settings.topics, broker.ends(self._checkpoints)
+        checkpoint = self._taken_up = self._to_do(broker, earlier)
+
+        def commit(*labels: Outgoing) -> None:
+            writer.commit(
+                [*labels, Outgoing(self._checkpoints, [checkpoint.model_dump_json().encode()])]
             )
+
+        commit()
+        with suppress(BrokerError):  # they are small, so the right to delete is not required
+            broker.delete_before(*earlier.popitem())
+        log.info(
+            "rescore %d has written %d labels, and goes on with model version %d",
+            *(checkpoint.number, checkpoint.labelled, state.version),
+        )
+        erased = journal.erased_hashes(broker, topics.journal)
+        for records, positions in self._batches(broker, checkpoint, state):
+            if stop.is_set():
+                return
+            with self._batch_size.timing(len(records)):
+                labels = self._labels(records, state, erased)
+                checkpoint.done = checkpoint.done.moved_to(positions)
+                checkpoint.labelled += len(labels.values)
+                commit(labels._replace(headers=[(HEADER, b"%d" % checkpoint.number)]))
+            self.gauges.working(state)
+        terminal.note(f"wrote {checkpoint.labelled:,} new labels to {topics.labels}")
+        checkpoint.reported = True
+        commit()
+        self.is_finished = True
+
+    def _to_do(self, broker: Broker, ends: Positions) -> Checkpoint:
+        """The rescore to go on with, or a new one, given the checkpoints before `ends`."""
+        last, ours = self._last_checkpoint(broker, ends), self._taken_up
+        if last is None:
+            return self._new(broker, 1)
+        if ours and last.number >= ours.number:
+            if (last.number, last.since) != (ours.number, ours.since):
+                raise Fenced
             return last
-        if not (scored := broker.committed(live, topic)):
+        is_void = last.end.topic_id != broker.topic_id(self._settings.topics.messages)
+        if not (self._restart or last.reported or is_void):
+            if last.since == self._since:
+                return last
+            if not reached(last.done.positions, last.end.positions):
+                raise StreamNBError(
+                    f"a rescore with --since {last.since} is running, or was stopped. Give the "
+                    "same --since to finish it, or --restart to abandon it"
+                )
+        return self._new(broker, last.number + 1)
+
+    def _last_checkpoint(self, broker: Broker, ends: Positions) -> Checkpoint | None:
+        batches = read_between(broker, broker.starts(self._checkpoints), ends)
+        if not (lasts := [records[-1] for records in batches]):
+            return None
+        try:
+            return Checkpoint.model_validate_json(lasts[-1].value or b"")
+        except ValidationError:
+            raise StreamNBError(
+                f"the record at {lasts[-1].source} is not a checkpoint that this version can read. "
+                "If a newer one wrote it, upgrade stream-nb; otherwise delete that topic"
+            ) from None
+
+    def _new(self, broker: Broker, number: int) -> Checkpoint:
+        topic = self._settings.topics.messages
+        place = TopicPosition(topic=topic, topic_id=broker.topic_id(topic))
+        if not (scored := broker.committed(self._settings.scorer.group, topic)):
             raise StreamNBError(f"no scorer has labelled anything in {topic} yet")
-        join(broker, self._settings, f"{new}-end", broker.starts(topic) | scored).close()
-        return new
+        done, end = place.moved_to(broker.offsets_at(topic, self._since_ms)), place.moved_to(scored)
+        return Checkpoint(number=number, since=self._since, done=done, end=end)
+
+    def _batches(
+        self, broker: Broker, checkpoint: Checkpoint, state: JournalState
+    ) -> Iterator[tuple[list[Record], Positions]]:
+        """The messages still to be labelled, each batch with the positions after it."""
+        topic, done = checkpoint.end.topic, checkpoint.done.positions
+        firsts, held = broker.starts(topic), broker.ends(topic)
+        ends = {p: min(end, held.get(p, 0)) for p, end in checkpoint.end.positions.items()}
+        starts = {p: max(done[p], firsts[p]) for p, end in ends.items() if done[p] < end}
+        for partition, start in starts.items():
+            warn_if_overtaken(partition, done[partition], min(start, ends[partition]))
+        with closing(broker.reader(starts)) as reader:
+            if broker.topic_id(topic) != checkpoint.end.topic_id:
+                raise StreamNBError(f"{topic} was deleted during the rescore")
+            while unread := {p for p, at in reader.positions().items() if at < ends[p]}:
+                reader.pause(starts.keys() - unread)
+                records = reader.poll(POLL_S, self._batch_size.next(state.model))
+                yield [r for r in records if r.offset < ends[r[:2]]], reader.positions()
+
+    def _labels(self, records: list[Record], state: JournalState, erased: set[str]) -> Outgoing:
+        records = [record for record in records if record.value != ERASED_RECORD]
+        reading = self._settings.input.for_model(state.model.settings)
+        ids, contents, sources, _ = read_messages(records, reading)
+        if erased:
+            wanted = [id_hash(id) not in erased for id in ids]
+            ids, sources = list(compress(ids, wanted)), list(compress(sources, wanted))
+            contents = list(compress(contents, wanted))
+        return label_records(self._settings, state.model.score(contents), ids, sources, state)

@@ -18,7 +18,7 @@ from consumers.records import dead_letter, read_messages
 from consumers.routes import Router
 from consumers.settings import Settings
 from consumers.times import moment
-from stream_nb.core import Model
+from stream_nb.core import Model, Results
 from stream_nb.encoder import encoder_of
 from stream_nb.errors import SettingsError
 from stream_nb.label_records import labelled
@@ -56,7 +56,10 @@ class Scorer:
                 return
             follower.state.model.score([""])  # load the compiled code before holding partitions
             output.router.warn_of_unused(follower.state.model.classes)
-            member = join(broker, self._settings, scorer.group, start or {}, topics.journal)
+            transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
+            member = broker.member(
+                scorer.group, topics.messages, transactional_id, start or {}, topics.journal
+            )
             with closing(member):
                 self._has_joined = True
                 log.info(
@@ -121,11 +124,11 @@ class Scorer:
         return True
 
 
-def join(
-    broker: Broker, settings: Settings, group: str, start: Positions, anchor: str | None = None
-) -> Member:
-    transactional_id = settings.scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
-    return broker.member(group, settings.topics.messages, transactional_id, start, anchor)
+def label_records(
+    settings: Settings, results: Results, ids: list[str], sources: list[str], state: JournalState
+) -> Outgoing:
+    labels = labelled(results, ids, sources, state.version, settings.output.top)
+    return Outgoing(settings.topics.labels, labels, list(map(str.encode, ids)))
 
 
 class Output:
@@ -136,17 +139,16 @@ class Output:
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
 
     def of(self, records: list[Record], state: JournalState) -> tuple[list[Outgoing], Counter[str]]:
-        """The records to write, labels first, and the dead letters among them by reason."""
+        """The records to write, and the dead letters among them by reason."""
         settings, topics = self._settings, self._settings.topics
         reading = settings.input.for_model(state.model.settings)
         messages = ids, contents, sources, unread = read_messages(records, reading)
         results = state.model.score(contents)
-        labels = labelled(results, ids, sources, state.version, settings.output.top)
         copies, uncopied = self.router.copies(records, messages, results, state.version)
         refused = unread + uncopied
         letters = [dead_letter(*pair, self._letter_bytes) for pair in refused]
         outgoing = [
-            Outgoing(topics.labels, labels, list(map(str.encode, ids))),
+            label_records(settings, results, ids, sources, state),
             Outgoing(topics.dead_letters, letters),
             *copies,
         ]

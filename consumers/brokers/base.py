@@ -193,7 +193,10 @@ class Broker(Protocol):
         it was reading, it also keeps an offset on `anchor`, a lasting topic that it may read.
         """
 
-    def writer(self, transactional_id: str | None = None) -> Writer:
-        """With an id, fence its earlier holder and settle that one's open transaction first."""
+    def writer(self, transactional_id: str | None = None, *, of_labels: bool = False) -> Writer:
+        """With an id, fence its earlier holder and settle that one's open transaction first.
+
+        One `of_labels` is like a member's: its transactions time out soon, and it cannot `append`.
+        """
 
     def close(self) -> None: ...

@@ -108,12 +108,9 @@ def rescore(
     from consumers.monitor import Monitor
     from consumers.rescorer import Rescorer
     from consumers.supervisor import stop_on_signals, supervise
-    from consumers.times import moment
-    from stream_nb.terminal import note
 
-    rescorer = Rescorer(settings, Monitor().gauges("rescorer"), moment(since), restart)
+    rescorer = Rescorer(settings, Monitor().gauges("rescorer"), since, restart)
     supervise(rescorer, settings, stop_on_signals(), patient=False)
-    note(f"wrote {rescorer.labelled:,} new labels to {settings.topics.labels}")
     if not rescorer.is_finished:
         raise StreamNBError("stopped before the end; run it again to go on")
 

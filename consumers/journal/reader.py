@@ -1,6 +1,8 @@
 """Reading the journal: in order from its newest base, or by looking back from a point."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import chain
 from typing import NamedTuple
 
 from consumers.brokers.base import Broker, OutOfRange, Positions, Record
@@ -12,11 +14,13 @@ from consumers.journal.entries import (
     Body,
     Configured,
     Entry,
+    Erased,
     JournalError,
     Progress,
     decode,
     decode_one,
 )
+from consumers.journal.examples import Kept
 
 
 class Compacted(JournalError):
@@ -109,6 +113,21 @@ def start_of(broker: Broker, topic: str, end: int | None = None) -> Start:
 def identity(broker: Broker, topic: str) -> str | None:
     """What tells this journal from an earlier one of the same name; None while it is empty."""
     return start_of(broker, topic).journal_id
+
+
+def erased_hashes(broker: Broker, topic: str) -> set[str]:
+    """Of the ids erased so far. Each erasure ends with a base, which lists them all at its head."""
+    hashes: set[str] = set()
+    try:
+        with closing(JournalReader(broker, topic)) as reader:
+            for _, body in chain.from_iterable(reader.to_end(stable=True)):
+                if isinstance(body, Erased):
+                    hashes.update(body.hashes)
+                elif isinstance(body, Kept | Configured):
+                    break
+    except (Compacted, OutOfRange):  # there is a newer base
+        return erased_hashes(broker, topic)
+    return hashes
 
 
 def scan(

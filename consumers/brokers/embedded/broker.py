@@ -98,7 +98,9 @@ class EmbeddedBroker:
         patience_s = self._settings.session_timeout_s
         return EmbeddedMember(self._new_store(), group, topic, start.get((topic, 0)), patience_s)
 
-    def writer(self, transactional_id: str | None = None) -> "EmbeddedWriter":
+    def writer(
+        self, transactional_id: str | None = None, *, of_labels: bool = False
+    ) -> "EmbeddedWriter":
         return EmbeddedWriter(self._new_store(), transactional_id)
 
     def close(self) -> None:

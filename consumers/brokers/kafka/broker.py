@@ -130,11 +130,15 @@ class KafkaBroker:
         start: Positions,
         anchor: str | None = None,
     ) -> KafkaMember:
-        timeout_s = self._settings.transaction_timeout_s
-        writer = KafkaWriter(self, transactional_id, timeout_s, places=False)
+        writer = self.writer(transactional_id, of_labels=True)
         return KafkaMember(self, writer, group, topic, start, anchor)
 
-    def writer(self, transactional_id: str | None = None) -> KafkaWriter:
+    def writer(
+        self, transactional_id: str | None = None, *, of_labels: bool = False
+    ) -> KafkaWriter:
+        if of_labels:
+            timeout_s = self._settings.transaction_timeout_s
+            return KafkaWriter(self, transactional_id, timeout_s, places=False)
         return KafkaWriter(self, transactional_id, self._settings.writer_transaction_timeout_s)
 
     def close(self) -> None:
