@@ -319,7 +319,7 @@ class Decisions:
 
     def _carry_out(self, record: Record, control: Control) -> Iterator[Decided]:
         yield self._pending.take()  # so that the journal holds everything up to here
-        for edit in self._edits(control):
+        for edit in self._edits(record, control):
             if not isinstance(edit, Change):
                 self._pending.write(edit)
                 self._classes.clear()
@@ -333,10 +333,10 @@ class Decisions:
         else:
             yield self._pending.take()._replace(refit=True)
 
-    def _edits(self, control: Control) -> curation.Edits:
+    def _edits(self, record: Record, control: Control) -> curation.Edits:
         match control:
             case controls.Rollback(version=version):
-                return curation.rolled_back(self._ledger, self._lookups.history(version))
+                return curation.rolled_back(self._ledger, self._lookups.history(version, record))
             case controls.RollbackLabeller(by=name):
                 return curation.without_labeller(self._ledger, name)
             case controls.Relabel(old=old, new=new):

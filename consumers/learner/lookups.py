@@ -18,7 +18,8 @@ class Lookups:
         self._prefix = f"{topics.messages}:"
         self._reader: Reader | None = None  # opened when it is first needed
 
-    def history(self, version: int) -> Iterator[journal.Body]:
+    def history(self, version: int, request: Record) -> Iterator[journal.Body]:
+        """What a request to roll back to a version is to undo."""
         try:
             return journal.history(self._broker, self._topics.journal, version)
         except journal.Compacted as error:

@@ -11,10 +11,10 @@ from consumers.journal import Example
 from consumers.journal.state import steps_for
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decisions
-from consumers.learner.lookups import Lookups
 from consumers.learner.merge import Merged, merged_between
 from consumers.learner.resume import resume
 from consumers.records import Messages, read_messages
+from consumers.replay.lookups import LaterLookups
 from consumers.replay.origin import Origin, SettingsChange
 from consumers.replay.timeline import Event, Timeline, Upkeep
 from consumers.replay.truths import own_example
@@ -48,7 +48,7 @@ class SimulatedLearner:
         self._follows, self.model = model is None, model or origin.settings
         self._cache, self._recording = Cache(), True
         self.positions = resume(origin.broker, settings, self._cache, self.model, origin.offset)
-        self._lookups = Lookups(origin.broker, settings.topics)
+        self._lookups = LaterLookups(origin)
         self._decisions = Decisions(settings, self._cache, self.model, self._lookups)
 
     def decide(self, run: Merged, read: Messages | None = None) -> None:

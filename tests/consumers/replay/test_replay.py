@@ -6,7 +6,7 @@ from pytest import approx
 
 from consumers.brokers import is_kafka
 from consumers.cli.demo.sample import sample
-from consumers.learner.controls import SEED, Rollback, request
+from consumers.learner.controls import SEED, Compact, Relabel, Rollback, request
 from consumers.replay import timeline
 from consumers.replay.topics import evaluation_of_topics
 from consumers.settings import Settings
@@ -184,6 +184,27 @@ def test_rollbacks_and_changes_of_settings_are_replayed(pipeline):
     result = replayed(pipeline, since_ms=since)
     assert (supports(result), result.metrics.coverage) == ({"praise": 2}, 0.5)
     assert "pairs true -> false" in result.notes[0]
+
+
+def test_a_rollback_is_replayed_though_its_version_has_since_been_given_up(pipeline):
+    def ask(control):
+        outgoing = request(pipeline.topics.feedback, control)
+        pipeline.send("feedback", outgoing.values, headers=outgoing.headers)
+        pipeline.learn()
+
+    pipeline.learn(*SEEDS, {"id": "1", "text": "one", "label": "a"})
+    good = pipeline.state().version
+    pipeline.learn({"id": "1", "label": "vandal"}, {"id": "2", "text": "two", "label": "vandal"})
+    ask(Relabel(old="b", new="vandal"))
+    between = mark()
+    ask(Compact(before_ms=0))
+    ask(Rollback(version=good))
+    pipeline.learn({"id": "3", "text": "three", "label": "b"})
+    ask(Compact(before_ms=between))
+    ask(Rollback(version=good))  # which is refused
+    pipeline.send("messages", [b"a replay needs one"])
+    assert (pipeline.classes(), pipeline.reasons()) == ({"a": 2, "b": 2}, ["bad_rollback"])
+    assert counts(last_model(pipeline)) == counts(pipeline.state().model)
 
 
 def test_the_other_side_counts_the_journal_again_under_its_settings(pipeline):
