@@ -31,6 +31,7 @@ from consumers.brokers.ranges import reached, read_between, warn_if_overtaken
 from consumers.journal import TopicPosition, id_hash
 from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
+from consumers.learner.merge import offsets_since
 from consumers.learner.retention import ERASED_RECORD
 from consumers.monitor import Gauges
 from consumers.records import read_messages
@@ -154,8 +155,8 @@ class Rescorer:
         place = TopicPosition(topic=topic, topic_id=broker.topic_id(topic))
         if not (scored := broker.committed(self._settings.scorer.group, topic)):
             raise StreamNBError(f"no scorer has labelled anything in {topic} yet")
-        done, end = place.moved_to(broker.offsets_at(topic, self._since_ms)), place.moved_to(scored)
-        return Checkpoint(number=number, since=self._since, done=done, end=end)
+        done = place.moved_to(offsets_since(broker, topic, self._since_ms))
+        return Checkpoint(number=number, since=self._since, done=done, end=place.moved_to(scored))
 
     def _batches(
         self, broker: Broker, checkpoint: Checkpoint, state: JournalState

@@ -13,6 +13,7 @@ from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positi
 from consumers.brokers.ranges import group_positions, reached
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
+from consumers.learner.merge import offsets_since
 from consumers.monitor import Gauges
 from consumers.records import dead_letter, read_messages
 from consumers.routes import Router
@@ -104,7 +105,7 @@ class Scorer:
                 "backlog), or --start TIME"
             )
         if isinstance(self._start, int):
-            return broker.offsets_at(topics.messages, self._start)
+            return offsets_since(broker, topics.messages, self._start)
         return (broker.ends if self._start == "latest" else broker.starts)(topics.messages)
 
     def _await_feedback(self, broker: Broker, follower: Follower, stop: Event) -> bool:

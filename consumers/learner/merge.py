@@ -129,3 +129,15 @@ def merged_between(
                 yield Merged([record for record, _ in inside], [time for _, time in inside])
             elif (quiet := quiet + 1) % _QUIET_POLLS == 0:
                 broker.ends(messages_topic)  # a reader waits quietly; this fails if nobody answers
+
+
+def offsets_since(broker: Broker, topic: str, since_ms: int) -> Positions:
+    """Where the clock reaches a time. The broker would stop at any record stamped too far ahead."""
+    ends = broker.ends(topic, stable=True)
+    starts = broker.offsets_at(topic, since_ms)
+    with closing(merged_between(broker, {p: starts[p] for p in ends}, ends, topic, 0)) as batches:
+        for record, time_ms in chain.from_iterable(zip(*merged, strict=True) for merged in batches):
+            if time_ms >= since_ms:
+                break
+            starts[record[:2]] = record.offset + 1
+    return starts

@@ -11,7 +11,7 @@ from consumers.journal import Example
 from consumers.journal.state import steps_for
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decisions
-from consumers.learner.merge import Merged, merged_between
+from consumers.learner.merge import Merged, merged_between, offsets_since
 from consumers.learner.resume import resume
 from consumers.records import Messages, read_messages
 from consumers.replay.lookups import LaterLookups
@@ -91,7 +91,7 @@ def start_positions(
     origin: Origin, learners: Sequence[SimulatedLearner], period: Period
 ) -> Positions:
     """Early enough for every learner, and for the period's first message."""
-    starts = origin.broker.offsets_at(origin.topics.messages, period.since_ms)
+    starts = offsets_since(origin.broker, origin.topics.messages, period.since_ms)
     for learner in learners:
         starts |= {p: min(at, starts.get(p, at)) for p, at in learner.positions.items()}
     return starts

@@ -1,8 +1,11 @@
 """One record's timestamp, and the moment at which the learner runs, decide nothing else."""
 
+import json
+
 import pytest
 
 from consumers.times import now_ms
+from tests.consumers.replay.history import mark
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
@@ -45,6 +48,24 @@ def test_nor_does_it_over_two_partitions(on_kafka):
     examples = ten_hours(on_kafka, start, start + 11 * HOUR)  # Kafka refuses much more
     on_kafka.learn()
     assert on_kafka.reasons() == [] and on_kafka.has_learned(*examples)
+
+
+@pytest.mark.parametrize("command", ["replay", "rescore", "scorer"])
+def test_a_message_stamped_ahead_does_not_bring_those_after_it_into_a_range(pipeline, command):
+    start = now_ms() - 11 * HOUR
+    ten_hours(pipeline, start, start + 12 * HOUR)
+    pipeline.learn()
+    since = mark()
+    pipeline.send("messages", [b"the only one since"])
+    if command == "replay":
+        found = json.loads(pipeline.command("replay", "--since", since, "--json").stdout)
+        assert found["messages"] == 1
+    elif command == "rescore":
+        pipeline.score()
+        assert "wrote 1 new" in pipeline.command("rescore", "--since", since).stderr
+    else:
+        pipeline.score(start=str(since))
+        assert len(pipeline.records("labels")) == 1
 
 
 def test_a_label_from_a_clock_far_ahead_can_be_corrected_and_expires_nothing(pipeline):
