@@ -1,8 +1,9 @@
-"""What the learner should do, one record at a time, with dictionaries. It shares no code with it.
+"""What the learner and a rescore should do, with dictionaries. It shares no code with them.
 
 A key names one example: an id, or an id and a source where messages share the id.
 """
 
+from itertools import dropwhile
 from typing import NamedTuple
 
 DAY_MS = 86_400_000
@@ -168,6 +169,24 @@ class Reference:
 
     def _is_overdue(self, known):
         return known.is_waiting and known.since + self._grace_ms < self.now
+
+
+class RescoreReference:
+    """Which messages a rescore has yet to label, in their order. Each is an offset and an id."""
+
+    def __init__(self, since, topic, scored):
+        """`topic` has the offset, id and time of each message that is still held."""
+        self.since, self.has_begun = since, False
+        from_then = dropwhile(lambda message: message[2] < since, topic)
+        self.left = [(offset, id) for offset, id, _ in from_then if offset < scored]
+
+    def pass_over(self, first_held, erased):
+        self.left = [(at, id) for at, id in self.left if at >= first_held and id not in erased]
+
+    def take(self, count):
+        taken, self.left = self.left[:count], self.left[count:]
+        self.has_begun |= bool(taken)
+        return taken
 
 
 def _differ(one, other):

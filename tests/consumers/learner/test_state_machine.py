@@ -1,21 +1,28 @@
-"""Random histories, through the real learner and scorer and through a simple reference."""
+"""Random histories, through the real consumers and through a simple reference."""
 
 import json
 import random
+import time
 from contextlib import closing, suppress
 from threading import Event
+from types import SimpleNamespace
 
 import pytest
 
 from consumers import journal
 from consumers.brokers.base import Interrupted, Record
+from consumers.brokers.embedded import store
 from consumers.brokers.embedded.broker import EmbeddedBroker, EmbeddedWriter
+from consumers.brokers.ranges import read_between
 from consumers.journal import Change
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
-from consumers.learner import controls, merge, pending
+from consumers.learner import controls, merge, pending, retention
 from consumers.learner.controls import SEED
-from tests.consumers.learner.reference import DAY_MS, Reference, Vote
+from consumers.monitor import Monitor
+from consumers.rescorer import Rescorer
+from stream_nb import terminal
+from tests.consumers.learner.reference import DAY_MS, Reference, RescoreReference, Vote
 from tests.consumers.pipeline import counts, json_lines, not_their_versions_answers, trained
 
 WORDS = "good bad not fine late gate crew seat bag lost kind rude tea wifi :) !".split()  # noqa: SIM905
@@ -40,13 +47,20 @@ class Machine:
         self.reference = Reference(GRACE_S * 1000, self.keep_s * 1000, forget_s * 1000)
         self.reference.advance(1_700_000_000_000)
         monkeypatch.setattr(merge, "now_ms", lambda: self.reference.now)
+        broker_time = vars(time) | {"time_ns": lambda: self.reference.now * 1_000_000}
+        monkeypatch.setattr(store, "time", SimpleNamespace(**broker_time))
+        if not (self.deletes and self.keep_s < FOR_EVER_S):  # or the index would hold what it trims
+            monkeypatch.setattr(retention, "trim_topics", lambda *_: None)  # as on Kafka
         self.texts, self.sources = {}, {}  # by key
         self.messages = []  # all that were sent: id, source and text
+        self.topic = []  # those in the present topic: offset, id and true time
         self.offsets = {"messages": 0, "feedback": 0}
         self.sent, self.to_repeat, self.checkpoints = [], [], {0: ({}, {})}
-        self.oldest_version = 0
+        self.oldest_version, self.version_times = 0, {}
+        self.scored, self.erased = 0, set()  # as of the consumers' last run
+        self.rescoring = None  # the reference of a rescore that has not said that it is over
         # As they were committed, since some are deleted or overwritten later.
-        self.entries, self.letters = [], []
+        self.entries, self.letters, self.labels, self.rescored = [], [], [], []
 
     def step(self):
         rng, reference = self.rng, self.reference
@@ -62,7 +76,7 @@ class Machine:
             self.undo_a_labeller: 2,
             self.relabel: 3,
             self.erase: 2 * self.deletes,
-            self.compact: 1,
+            self.compact: 2,
         }
         reference.advance(reference.now + rng.choice([1, 1000, 2000, 4000]))
         rng.choices(list(actions), list(actions.values()))[0]()
@@ -139,9 +153,10 @@ class Machine:
         self.oldest_version = max(self.checkpoints) + 1
 
     def compact(self):
-        """The messages that it trims have left the index."""
-        trims = self.deletes and self.keep_s < FOR_EVER_S
-        self._request(controls.Compact(before_ms=(self.reference.now - 100_000) * trims))
+        before_ms = self.reference.now - self.rng.choice([70_000, 150_000])
+        self._request(controls.Compact(before_ms=before_ms))
+        older = [version - 1 for version, at in self.version_times.items() if at < before_ms]
+        self.oldest_version = max([self.oldest_version, *older])
 
     def make_a_topic_again(self):
         role = self.rng.choice(["messages", "feedback"])
@@ -150,20 +165,11 @@ class Machine:
         self.offsets[role] = 0
         if role == "messages":
             self.reference.messages.clear()
+            self.topic, self.scored, self.rescoring = [], 0, None
 
     def run_consumers(self, follower):
         """To the end of the backlog, through crashes on either side of any write."""
         pipeline, rng = self.pipeline, self.rng
-
-        def crashing(write, chance):
-            def write_or_crash(*arguments):
-                crash = rng.random() < chance
-                if not crash or rng.random() < 0.5:
-                    write(*arguments)
-                if crash:
-                    raise Interrupted("a crash")
-
-            return write_or_crash
 
         def commit(writer, outgoing, commit=EmbeddedWriter.commit):
             commit(writer, outgoing)
@@ -175,9 +181,11 @@ class Machine:
                     self.letters += map(json.loads, values)
 
         with self.monkeypatch.context() as patch:
-            patch.setattr(EmbeddedWriter, "commit", crashing(commit, 0.1))
+            patch.setattr(EmbeddedWriter, "commit", self._crashing(commit, 0.1))
             for name in "delete_before", "overwrite":
-                patch.setattr(EmbeddedBroker, name, crashing(getattr(EmbeddedBroker, name), 0.1))
+                patch.setattr(
+                    EmbeddedBroker, name, self._crashing(getattr(EmbeddedBroker, name), 0.1)
+                )
             while True:
                 patch.setattr(pending, "CHUNK", rng.choice([1, 3, 30, 5000]))
                 sizes = {name: rng.choice([1, 4, 30, 5000]) for name in _SIZES}
@@ -190,7 +198,41 @@ class Machine:
                 if rng.random() < 0.3:
                     follower.poll()
                     assert _observed(follower.state) == self._refolded(follower.state.version)
-        pipeline.score()
+        self.labels += self._labels_written_by(pipeline.score)
+        self.scored, self.erased = self.offsets["messages"], set(self.reference.erased)
+
+    def rescore(self):
+        """Start one again and again, until it says that it is over or is left for a later round."""
+        pipeline, rng, reference = self.pipeline, self.rng, self.reference
+        if len(pipeline.classes()) < 2:
+            return
+        [first] = pipeline.broker.starts(pipeline.topics.messages).values()
+        if self.rescoring is None:
+            since = reference.now - rng.randrange(200_000)
+            self.rescoring = RescoreReference(since, self.topic[first:], self.scored)
+        expected, notes, rescorer = self.rescoring, [], None
+        expected.pass_over(first, self.erased)
+
+        def run():
+            with suppress(Interrupted):
+                rescorer.run(pipeline.broker, Event())
+
+        with self.monkeypatch.context() as patch:
+            patch.setattr(EmbeddedWriter, "commit", self._crashing(EmbeddedWriter.commit, 0.25))
+            patch.setattr(terminal, "note", self._crashing(notes.append, 0.25))
+            while not notes:
+                if rescorer is None or rng.random() < 0.7:  # or else it has only reconnected
+                    pipeline.configure(scorer={"batch_size": rng.choice([1, 4, 30])})
+                    gauges = Monitor().gauges("rescorer")
+                    rescorer = Rescorer(pipeline.settings, gauges, str(expected.since), False)
+                labels = self._labels_written_by(run)
+                written = [(int(label["source"].split(":")[2]), label["id"]) for label in labels]
+                assert written == expected.take(len(written))
+                self.rescored += labels
+                if expected.has_begun and not notes and rng.random() < 0.3:
+                    return
+        assert expected.left == []
+        self.rescoring = None
 
     def check(self, follower):
         pipeline, reference = self.pipeline, self.reference
@@ -217,6 +259,7 @@ class Machine:
                 n <= len(examples) for row in counts(model)[1].values() for n in row.values()
             )
         self.checkpoints[learners.version] = dict(reference.known), dict(reference.renamed)
+        self.version_times[learners.version] = reference.now
         self._check_that_all_feedback_is_accounted_for()
 
     def _check_that_all_feedback_is_accounted_for(self):
@@ -233,8 +276,8 @@ class Machine:
 
     def check_labels(self):
         """An erased message that no scorer had reached is a dead letter."""
-        labels, sent, texts = self.pipeline.read("labels"), iter(self.messages), {}
-        for label in labels:
+        sent, texts = iter(self.messages), {}
+        for label in self.labels:
             for id, source, text in sent:
                 if (id, source) == (label["id"], label["source"]):
                     texts[id, source] = text
@@ -242,7 +285,9 @@ class Machine:
                 assert id in self.reference.erased
         assert {id for id, _, _ in sent} <= self.reference.erased
         assert not not_their_versions_answers(
-            labels, self.entries, lambda label: texts[label["id"], label["source"]]
+            self.labels + self.rescored,
+            self.entries,
+            lambda label: texts[label["id"], label["source"]],
         )
 
     def check_a_later_replay(self):
@@ -250,6 +295,23 @@ class Machine:
         replayed, live = self.pipeline.replayed_model(), self.pipeline.state().model
         assert replayed.class_counts == live.class_counts
         assert self.cap or counts(replayed) == counts(live)
+
+    def _crashing(self, write, chance):
+        def write_or_crash(*arguments):
+            crash = self.rng.random() < chance
+            if not crash or self.rng.random() < 0.5:
+                write(*arguments)
+            if crash:
+                raise Interrupted("a crash")
+
+        return write_or_crash
+
+    def _labels_written_by(self, action):
+        broker, topic = self.pipeline.broker, self.pipeline.topics.labels
+        before = broker.ends(topic)
+        action()
+        batches = read_between(broker, before, broker.ends(topic))
+        return [json.loads(record.value) for records in batches for record in records]
 
     def _refolded(self, version):
         state = JournalState()
@@ -277,7 +339,8 @@ class Machine:
     def _send_message(self, key, id, text, stamp=None):
         self.sources[key], self.texts[key] = self._next_source(), text
         self.messages.append((id, self.sources[key], text))
-        self._publish({"id": id, "text": text}, stamp=stamp, role="messages")
+        offset = self._publish({"id": id, "text": text}, stamp=stamp, role="messages")
+        self.topic.append((offset, id, self.reference.now))
         self.reference.message(key, text)
 
     def _send_feedback(self, key, fields, seed=False, stamp=None):
@@ -320,6 +383,8 @@ def test_any_history_in_any_batches_ends_as_the_reference_does(pipeline, monkeyp
                 machine.make_a_topic_again()
             for _ in range(machine.rng.choice([1, 10, 25, 50])):
                 machine.step()
+            if machine.rng.random() < 0.6:
+                machine.rescore()
             machine.run_consumers(follower)
             machine.check(follower)
         for _ in range(5):  # by which a replay can tell that an earlier clock was wrong
@@ -329,5 +394,6 @@ def test_any_history_in_any_batches_ends_as_the_reference_does(pipeline, monkeyp
         machine.run_consumers(follower)
         machine.check(follower)
     machine.check_labels()
-    if not machine.deletes:
+    # Where history is gone, a replay has to rebuild the index.
+    if not machine.deletes and (machine.keep_s == FOR_EVER_S or not machine.oldest_version):
         machine.check_a_later_replay()
