@@ -5,13 +5,16 @@ import shutil
 import signal
 import time
 import uuid
+from collections import Counter
 from contextlib import ExitStack, closing, suppress
 from itertools import count
+from typing import NamedTuple
 
 from consumers import journal
 from consumers.brokers.base import Interrupted, Outgoing, OutOfRange
 from consumers.brokers.ranges import reached
 from consumers.learner import controls
+from consumers.times import now_ms
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
 from tests.faults.processes import Process
@@ -30,6 +33,20 @@ OTHERS = [
 ]
 
 
+class Rescore(NamedTuple):
+    since_ms: int
+    ends: dict  # how far the scorers had come
+    processes: list
+
+    @property
+    def is_over(self):
+        return any("new labels" in process.log for process in self.processes)
+
+    @property
+    def is_running(self):
+        return any(process.exit_code is None for process in self.processes)
+
+
 class Deployment(ExitStack):
     """Its own topics, and consumers that all use one client. The traffic comes from confluent."""
 
@@ -38,7 +55,8 @@ class Deployment(ExitStack):
         self.client, self._transactions = client, transactions
         self.problems, self.load, self._rng = [], Workload(seed), random.Random(seed)
         self.journals = []  # what the journal held before each deletion from it
-        self.strikes_in_transactions = 0
+        self.rescores = []
+        self.struck = Counter()  # the moments at which faults are known to have come
         prefix = f"faults-{uuid.uuid4().hex[:8]}"
         folder.mkdir()
         self.pipeline = self.enter_context(
@@ -75,7 +93,7 @@ class Deployment(ExitStack):
         with suppress(Interrupted):
             while time.monotonic() < deadline:
                 if self._broker.ends(topic) != self._broker.ends(topic, stable=True):
-                    self.strikes_in_transactions += 1
+                    self.struck["in a transaction"] += 1
                     return
                 time.sleep(0.003)
 
@@ -92,6 +110,8 @@ class Deployment(ExitStack):
             self.learner.started()  # otherwise the victim may be just starting
         if fault in COMMANDS:
             self._command_and_kill_learner(fault)
+        elif fault == "rescore":
+            self._rescore_and_kill_it()
         else:
             self.send()
             self.await_a_bad_moment("journal" if "learner" in fault else "labels")
@@ -101,6 +121,7 @@ class Deployment(ExitStack):
     def finish(self):
         self._write(Outgoing(self._topics.messages, self.load.last_messages()))
         self.recover()
+        self._await_rescore()
         self._await(self._has_learned, "the learner did not finish")
         self._await(lambda: not self._progress().waiting, "some feedback never met its message")
         for process in self.learner, *self.scorers:
@@ -150,18 +171,67 @@ class Deployment(ExitStack):
 
     def _command_and_kill_learner(self, command):
         """The scorers must go on answering while the command is half done."""
-        feedback, request = self.load.cohort(command, time.time_ns() // 1_000_000)
+        feedback, request = self.load.cohort(command, now_ms())
         self._write(Outgoing(self._topics.feedback, feedback))
         self._await(self._has_learned, "the learner stopped learning")
+        written = ["journal", "journal"]
         if command in ("erase", "compact"):
+            written.append("snapshots")
             self.journals.append(patiently(self.pipeline.entries))
         self._write(controls.request(self._topics.feedback, request))
-        for _ in range(self._rng.randint(1, 3)):  # a command can take several transactions
-            self.await_a_bad_moment(self._rng.choice(["journal", "journal", "snapshots"]))
+        before = patiently(lambda: self._broker.ends(self._topics.journal))
+        for _ in range(self._rng.randint(1, 3)):
+            self.await_a_bad_moment(self._rng.choice(written))
         self.learner.kill()
+        has_begun = before != patiently(lambda: self._broker.ends(self._topics.journal))
+        if has_begun and not patiently(self._has_learned):
+            self.struck[f"during {command}"] += 1
         self.send()
         self._await(self._has_scored, f"the scorers stopped answering during {command}", False)
         self.learner = self._spawn("learner")
+
+    def _rescore_and_kill_it(self):
+        """Its last process is left at work, to meet the faults that come next."""
+        self._await_rescore()
+        while len(patiently(self.pipeline.classes)) < 2:
+            self.send()
+            self._await(self._has_learned, "the learner stopped learning")
+        for _ in range(3):
+            self.send()
+        self.recover()  # and nothing is sent until it has started, so its range is known
+        ends = patiently(lambda: self._broker.ends(self._topics.messages))
+        rescore = Rescore(now_ms() - self._rng.randrange(10_000, 30_000), ends, [])
+        self.rescores.append(rescore)
+        self._start_rescore()
+        time.sleep(self._rng.uniform(0, 0.5))
+        rescore.processes[-1].kill()
+        for _ in range(self._rng.randint(2, 4)):
+            self._await(
+                lambda: rescore.is_over or "model version" in rescore.processes[-1].log,
+                "a rescore did not start",
+            )
+            if rescore.is_over:
+                return
+            self.send()
+            time.sleep(self._rng.uniform(0, 0.2))
+            self.await_a_bad_moment("labels")
+            victim = rescore.processes[-1]
+            victim.signal(signal.SIGSTOP) if self._rng.random() < 0.25 else victim.kill()
+            if not rescore.is_over:
+                self.struck["during rescore"] += 1
+                self._start_rescore().started()
+            victim.signal(signal.SIGCONT)
+
+    def _start_rescore(self):
+        rescore = self.rescores[-1]
+        rescore.processes.append(self._spawn("rescore", "--since", str(rescore.since_ms)))
+        return rescore.processes[-1]
+
+    def _await_rescore(self):
+        self._await(
+            lambda: all(last.is_over and not last.is_running for last in self.rescores[-1:]),
+            "a rescore did not end",
+        )
 
     def _another_learner(self):
         self._state_dir = self._state_dir.with_name(f"state-{next(self._numbers)}")
@@ -180,6 +250,8 @@ class Deployment(ExitStack):
         self.scorers = [s if s.exit_code is None else self._spawn("scorer") for s in self.scorers]
         if learner and self.learner.exit_code is not None:
             self.learner = self._spawn("learner")
+        if self.rescores and not (self.rescores[-1].is_running or self.rescores[-1].is_over):
+            self._start_rescore()  # like any command, it gives up on a long outage
 
     def _expect(self, is_so, process, otherwise):
         if not is_so:
@@ -223,10 +295,10 @@ class Deployment(ExitStack):
             with closing(self._writer):
                 self._writer = None
 
-    def _spawn(self, role):
+    def _spawn(self, role, *flags):
         environment = self.pipeline.environment(client=self.client, state_dir=str(self._state_dir))
         log_file = self.pipeline.folder / f"{next(self._numbers)}-{role}.log"
-        process = Process(role, environment, log_file, self._transactions)
+        process = Process([role, *flags], environment, log_file, self._transactions)
         process.state_dir = self._state_dir
         self.callback(process.kill)
         return process

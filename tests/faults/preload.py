@@ -3,16 +3,20 @@
 import gc
 from importlib import import_module
 
+from consumers.learner import pending
 from stream_nb import TextClassifier
+from tests.faults.workload import ENTRIES_IN_A_COMMIT
 
 for module in (
     "cli",
     "scorer",
+    "rescorer",
     "learner.service",
     "supervisor",
     "brokers.kafka.confluent",
     "brokers.kafka.kafka_python",
 ):
     import_module(f"consumers.{module}")
+pending.CHUNK = ENTRIES_IN_A_COMMIT
 TextClassifier().learn_one("load the compiled code", "now")
 gc.freeze()

@@ -13,10 +13,10 @@ _FORKS.set_forkserver_preload(["tests.faults.preload"])
 
 
 class Process:
-    def __init__(self, role, environment, log_file, transactions):
+    def __init__(self, command, environment, log_file, transactions):
         self.log_file = log_file
         log_file.touch()
-        arguments = role, environment, log_file, transactions
+        arguments = command, environment, log_file, transactions
         self._process = _FORKS.Process(target=_main, args=arguments, daemon=True)
         self._process.start()
 
@@ -46,7 +46,7 @@ class Process:
         self._process.join()
 
 
-def _main(role, environment, log_file, transactions):
+def _main(command, environment, log_file, transactions):
     from consumers.cli import main
     from tests.faults import untransacted
 
@@ -56,7 +56,7 @@ def _main(role, environment, log_file, transactions):
     faulthandler.enable(2)
     os.environ.clear()
     os.environ.update(environment)
-    sys.argv = ["stream-nb", role]
+    sys.argv = ["stream-nb", *command]
     if not transactions:
         untransacted.install()
     main()

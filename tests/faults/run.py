@@ -24,7 +24,7 @@ from tests.kafka.cluster import LocalCluster
 
 CLIENTS = ["confluent", "kafka-python"]
 # Every kind once, and then mostly kills.
-CONSUMER_FAULTS = [*KILLS, *COMMANDS, *OTHERS, *KILLS * 7, *["kill_scorer"] * 14]
+CONSUMER_FAULTS = [*KILLS, *COMMANDS, "rescore", *OTHERS, *KILLS * 7, *["kill_scorer"] * 14]
 BROKER_FAULTS = [
     *("kill_leader", "kill_group_coordinator", "freeze_broker", "two_brokers_down"),
     *("rolling_restart", "kill_transaction_coordinator", "kill_leader", "freeze_broker"),
@@ -34,7 +34,16 @@ _FREEZE_S = 5  # long enough for the cluster to elect other leaders
 
 
 def fault_run(
-    cluster, folder, *, clients, faults, broker_faults, seed, transactions=True, minutes=math.inf
+    cluster,
+    folder,
+    *,
+    clients,
+    faults,
+    broker_faults,
+    seed,
+    kinds=CONSUMER_FAULTS,
+    transactions=True,
+    minutes=math.inf,
 ):
     """Returns the problems found, which should be none. `faults` are for each client."""
     rng, done, deadline = random.Random(seed), Counter(), time.monotonic() + 60 * minutes
@@ -50,20 +59,20 @@ def fault_run(
         def each(action):
             return list(threads.map(action, deployments))
 
-        def suffer(kinds, deployment):
-            for kind in kinds:
+        def suffer(some, deployment):
+            for kind in some:
                 deployment.suffer(kind)
 
         each(Deployment.send)
-        plan = list(islice(cycle(CONSUMER_FAULTS), faults))
+        plan = list(islice(cycle(kinds), faults))
         rng.shuffle(plan)
         rounds = list(islice(cycle(BROKER_FAULTS), broker_faults)) or [None]
         for number, broker_fault in enumerate(rounds):
             if time.monotonic() > deadline:
                 break
-            kinds = plan[number :: len(rounds)]
-            each(partial(suffer, kinds))
-            done.update(kinds * len(clients))
+            some = plan[number :: len(rounds)]
+            each(partial(suffer, some))
+            done.update(some * len(clients))
             if broker_fault:
                 each(Deployment.recover)
                 _strike(cluster, broker_fault, rng.choice(deployments), each, rng)
@@ -76,8 +85,9 @@ def fault_run(
         problems = []
         for deployment in deployments:
             found, summary = patiently(partial(verdict, deployment))
-            struck = deployment.strikes_in_transactions
-            print(f"{deployment.client}: {summary}; {struck} times a transaction was seen open")
+            print(
+                f"{deployment.client}: {summary}; struck {dict(sorted(deployment.struck.items()))}"
+            )
             problems += [f"{deployment.client}: {problem}" for problem in found]
         return problems
 
@@ -114,6 +124,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", nargs="+", choices=CLIENTS, default=CLIENTS)
     parser.add_argument("--faults", type=int, default=475, help="in consumers, for each client")
+    parser.add_argument(
+        "--kinds",
+        nargs="+",
+        choices=sorted(set(CONSUMER_FAULTS)),
+        default=CONSUMER_FAULTS,
+        metavar="KIND",
+        help="of those faults, in equal shares: %(choices)s",
+    )
     parser.add_argument("--broker-faults", type=int, default=50)
     parser.add_argument(
         "--minutes", type=float, default=math.inf, help="stop early after this long"
@@ -127,6 +145,7 @@ def main():
     print(f"logs are in {folder}", flush=True)
     with LocalCluster() as cluster:
         problems = fault_run(cluster, folder, **options)
+    del options["kinds"]  # which the run has counted
     outcome = f"FAILED: {'; '.join(problems)}" if problems else "nothing lost, nothing doubled"
     print(f"{outcome} ({time.monotonic() - began:.0f} s, {options})")
     return bool(problems)

@@ -1,30 +1,28 @@
-"""Scorers with transactions turned off, to show that the fault run can fail.
+"""Scorers and rescores with transactions turned off, to show that the fault run can fail.
 
-Records go out through a plain producer, and the offsets are committed afterwards.
+Records go out through a plain producer. The offsets, or the checkpoint, are committed afterwards.
 """
 
 from consumers.brokers.kafka.broker import KafkaBroker
-from consumers.brokers.kafka.consumer import KafkaMember
-from consumers.brokers.kafka.producer import KafkaWriter
 
 
 class _Untransacted:
-    def __init__(self, broker, transactional_id, timeout_s):
-        self._records = KafkaWriter(broker, None, timeout_s)
-        self._offsets = KafkaWriter(broker, transactional_id, timeout_s)
+    def __init__(self, plain, transactional):
+        self._plain, self._transactional = plain, transactional
 
-    def commit(self, outgoing, offsets, generation):
-        self._records.commit(outgoing)
-        self._offsets.commit([], offsets, generation)
+    def commit(self, outgoing, *offsets_and_generation):
+        checkpoints = [records for records in outgoing if records.topic.endswith(".rescores")]
+        self._plain.commit([records for records in outgoing if records not in checkpoints])
+        self._transactional.commit(checkpoints, *offsets_and_generation)
 
     def close(self):
-        self._records.close()
-        self._offsets.close()
+        self._plain.close()
+        self._transactional.close()
 
 
 def install():
-    def member(self, group, topic, transactional_id, start, anchor=None):
-        writer = _Untransacted(self, transactional_id, 3)
-        return KafkaMember(self, writer, group, topic, start, anchor)
+    def writer(self, transactional_id=None, *, of_labels=False, real=KafkaBroker.writer):
+        transactional = real(self, transactional_id, of_labels=of_labels)
+        return _Untransacted(real(self), transactional) if of_labels else transactional
 
-    KafkaBroker.member = member
+    KafkaBroker.writer = writer

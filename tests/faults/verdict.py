@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from consumers.brokers.ranges import tail
 from consumers.journal import Base, Configured
 from consumers.journal.state import JournalState
+from consumers.rescorer import HEADER
 from stream_nb.label_records import labelled
 from tests.consumers.pipeline import counts, trained
 from tests.faults.workload import ERASED_WORD
@@ -15,7 +16,11 @@ def verdict(deployment):
     """The problems found, and a line on what was looked at."""
     pipeline, load = deployment.pipeline, deployment.load
     messages, feedback = pipeline.records("messages"), pipeline.records("feedback")
-    labels, letters = pipeline.read("labels"), pipeline.read("dead_letters")
+    by_rescore, letters = defaultdict(list), pipeline.read("dead_letters")
+    for record in pipeline.records("labels"):
+        by_rescore[int(dict(record.headers or ()).get(HEADER, 0))].append(json.loads(record.value))
+    labels = by_rescore.pop(0, [])  # the live scorers'
+    rescored = [(number, label) for number, its in by_rescore.items() for label in its]
     readable = {r.source: r for r in messages if b'"text"' in r.value}
     unusable = [r.source for r in messages + feedback if b'"bad"' in r.value]
     # Whether a late correction is outranked depends on which partition is read first.
@@ -27,7 +32,13 @@ def verdict(deployment):
             "dead letters", [each["source"] for each in letters], [*unusable, *outranked]
         ),
         *_routing_problems(pipeline, labels, readable),
+        *_lost_or_doubled(
+            "rescored labels",
+            [(number, label["source"]) for number, label in rescored],
+            list(_to_rescore(deployment.rescores, messages, readable)),
+        ),
     ]
+    labels += [label for _, label in rescored]
 
     journals, checked, wrong = [*deployment.journals, pipeline.entries()], set(), 0
     by_version = defaultdict(list)
@@ -37,7 +48,7 @@ def verdict(deployment):
         for state in _states(entries, by_version):
             given = by_version.get(state.version, [])
             wrong += _not_its_answers(state, given, load.texts)
-            checked.update(label["source"] for label in given)
+            checked.add(state.version)
     if wrong:
         problems.append(f"{wrong} labels are not what their model version gives")
 
@@ -48,9 +59,23 @@ def verdict(deployment):
     if any(ERASED_WORD.encode() in record.value for record in pipeline.records("journal")):
         problems.append("the journal holds text that was erased")
     return problems, (
-        f"{len(messages):,} messages and {len(feedback):,} feedback records; {len(checked):,} of"
-        f" {len(labels):,} labels scored again; model version {state.version:,}"
+        f"{len(messages):,} messages and {len(feedback):,} feedback records;"
+        f" {len(labels):,} labels, {len(rescored):,} of them by {len(by_rescore)} rescores;"
+        f" {sum(len(by_version.get(version, ())) for version in checked):,} labels checked against"
+        f" their model; model version {state.version:,}"
     )
+
+
+def _to_rescore(rescores, messages, readable):
+    """Each rescore's number, with the source of each message in its range."""
+    for number, (since_ms, ends, _) in enumerate(rescores, 1):
+        begun = set()
+        for record in messages:
+            if record.timestamp_ms >= since_ms:
+                begun.add(record[:2])
+            is_in_range = record[:2] in begun and record.offset < ends[record[:2]]
+            if is_in_range and record.source in readable:
+                yield number, record.source
 
 
 def _routing_problems(pipeline, labels, readable):

@@ -8,6 +8,7 @@ from consumers.learner.controls import Compact, Erase, Relabel, RollbackLabeller
 
 LABELS = ["red", "green", "blue"]
 ERASED_WORD = "unmentionable"
+ENTRIES_IN_A_COMMIT = 60  # so that a command takes several, and can be killed half done
 _FIRST_TS = 1_700_000_000
 _AHEAD = 30  # feedback may be about a message that is this far from being sent
 
@@ -52,7 +53,7 @@ class Workload:
         label = name if command == "relabel" else "red"
         rows = [
             {"id": f"{name}-{n}", "text": self._text(word), "label": label, "by": name}
-            for n in range(30)
+            for n in range(3 * ENTRIES_IN_A_COMMIT)
         ]
         if command in ("relabel", "compact"):
             self._cohorts += [(row["text"], "red") for row in rows]
