@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from threading import Event
 
 from consumers import journal
@@ -13,6 +14,7 @@ from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positi
 from consumers.brokers.ranges import group_positions, reached
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
+from consumers.learner.erasure import quotable
 from consumers.learner.merge import offsets_since
 from consumers.monitor import Gauges
 from consumers.records import dead_letter, read_messages
@@ -138,6 +140,9 @@ class Output:
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._settings, self.router = settings, Router(broker, settings)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
+        self._erased_at = lru_cache(1)(
+            lambda base: journal.erased_hashes(broker, settings.topics.journal) if base else set()
+        )
 
     def of(self, records: list[Record], state: JournalState) -> tuple[list[Outgoing], Counter[str]]:
         """The records to write, and the dead letters among them by reason."""
@@ -146,7 +151,9 @@ class Output:
         messages = ids, contents, sources, unread = read_messages(records, reading)
         results = state.model.score(contents)
         copies, uncopied = self.router.copies(records, messages, results, state.version)
-        refused = unread + uncopied
+        if refused := unread + uncopied:
+            erased = self._erased_at(state.progress.base)
+            refused = [quotable(*pair, reading, erased) for pair in refused]
         letters = [dead_letter(*pair, self._letter_bytes) for pair in refused]
         outgoing = [
             label_records(settings, results, ids, sources, state),

@@ -15,6 +15,7 @@ from consumers.journal import DROPPED, Change, Example, Kept, Parts, Receipt, Vo
 from consumers.learner import controls, curation
 from consumers.learner.cache import Cache
 from consumers.learner.controls import RECEIPT, SEED, Control, has_mark, read_control
+from consumers.learner.erasure import ERASED, ERASED_RECORD, quotable
 from consumers.learner.index import Found
 from consumers.learner.lookups import Lookups
 from consumers.learner.matching import (
@@ -26,7 +27,6 @@ from consumers.learner.matching import (
 )
 from consumers.learner.merge import Merged
 from consumers.learner.pending import Decided, Pending
-from consumers.learner.retention import ERASED_RECORD
 from consumers.records import Messages, read_messages
 from consumers.settings import Settings
 from consumers.times import DAY_MS, iso
@@ -38,8 +38,6 @@ from stream_nb.settings import ModelSettings
 
 _MAX_RECORD_CHARS = 4000  # of a waiting record, kept for its dead letter
 _READ_AHEAD = 1000  # feedback records whose messages are read from the topic together
-
-_ERASED = "erased", "this message has been erased, and cannot be learned again"
 
 
 class Decisions:
@@ -156,9 +154,9 @@ class Decisions:
                 elif self._apply_feedback(record, parsed, messages):
                     outcome = "waiting"
             except BadRecord as error:
-                quoted = record._replace(value=None) if error.reason == "erased" else record
-                self._pending.refused.append((quoted, error))
-                outcome, detail = error.reason, error.detail[:1000]
+                quoted, cause = quotable(record, error, self._input, self._ledger.erased)
+                self._pending.refused.append((quoted, cause))
+                outcome, detail = cause.reason, cause.detail[:1000]
             if has_mark(record, RECEIPT):
                 place = {"partition": record.partition, "offset": record.offset}
                 self._pending.receipts.append(Receipt(**place, outcome=outcome, detail=detail))
@@ -169,7 +167,7 @@ class Decisions:
 
     def _read(self, record: Record) -> Feedback | Control | BadRecord:
         if record.value == ERASED_RECORD:
-            return BadRecord(*_ERASED)
+            return BadRecord(*ERASED)
         try:
             return read_control(record) or read_feedback(record.value, self._input, record.key)
         except BadRecord as error:
@@ -182,7 +180,7 @@ class Decisions:
         parts = None if feedback.content is None else parts_of(feedback.content)
         id = feedback.id or id_from_content(parts or ("", None))
         if self._ledger.is_erased(id):
-            raise BadRecord(*_ERASED)
+            raise BadRecord(*ERASED)
         horizon = max(self._pending.clock_ms, record.timestamp_ms) + DAY_MS
         vote = self._vote(record, feedback, horizon)
 

@@ -1,8 +1,5 @@
 """Deleting what `erase` and `compact` give up, once the journal has a base to stand on."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-
 import orjson
 
 from consumers import journal
@@ -10,17 +7,9 @@ from consumers.brokers.base import Broker, Record
 from consumers.brokers.embedded.broker import EmbeddedBroker
 from consumers.brokers.ranges import group_positions, tail
 from consumers.journal import Progress, id_hash
-from consumers.learner.matching import id_from_content
+from consumers.learner.erasure import ERASED_RECORD, is_about
 from consumers.settings import Settings
-from stream_nb.content import parts_of
-from stream_nb.errors import BadRecord
-from stream_nb.inputs.records.feedback import read_feedback
-from stream_nb.inputs.records.json_objects import read_json
-from stream_nb.inputs.records.keys import id_and_content
-from stream_nb.inputs.records.messages import read_message, readable_value
 from stream_nb.inputs.settings import InputSettings
-
-ERASED_RECORD = b'{"reason":"erased"}'  # what the embedded broker holds in place of one
 
 
 def history_cut(broker: Broker, topic: str, before_ms: int) -> tuple[int, int]:
@@ -73,8 +62,11 @@ def _records_about(
                 source, value = record.source, record.value
                 if topic == settings.topics.dead_letters:
                     source, value = _quoted(record)
-                names = source, *_ids(record._replace(value=value), reading)
-                if _origin(source, value) in origins or not hashes.isdisjoint(map(id_hash, names)):
+                if (
+                    _origin(source, value) in origins
+                    or id_hash(source) in hashes
+                    or is_about(record._replace(value=value), reading, hashes)
+                ):
                     origins.add(_origin(record.source, record.value))
                     found.setdefault(topic, []).append(record.offset)
     return found
@@ -100,18 +92,3 @@ def _quoted(letter: Record) -> tuple[str, bytes | None]:
         return str(fields["source"]), fields["value"].encode()
     except (ValueError, KeyError, TypeError, AttributeError):
         return letter.source, None
-
-
-def _ids(record: Record, reading: InputSettings) -> Iterator[str]:
-    """Every id that a record may go by, as a routed copy, a message or feedback."""
-    if copied := dict(record.headers or ()).get("stream-nb.id"):
-        yield copied.decode(errors="replace")
-    with suppress(BadRecord):  # even if it has no text that we can find
-        value = readable_value(record.value, reading)
-        yield read_json(value, id_and_content, reading.fields)[0] or ""
-    for read in read_message, read_feedback:
-        with suppress(BadRecord):
-            parsed = read(record.value, reading, record.key)
-            yield parsed.id or ""
-            if parsed.content is not None:
-                yield id_from_content(parts_of(parsed.content))

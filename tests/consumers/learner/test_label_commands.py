@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from consumers import journal
 from consumers.brokers import is_kafka
 from consumers.brokers.base import BrokerError
@@ -250,6 +252,51 @@ def test_erasing_finds_a_message_that_had_an_id_but_could_not_be_read(pipeline):
     assert pipeline.reasons() == ["no_text"]
     run(pipeline, "erase", "gone", "--yes")
     assert not files_with_the_secret(pipeline)
+
+
+UNREADABLE = {
+    "no label or text": {"id": "gone", "remark": SECRET, SECRET: SECRET},
+    "cut short": b'{"text": "%b", "id": "g\\u006fne", "label": "a' % SECRET.encode(),
+    "named by its key": b"{" + SECRET.encode(),
+}
+
+
+def send_unreadable(pipeline, role, form):
+    pipeline.configure(input={"id_from_key": True})
+    keys = [b"gone" if "key" in form else None, None]
+    pipeline.send(role, [UNREADABLE[form], b'{"id": "other", "text": "kept'], keys=keys)
+    pipeline.learn()
+    pipeline.score()
+
+
+@pytest.mark.parametrize("form", UNREADABLE)
+@pytest.mark.parametrize("role", ["feedback", "messages"])
+def test_no_dead_letter_quotes_what_comes_about_an_erased_id(pipeline, role, form):
+    pipeline.learn(labelled("gone", "a"))
+    run(pipeline, "erase", "gone", "--yes")
+    send_unreadable(pipeline, role, form)
+    erased, other = pipeline.read("dead_letters")
+    assert erased["reason"] == "erased" and SECRET not in str(erased)
+    assert "kept" in other["value"]
+
+
+@pytest.mark.parametrize("form", UNREADABLE)
+def test_erasing_finds_feedback_that_could_not_be_read(pipeline, form):
+    send_unreadable(pipeline, "feedback", form)
+    run(pipeline, "erase", "gone", "--yes")
+    assert not files_with_the_secret(pipeline)
+    assert "kept" in pipeline.read("dead_letters")[1]["value"]
+
+
+def test_a_running_scorer_learns_of_an_erasure(pipeline):
+    pipeline.learn(labelled("gone", "a"))
+    with pipeline.in_background(pipeline.scorer()):
+        pipeline.send("messages", [b""])
+        until(pipeline.reasons)
+        run(pipeline, "erase", "gone", "--yes")
+        pipeline.send("messages", [UNREADABLE["cut short"]])
+        until(lambda: len(pipeline.reasons()) == 2)
+    assert pipeline.reasons() == ["empty", "erased"]
 
 
 def test_erasing_spares_a_dead_letter_from_the_same_place_in_an_earlier_topic(pipeline):

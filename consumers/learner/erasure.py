@@ -1,0 +1,68 @@
+"""Telling which records are about an erased message, even if they cannot be read."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+
+import orjson
+
+from consumers.brokers.base import Record
+from consumers.journal import id_hash
+from consumers.learner.matching import id_from_content
+from stream_nb.content import parts_of
+from stream_nb.errors import BadRecord
+from stream_nb.inputs.records.feedback import read_feedback
+from stream_nb.inputs.records.fields import key_as_id
+from stream_nb.inputs.records.json_objects import read_json
+from stream_nb.inputs.records.keys import id_and_content
+from stream_nb.inputs.records.messages import read_message, readable_value
+from stream_nb.inputs.settings import InputSettings
+
+ERASED_RECORD = b'{"reason":"erased"}'  # what the embedded broker holds in place of one
+ERASED = "erased", "this message has been erased, and cannot be learned again"
+
+_STRING_OR_NUMBER = rb'("(?:[^"\\]|\\.)*+"|-?\d++(?=\s*+[,}]))'
+
+
+def is_about(record: Record, reading: InputSettings, hashes: set[str]) -> bool:
+    """Whether it names one of these ids. A message that has none is named by its source."""
+    ids = chain([record.source], _ids(record, reading))
+    return bool(hashes) and not hashes.isdisjoint(map(id_hash, ids))
+
+
+def quotable(
+    record: Record, error: BadRecord, reading: InputSettings, hashes: set[str]
+) -> tuple[Record, BadRecord]:
+    """What a dead letter may say of a record. An error's detail may quote it too."""
+    if error.reason == "erased" or is_about(record, reading, hashes):
+        return record._replace(value=None), BadRecord(*ERASED)
+    return record, error
+
+
+def _ids(record: Record, reading: InputSettings) -> Iterator[str]:
+    """Every id that a record may go by, as a routed copy, a message or feedback."""
+    if copied := dict(record.headers or ()).get("stream-nb.id"):
+        yield copied.decode(errors="replace")
+    try:  # even if it has no text that we can find
+        value = readable_value(record.value, reading)
+        yield read_json(value, id_and_content, reading.fields)[0] or ""
+    except BadRecord:
+        yield from _ids_in_broken_json(record.value or b"", reading)
+    if reading.id_from_key:
+        with suppress(BadRecord):
+            yield key_as_id(record.key) or ""
+    for read in read_message, read_feedback:
+        with suppress(BadRecord):
+            parsed = read(record.value, reading, record.key)
+            yield parsed.id or ""
+            if parsed.content is not None:
+                yield id_from_content(parts_of(parsed.content))
+
+
+def _ids_in_broken_json(value: bytes, reading: InputSettings) -> Iterator[str]:
+    if value.lstrip().startswith(b"{"):
+        name = re.escape((reading.id_path or "id").rpartition(".")[2].encode())
+        for found in re.findall(rb'"(?:id|%b)"\s*+:\s*+%b' % (name, _STRING_OR_NUMBER), value):
+            with suppress(ValueError):
+                yield str(orjson.loads(found)).strip()
