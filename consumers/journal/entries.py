@@ -96,6 +96,13 @@ class TopicPosition(BaseModel):
         return self.model_copy(update={"offsets": self.offsets | moved})
 
 
+class Reading(NamedTuple):
+    """Which fields of a message are read."""
+
+    text_fields: tuple[str, ...]
+    facts: tuple[str, ...]
+
+
 class Progress(BaseModel):
     """The end of every commit. It holds all that a look at the journal's tail needs to find."""
 
@@ -105,6 +112,7 @@ class Progress(BaseModel):
     clock_ms: int = 0
     text_fields: tuple[str, ...] = ()  # these two as in the model's settings
     facts: tuple[str, ...] = ()
+    readings: tuple[Reading, ...] = ()  # each that a learner has had
 
     waiting: int = 0
     dropped: dict[str, int] = {}  # feedback made dead letters, by reason
@@ -118,6 +126,13 @@ class Progress(BaseModel):
     def positions(self) -> Positions:
         """How far the feedback has been read."""
         return self.feedback.positions
+
+    @property
+    def known_readings(self) -> tuple[Reading, ...]:
+        """A learner that kept no list is taken to have read what the model remembers."""
+        if self.readings or not self.feedback.topic:
+            return self.readings
+        return (Reading(self.text_fields, self.facts),)
 
 
 _Model = Base | Configured | Renamed | Erased | Weights | Receipt | Progress

@@ -21,6 +21,7 @@ from consumers.learner.cache import Cache
 from consumers.learner.controls import Compact, Erase
 from consumers.learner.fencing import JournalWriter
 from consumers.learner.pending import Decided
+from consumers.learner.rereading import reading_of
 from consumers.learner.vectors import with_vectors
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
@@ -126,12 +127,14 @@ class Committer:
         """Commit entries that have been applied, and after them the progress."""
         state, mark = self._state, self._cache.bookmark
         reasons = Counter(error.reason for _, error in refused)
+        reading = reading_of(self._settings.input.for_model(state.model.settings))
         now = {
             "feedback": mark.feedback,
             "messages": mark.messages,
             "clock_ms": mark.clock_ms,
             "text_fields": state.model.settings.text_fields,
             "facts": state.model.settings.facts,
+            "readings": tuple(dict.fromkeys([*state.progress.known_readings, reading])),
             "dropped": dict(reasons + Counter(state.progress.dropped)),
         }
         entries = entries + self._applied([(progress or state.progress).model_copy(update=now)])

@@ -4,7 +4,7 @@ Nothing here writes to a broker, touches a model or asks the time, so the live l
 run the same code and decide alike.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import itemgetter
 
@@ -20,6 +20,8 @@ from consumers.learner.index import Found
 from consumers.learner.lookups import Lookups
 from consumers.learner.matching import (
     GENERATION,
+    Examples,
+    Held,
     Match,
     id_from_content,
     match_by_id,
@@ -27,6 +29,7 @@ from consumers.learner.matching import (
 )
 from consumers.learner.merge import Merged
 from consumers.learner.pending import Decided, Pending
+from consumers.learner.rereading import Rereader
 from consumers.records import Messages, read_messages
 from consumers.settings import Settings
 from consumers.times import DAY_MS, iso
@@ -53,10 +56,12 @@ class Decisions:
         # A topic that is made again has the same places, so the ledger's keys tell them apart.
         generation = cache.bookmark.messages.generation
         self._generation = f"{GENERATION}{generation}" if generation else ""
+        self._rereader = Rereader(lookups, cache.bookmark.progress.known_readings)
         self.configure(model)
 
     def configure(self, model: ModelSettings) -> None:
         self._model, self._input = model, self._settings.input.for_model(model)
+        self._rereader.configure(self._input)
         self._classes: dict[str, str] = {}  # by label, as it was sent
 
     def decide(
@@ -188,10 +193,15 @@ class Decisions:
         source = feedback.source and feedback.source + self._generation
         if parts:
             match = match_with_text(source, parts, examples)
+            if match.source not in examples and self._as_first_read(id, examples, [source]):
+                match = match._replace(source="")
         else:
             held, left = self._indexed(id)
             if message := messages.get((id, feedback.source or id)):
                 held[(feedback.source or id) + self._generation] = message
+            known = [example.parts for example in examples.values()]
+            unknown = [at for at in {source, *held} if at and held.get(at) not in known]
+            held |= self._as_first_read(id, examples, unknown)
             match = match_by_id(source, examples, held)
 
         before = examples.get(match.source)
@@ -219,6 +229,16 @@ class Decisions:
             check_class_limit([vote.label, *self._pending.labels], self._model)
         self._pending.write(Change(id, match.source, before, after))
         return after.waiting_since is not None
+
+    def _as_first_read(self, id: str, examples: Examples, sources: Iterable[str | None]) -> Held:
+        """Those of these messages that, read from other fields, gave the example with no source."""
+        if (example := examples.get("")) is None or example.parts is None:
+            return {}
+        return {
+            source: example.parts
+            for source in sources
+            if source and self._rereader.gave(source.removesuffix(self._generation), id, example)
+        }
 
     def _vote(self, record: Record, feedback: Feedback, horizon: int) -> Vote:
         ts = record.timestamp_ms if feedback.ts_ms is None else feedback.ts_ms

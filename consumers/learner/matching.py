@@ -79,6 +79,13 @@ def match_by_id(source: str | None, examples: Examples, held: Held) -> Match:
     return _kept_or(source if shared else next(known, source), examples, parts)
 
 
+def is_same_reading(example: Example, message: Parts) -> bool:
+    """Feedback that brings its own text may differ in case and spacing, and lack the facts."""
+    if example.joined:
+        return example.parts == message
+    return _fields(example.text or "") == _fields(message[0])
+
+
 def _place(key: str) -> str:
     return key.partition(GENERATION)[0]
 

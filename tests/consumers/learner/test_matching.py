@@ -49,6 +49,39 @@ def test_a_message_that_is_now_read_with_more_fields_is_still_one_example(pipeli
     assert (pipeline.classes(), pipeline.reasons()) == ({"b": 3}, [])
 
 
+@pytest.mark.parametrize("apply_settings", [False, True])
+@pytest.mark.parametrize(
+    "other", [{"text_path": "subject"}, {"facts": ["plan"]}, {"text_path": "new_field"}]
+)
+def test_so_is_one_that_is_now_read_from_other_fields(pipeline, other, apply_settings):
+    pipeline.configure(input={"text_path": "body", "facts": ["tier"]})
+    rows = [{"id": n, "subject": f"s{n}", "body": f"n{n}", "tier": 1, "plan": 2} for n in range(4)]
+    pipeline.send("messages", rows)
+    pipeline.learn(*({"id": n, "label": "a"} for n in range(4)))
+    pipeline.configure(input=other)
+    pipeline.learn(apply_settings=apply_settings)
+    pipeline.command("compact", "--keep", "1h", "--yes")
+    pipeline.learn()
+    pipeline.delete_cache()
+    pipeline.learn(
+        {"id": 0, "label": "b"},
+        {"id": 1, "label": "b", "source": source(pipeline, 1)},
+        rows[2] | {"label": "b", "source": source(pipeline, 2)},
+        {"id": 3, "label": None, "source": source(pipeline, 3)},
+    )
+    assert (pipeline.classes(), pipeline.reasons()) == ({"b": 3}, [])
+
+
+def test_other_fields_do_not_make_one_example_of_two_messages_with_one_id(pipeline):
+    pipeline.configure(input={"text_path": "body"})
+    pipeline.send("messages", [{"id": 1, "subject": "s", "body": "one"}])
+    pipeline.learn({"id": 1, "label": "a"})
+    pipeline.configure(input={"text_path": "subject"})
+    pipeline.send("messages", [{"id": 1, "subject": "t", "body": "two", "before": "one"}])
+    pipeline.learn({"id": 1, "label": "b", "source": source(pipeline, 1)})
+    assert pipeline.has_learned(("one", "a"), ("t", "b"))
+
+
 def test_examples_with_several_fields_come_back_as_they_were(pipeline):
     pipeline.configure(input={"text_path": ["subject", "body"], "facts": ["tier"]})
     pipeline.learn({"id": 1, "subject": "hi", "body": "one", "tier": "gold", "label": "a"})
