@@ -34,10 +34,12 @@ def examples(
     """Print the labelled examples in force, as `send feedback` takes them."""
     import orjson
 
+    from consumers.times import now_ms
+
     with settings.open_broker() as broker, _ledger(broker, settings) as ledger:
         wanted = _matching(ledger.learned(), label, by)
         while batch := list(islice(wanted, 200)):
-            terminal.print_json_lines([orjson.dumps(kept.as_feedback()) for kept in batch])
+            terminal.print_json_lines([orjson.dumps(kept.as_feedback(now_ms())) for kept in batch])
 
 
 @command()

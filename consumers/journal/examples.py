@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from typing import Any, NamedTuple
 
-from consumers.times import iso
+from consumers.times import DAY_MS, iso
 from stream_nb.content import Content, content_of
 from stream_nb.inputs.records.fields import as_source
 
@@ -109,9 +109,13 @@ class Kept(NamedTuple):
     source: str  # tells apart different messages with one id; mostly empty
     example: Example
 
-    def as_feedback(self) -> dict[str, Any]:
-        """The record that would give this example again, here or in another journal."""
+    def as_feedback(self, now_ms: int) -> dict[str, Any]:
+        """The record that would give this example again, here or in another journal.
+
+        A wrong clock may have given it a time that would be refused as a `ts`.
+        """
         id, source, example = self
+        ts = now_ms if example.ts > now_ms + DAY_MS else max(example.ts, 0)
         if source and not as_source(source):
             source = f"text:0:{zlib.crc32(source.encode())}"
         fields = {
@@ -119,7 +123,7 @@ class Kept(NamedTuple):
             "label": example.label,
             "text": example.text,
             "headers": example.headers,
-            "ts": iso(example.ts),
+            "ts": iso(ts),
             "source": source or None,
             "by": example.by,
             "seed": example.seed or None,

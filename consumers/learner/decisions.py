@@ -329,7 +329,9 @@ class Decisions:
     def _drop(self, kept: Kept, error: BadRecord) -> None:
         id, source, example = kept
         place = self._settings.topics.feedback, example.partition, example.offset, example.record_ts
-        value = example.record.encode() if example.record else orjson.dumps(kept.as_feedback())
+        value = (example.record or "").encode() or orjson.dumps(
+            kept.as_feedback(self._pending.clock_ms)
+        )
         self._pending.refused.append((Record(*place, None, value, None), error))
         self._pending.write(Change(id, source, example, curation.given_up(example)))
 

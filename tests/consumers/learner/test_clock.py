@@ -5,6 +5,7 @@ import json
 import pytest
 
 from consumers.times import now_ms
+from tests.consumers.pipeline import json_lines
 from tests.consumers.replay.history import mark
 
 HOUR = 3_600_000
@@ -115,3 +116,18 @@ def test_a_producer_that_stamps_in_microseconds_stops_neither_the_learner_nor_ex
     pipeline.learn()
     assert pipeline.reasons() == ["outranked"]
     assert '"label":"a"' in pipeline.command("examples").stdout
+
+
+@pytest.mark.parametrize(
+    "stamp", [now_ms() + 365 * DAY, now_ms() * 1000, -1], ids=["ahead", "microseconds", "none"]
+)
+def test_a_label_from_a_wrong_clock_is_restored_from_a_backup(pipeline, stamp):
+    pipeline.send("feedback", [{"id": 1, "text": "one", "label": "a"}], timestamps_ms=[stamp])
+    pipeline.learn()
+    backup = json_lines(pipeline.command("examples").stdout)
+    pipeline.configure(prefix="other")
+    pipeline.topics = pipeline.settings.topics
+    pipeline.learn(*backup)
+    assert (pipeline.classes(), pipeline.reasons()) == ({"a": 1}, [])
+    pipeline.learn({"id": 1, "label": "b"})
+    assert pipeline.classes() == {"b": 1}
