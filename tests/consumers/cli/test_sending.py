@@ -10,7 +10,7 @@ from stream_nb.content import join_fields
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import json_lines
 from tests.stream_nb.inputs.records.registry import Registry
-from tests.stream_nb.inputs.records.test_registry import avro, record_schema
+from tests.stream_nb.inputs.records.test_registry import avro, avro_message, record_schema
 
 TICKETS = "id,Subject,Body,Tier,label\n1,Thanks,all good,gold,up\n2,Lost,bad day,basic,down\n"
 EXAMPLES = [
@@ -91,3 +91,15 @@ def test_consumers_wait_for_a_registry_that_is_away(pipeline):
     assert pipeline.has_learned(("hi", "up"))
     assert [label["id"] for label in pipeline.read("labels")] == ["1"]
     assert pipeline.reasons() == []
+
+
+def test_replay_names_a_registry_that_is_away_and_gives_no_figures(pipeline):
+    with Registry() as registry:
+        pipeline.configure(input={"schema_registry": registry.settings})
+        pipeline.send("messages", [avro_message(registry)])
+        registry.failure = 503
+        refused = pipeline.command("replay", code=1)
+        [line] = refused.stderr.splitlines()
+        assert f"Schema Registry at {registry.url}" in line and refused.stdout == ""
+        registry.failure = None
+        assert json.loads(pipeline.command("replay", "--json").stdout)["messages"] == 1
