@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from consumers.cli.options import command
-from consumers.cli.pipeline_commands import AllowTell, Host, Port, Spamd
+from consumers.cli.options import AllowTell, Host, Port, Spamd, command
 from stream_nb.errors import SettingsError
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Flags that several commands share.
 
-A command that has a parameter `settings` or `options` gets that group's flags in its place.
+A command with a parameter `settings`, `options` or `server` gets that group's flags in its place.
 """
 
 import inspect
@@ -34,6 +34,14 @@ UntilIdle = Annotated[bool, Option("--until-idle", help="End once the backlog is
 Config = Annotated[
     Path | None, Option("--config", "-c", envvar="STREAM_NB_CONFIG", help="A TOML settings file.")
 ]
+Host = Annotated[str | None, Option(help="To listen on. Any but loopback needs server.token.")]
+Port = Annotated[int | None, Option(help="For HTTP and the console.  [default: 8080]")]
+_Workers = Annotated[int | None, Option(help="Processes that answer requests.  [default: 1]")]
+Spamd = Annotated[
+    str | None, Option(metavar="PORT_OR_SOCKET", help="Also speak spamd's protocol, for spamc.")
+]
+AllowTell = Annotated[bool, Option("--allow-tell", help="Let spamc give feedback.")]
+ServerFlags = dict[str, Any]  # those that were given, by their settings' names
 _Column = Annotated[str | None, Option(help="Its name, or its position from 1.")]
 
 
@@ -102,23 +110,46 @@ def _file_options(
     return FileOptions(texts, label_column, id_column, encoding, settings.input, facts, label)
 
 
+def _server_flags(
+    host: Host = None,
+    port: Port = None,
+    workers: _Workers = None,
+    spamd: Spamd = None,
+    allow_tell: AllowTell = False,
+) -> ServerFlags:
+    flags = {"host": host, "port": port, "workers": workers, "spamd": spamd}
+    flags["allow_tell"] = allow_tell or None
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+_GROUPS: dict[str, Callable[..., Any]] = {
+    "settings": _settings,  # first, since others take it
+    "options": _file_options,
+    "server": _server_flags,
+}
+
+
 def command(
     name: str | None = None, group: typer.Typer = app
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def register(function: Callable[..., None]) -> Callable[..., None]:
         wanted = inspect.signature(function).parameters
-        of_settings = inspect.signature(_settings).parameters
-        of_files = inspect.signature(_file_options).parameters if "options" in wanted else {}
+        groups = {
+            key: inspect.signature(make).parameters
+            for key, make in _GROUPS.items()
+            if key in wanted or key == "settings"
+        }
 
         @wraps(function)
         def run(**given: Any) -> None:
-            given["settings"] = _settings(**{key: given[key] for key in of_settings})
-            if of_files:
-                given["options"] = _file_options(**{key: given[key] for key in of_files})
+            for made, its_flags in groups.items():
+                given[made] = _GROUPS[made](**{key: given[key] for key in its_flags})
             function(**{key: given[key] for key in wanted})
 
-        every = {**wanted, **of_files, **of_settings}
-        flags = [flag for key, flag in every.items() if key not in ("settings", "options")]
+        every = dict(wanted)
+        for its_flags in reversed(groups.values()):
+            every |= its_flags
+        flags = [flag for key, flag in every.items() if key not in groups]
         by_keyword = [flag.replace(kind=flag.KEYWORD_ONLY) for flag in flags]
         run.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
         run.__annotations__ = {flag.name: flag.annotation for flag in flags}

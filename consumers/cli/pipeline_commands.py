@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from consumers.cli.options import UntilIdle, command
+from consumers.cli.options import ServerFlags, UntilIdle, command
 from stream_nb.errors import SettingsError, StreamNBError
 
 if TYPE_CHECKING:
@@ -22,37 +22,23 @@ ApplySettings = Annotated[
     bool,
     Option("--apply-settings", help="Take the model settings given, and the newest tokenizer."),
 ]
-Host = Annotated[str | None, Option(help="To listen on. Any but loopback needs server.token.")]
-Port = Annotated[int | None, Option(help="For HTTP and the console.  [default: 8080]")]
-Workers = Annotated[int | None, Option(help="Processes that answer requests.  [default: 1]")]
-Spamd = Annotated[
-    str | None, Option(metavar="PORT_OR_SOCKET", help="Also speak spamd's protocol, for spamc.")
-]
-AllowTell = Annotated[bool, Option("--allow-tell", help="Let spamc give feedback.")]
 
 
 @command()
 def run(
     settings: "Settings",
+    server: ServerFlags,
     until_idle: UntilIdle = False,
     start: Start = None,
     apply_settings: ApplySettings = False,
     serve: Annotated[bool, Option("--serve", help="Also serve HTTP and the console.")] = False,
-    host: Host = None,
-    port: Port = None,
-    workers: Workers = None,
-    spamd: Spamd = None,
-    allow_tell: AllowTell = False,
 ) -> None:
     """Run the learner and a scorer, and with --serve the server too."""
-    if not serve and (host or port is not None or workers or spamd or allow_tell):
+    if not serve and server:
         raise SettingsError("--host, --port, --workers, --spamd and --allow-tell need --serve")
     if serve and until_idle:
         raise SettingsError("a server is never idle: give --serve or --until-idle, not both")
-    settings = settings.with_server(
-        host=host, port=port, workers=workers, spamd=spamd, allow_tell=allow_tell
-    )
-    process = _Process(settings, until_idle)
+    process = _Process(settings.with_server(**server), until_idle)
     process.add_learner(apply_settings)
     # A learner that has had its turn will not come back for feedback sent since.
     process.add_scorer(start, await_learner=not until_idle)
@@ -80,20 +66,13 @@ def learner(
 @command()
 def serve(
     settings: "Settings",
+    server: ServerFlags,
     model: Annotated[
         Path | None, Option("--model", "-m", help="Serve this file, with no broker or feedback.")
     ] = None,
-    host: Host = None,
-    port: Port = None,
-    workers: Workers = None,
-    spamd: Spamd = None,
-    allow_tell: AllowTell = False,
 ) -> None:
     """Serve HTTP and the console with the pipeline's model. Run any number."""
-    settings = settings.with_server(
-        host=host, port=port, workers=workers, spamd=spamd, allow_tell=allow_tell
-    )
-    _Process(settings).serve(model)
+    _Process(settings.with_server(**server)).serve(model)
 
 
 @command()
