@@ -193,7 +193,7 @@ def address_of(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def in_background(call: Callable[[], T]) -> Future[T]:
+def on_daemon_thread(call: Callable[[], T]) -> Future[T]:
     """Make a call on a thread that can be left behind."""
     result: Future[T] = Future()
 
@@ -217,7 +217,7 @@ def result_of(future: Future[T], timeout_s: float, watch: Callable[[], object] =
 
 def within(timeout_s: float, call: Callable[[], T]) -> T:
     """With the broker down, some calls of either client take minutes, or never return."""
-    return result_of(in_background(call), timeout_s)
+    return result_of(on_daemon_thread(call), timeout_s)
 
 
 def close_soon(close: Callable[[], object]) -> None:

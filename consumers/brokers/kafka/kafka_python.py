@@ -51,7 +51,7 @@ from consumers.brokers.kafka.client import (
     address_of,
     close_soon,
     explain,
-    in_background,
+    on_daemon_thread,
     refuse_reserved,
     result_of,
     unreachable,
@@ -300,7 +300,7 @@ class KafkaPythonClient:
                     raise self._login.refusal(str(error))
 
         where = {"bootstrap_servers": server, "bootstrap_timeout_ms": timeout_s * 1000}
-        opening = in_background(partial(kind, **config, **where, kafka_client=start_network))
+        opening = on_daemon_thread(partial(kind, **config, **where, kafka_client=start_network))
         try:
             return result_of(opening, timeout_s + 1, raise_if_refused)
         except BaseException:
