@@ -103,9 +103,9 @@ def test_on_windows_the_monitors_port_is_not_offered_for_sharing(pipeline, monke
 
 def test_a_broker_that_cannot_be_reached_gives_one_line(pipeline, client):
     address = f"127.0.0.1:{free_ports(1)[0]}"
-    said = {"broker": address, "client": client, "kafka": {"connect_timeout_s": 0.5}}
+    overrides = {"broker": address, "client": client, "kafka": {"connect_timeout_s": 0.5}}
     for command in ["run"], ["status"], ["tail", "labels"]:
-        [line] = pipeline.command(*command, code=1, **said).stderr.splitlines()
+        [line] = pipeline.command(*command, code=1, **overrides).stderr.splitlines()
         assert line.startswith(f"stream-nb: cannot reach Kafka at {address}")
 
 

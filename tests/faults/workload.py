@@ -18,7 +18,7 @@ class Workload:
         self._rng = random.Random(seed)
         self.texts = {}  # by id, of the messages that can be read, sent or not
         self._made = self._sent = 0
-        self._said, self._latest, self._cohorts = [], {}, []
+        self._given, self._latest, self._cohorts = [], {}, []
 
     @property
     def examples(self):
@@ -70,21 +70,21 @@ class Workload:
         )
 
     def _one_feedback(self):
-        rng, said = self._rng, self._said
+        rng, given = self._rng, self._given
         kind, number = rng.random(), max(0, self._sent + rng.randrange(-200, _AHEAD))
         ts = (
-            _FIRST_TS + (len(said) + rng.randint(-30, 30)) * 1000 + len(said) % 1000
+            _FIRST_TS + (len(given) + rng.randint(-30, 30)) * 1000 + len(given) % 1000
         )  # no two alike
         fields = {"id": str(number), "label": LABELS[number % 3], "ts": ts}
         if kind < 0.02 or fields["id"] not in self.texts:
             return {"bad": [True]}
         if kind < 0.12:
             fields["text"] = self.texts[fields["id"]]
-        elif kind < 0.22 and said:
-            fields = rng.choice(said)
-        elif kind < 0.45 and said:
-            fields |= {"id": rng.choice(said[-50:])["id"], "label": rng.choice([*LABELS, None])}
-        said.append(fields)
+        elif kind < 0.22 and given:
+            fields = rng.choice(given)
+        elif kind < 0.45 and given:
+            fields |= {"id": rng.choice(given[-50:])["id"], "label": rng.choice([*LABELS, None])}
+        given.append(fields)
         if fields["ts"] >= self._latest.get(fields["id"], fields)["ts"]:
             self._latest[fields["id"]] = fields
         return fields

@@ -15,8 +15,8 @@ EXAMPLES = [row | {"text": TEXTS[row["id"]]} for row in FEEDBACK]
 LEARNED = [(row["text"], row["label"]) for row in EXAMPLES]
 
 
-def send(pipeline, role, rows, *flags, **said):
-    return pipeline.command("send", role, pipeline.file(f"{role}.jsonl", rows), *flags, **said)
+def send(pipeline, role, rows, *flags, **overrides):
+    return pipeline.command("send", role, pipeline.file(f"{role}.jsonl", rows), *flags, **overrides)
 
 
 def tail(pipeline, topic):
