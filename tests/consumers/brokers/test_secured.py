@@ -2,7 +2,8 @@
 
 import pytest
 
-from consumers.brokers.access import least_acls
+from consumers.brokers.access import Acl, least_acls
+from consumers.brokers.base import TopicSpec
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
 from tests.kafka.secured import PASSWORD
@@ -50,6 +51,11 @@ def test_the_rights_that_check_lists_are_enough_and_no_secret_shows(secured_kafk
     assert owner.reasons() == ["empty", "empty"]
     until(lambda: len(owner.records("snapshots")) == 1)
     assert "1 down, 1 up" in run("scorer", "status").stdout
+
+    checkpoints = f"{owner.topics.labels}.rescores"
+    owner.broker.ensure_topics([TopicSpec(checkpoints, 1, permanent=True)])
+    secured_kafka.allow("scorer", [Acl("Topic", checkpoints, ("Read", "Write", "DescribeConfigs"))])
+    assert "wrote 2 new labels" in run("scorer", "rescore", "--since", "1h").stderr
 
     stored = [repr(owner.records(role)).encode() for role in owner.topics.by_role]
     stored += [file.read_bytes() for file in owner.settings.state_dir.iterdir()]
