@@ -329,9 +329,8 @@ class Decisions:
     def _drop(self, kept: Kept, error: BadRecord) -> None:
         id, source, example = kept
         place = self._settings.topics.feedback, example.partition, example.offset, example.record_ts
-        value = (example.record or "").encode() or orjson.dumps(
-            kept.as_feedback(self._pending.clock_ms)
-        )
+        feedback = kept.as_feedback(self._pending.clock_ms)
+        value = example.record.encode() if example.record else orjson.dumps(feedback)
         self._pending.refused.append((Record(*place, None, value, None), error))
         self._pending.write(Change(id, source, example, curation.given_up(example)))
 

@@ -13,7 +13,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from consumers.brokers.base import Broker, Partition, Positions, Reader, Record
-from consumers.brokers.ranges import BATCH, reached
+from consumers.brokers.ranges import BATCH, reached, read_between
 from consumers.times import DAY_MS, now_ms
 
 _MAX_HELD_RECORDS = 50_000
@@ -21,6 +21,8 @@ _MAX_HELD_BYTES = 64 << 20
 _WITNESSES = 32
 _SMALL_STEP_MS = 1000
 _QUIET_POLLS = 100
+
+Times = dict[Partition, int]
 
 
 class Merged(NamedTuple):
@@ -55,13 +57,16 @@ class Merger:
     A partition keeps its own order. At equal times messages come before feedback.
     """
 
-    def __init__(self, reader: Reader, messages_topic: str, clock_ms: int = 0) -> None:
+    def __init__(
+        self, reader: Reader, messages_topic: str, clock_ms: int = 0, times: Times | None = None
+    ) -> None:
+        """A partition's time so far is in `times`, or else is the clock's."""
         self._reader, self._clock_ms = reader, clock_ms
         partitions = sorted(reader.positions(), key=lambda p: (p[0] != messages_topic, p[1]))
         self._ranks = {partition: rank for rank, partition in enumerate(partitions)}
         self._untimed: dict[Partition, list[Record]] = {p: [] for p in partitions}
         self._held: dict[Partition, list[tuple[int, int, Record]]] = {p: [] for p in partitions}
-        self._times = dict.fromkeys(partitions, clock_ms)
+        self._times = dict.fromkeys(partitions, clock_ms) | (times or {})
         self._paused: list[Partition] = []
 
     def fetch(self, timeout_s: float, max_records: int) -> bool:
@@ -115,13 +120,18 @@ class Merger:
 
 
 def merged_between(
-    broker: Broker, starts: Positions, ends: Positions, messages_topic: str, clock_ms: int
+    broker: Broker,
+    starts: Positions,
+    ends: Positions,
+    messages_topic: str,
+    clock_ms: int,
+    times: Times | None = None,
 ) -> Generator[Merged, None, None]:
     """A stretch of the topics, in batches. `ends` names the same partitions as `starts`."""
     if reached(starts, ends):
         return
     with closing(broker.reader(starts)) as reader:
-        merger, quiet = Merger(reader, messages_topic, clock_ms), 0
+        merger, quiet = Merger(reader, messages_topic, clock_ms, times), 0
         while not merger.reached(ends):
             merger.fetch(0.05, BATCH)
             timed = zip(*merger.take(ends), strict=True)
@@ -134,8 +144,13 @@ def merged_between(
 def offsets_since(broker: Broker, topic: str, since_ms: int) -> Positions:
     """Where the clock reaches a time. The broker would stop at any record stamped too far ahead."""
     ends = broker.ends(topic, stable=True)
-    starts = broker.offsets_at(topic, since_ms)
-    with closing(merged_between(broker, {p: starts[p] for p in ends}, ends, topic, 0)) as batches:
+    firsts, starts = broker.starts(topic), broker.offsets_at(topic, since_ms)
+    before = {p: max(firsts[p], starts[p] - _WITNESSES) for p in ends}
+    times: Times = {}  # or a record that a backfill follows would seem to be ahead
+    stable = {p: min(starts[p], end) for p, end in ends.items()}
+    for record in chain.from_iterable(read_between(broker, before, stable)):
+        times[record[:2]] = max(times.get(record[:2], 0), record.timestamp_ms)
+    with closing(merged_between(broker, stable, ends, topic, 0, times)) as batches:
         for record, time_ms in chain.from_iterable(zip(*merged, strict=True) for merged in batches):
             if time_ms >= since_ms:
                 break

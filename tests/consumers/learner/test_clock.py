@@ -69,6 +69,14 @@ def test_a_message_stamped_ahead_does_not_bring_those_after_it_into_a_range(pipe
         assert len(pipeline.records("labels")) == 1
 
 
+def test_a_message_is_in_a_range_though_a_backfill_follows_it(pipeline):
+    since = now_ms() - HOUR
+    stamps = [since - HOUR, since + 60_000, *[since - 30 * DAY] * 40]
+    pipeline.send("messages", [b"text"] * len(stamps), timestamps_ms=stamps)
+    pipeline.score(start=str(since))
+    assert len(pipeline.records("labels")) == 41
+
+
 def test_a_label_from_a_clock_far_ahead_can_be_corrected_and_expires_nothing(pipeline):
     pipeline.configure(learner={"forget_after": "30d"})
     pipeline.send("messages", [{"id": 2, "text": "two"}])
