@@ -14,6 +14,7 @@ from threading import Lock
 from typing import Any
 
 from confluent_kafka import (
+    OFFSET_INVALID,
     Consumer,
     IsolationLevel,
     KafkaError,
@@ -234,13 +235,17 @@ class ConfluentClient:
         ends = {FIRST: OffsetSpec.earliest(), END: OffsetSpec.latest()}  # type: ignore[no-untyped-call]
         spec = ends.get(timestamp_ms) or OffsetSpec.for_timestamp(timestamp_ms)
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
-        with _errors(f"look up the offsets of {partitions[0][0]}"):
+        action = f"look up the offsets of {partitions[0][0]}"
+        with _errors(action):
             answers = self._admin.list_offsets(
                 {TopicPartition(*partition): spec for partition in partitions},
                 isolation_level=level,
                 request_timeout=self._timeout_s,
             )
-            return {(p.topic, p.partition): self._await(at).offset for p, at in answers.items()}
+            found = {(p.topic, p.partition): self._await(at).offset for p, at in answers.items()}
+        if OFFSET_INVALID in found.values():  # while brokers are down, it comes with no error
+            raise Interrupted(f"cannot {action}: {NO_ANSWER}")
+        return found
 
     def delete_group(self, group: str) -> None:
         self._ask(f"delete group {group}", "delete_consumer_groups", [group])

@@ -3,11 +3,15 @@
 import random
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
+from itertools import cycle
+from types import SimpleNamespace
 
 import pytest
+from confluent_kafka import OFFSET_INVALID
+from confluent_kafka.admin import AdminClient
 
 from consumers.brokers import connect
 from consumers.brokers.base import Interrupted, Outgoing
@@ -123,6 +127,24 @@ def test_a_cluster_that_lists_no_broker_is_waited_for(kafka, monkeypatch):
     answers = iter([whole._replace(brokers={})] * 2)
     monkeypatch.setattr(kafka.broker.client, "cluster", lambda: next(answers, whole))
     assert kafka.broker.cluster() == whole
+
+
+@pytest.mark.parametrize("client", ["confluent"])
+def test_an_offset_that_librdkafka_did_not_look_up_is_asked_for_again(kafka, monkeypatch):
+    """While brokers are down, it may give a partition this offset and no error."""
+    topic, real = kafka.topic(), AdminClient.list_offsets
+    kafka.send(topic, [b"x"])
+    unanswered, is_down = Future(), cycle([True, False])
+    unanswered.set_result(SimpleNamespace(offset=OFFSET_INVALID))
+
+    def list_offsets(admin, wanted, **options):
+        return (
+            dict.fromkeys(wanted, unanswered) if next(is_down) else real(admin, wanted, **options)
+        )
+
+    monkeypatch.setattr(AdminClient, "list_offsets", list_offsets)
+    assert kafka.broker.ends(topic) == {(topic, 0): 1}
+    assert kafka.broker.starts(topic) == kafka.broker.offsets_at(topic, 5) == {(topic, 0): 0}
 
 
 def calls_that_need_the_broker(rig):
