@@ -3,9 +3,9 @@
 import orjson
 
 from consumers import journal
-from consumers.brokers.base import Broker, Record
+from consumers.brokers.base import Broker, Positions, Record
 from consumers.brokers.embedded.broker import EmbeddedBroker
-from consumers.brokers.ranges import group_positions, tail
+from consumers.brokers.ranges import group_positions, read_between
 from consumers.journal import Progress, id_hash
 from consumers.learner.erasure import ERASED_RECORD, is_about
 from consumers.settings import Settings
@@ -51,13 +51,13 @@ def topics_with_text(settings: Settings) -> list[str]:
 
 
 def _records_about(
-    broker: Broker, settings: Settings, reading: InputSettings, hashes: set[str]
+    broker: Broker, settings: Settings, reading: InputSettings, hashes: set[str], starts: Positions
 ) -> dict[str, list[int]]:
-    """By topic, the offsets of the records that are about any of some ids."""
+    """By topic, the offsets of the records from `starts` on that are about any of some ids."""
     found: dict[str, list[int]] = {}
     origins = set()  # of which a dead letter may quote too little to show the id
-    for topic in filter(broker.starts, topics_with_text(settings)):
-        for records in tail(broker, topic, until_idle=True):
+    for topic in topics_with_text(settings):
+        for records in read_between(broker, broker.starts(topic) | starts, broker.ends(topic)):
             for record in records:
                 source, value = record.source, record.value
                 if topic == settings.topics.dead_letters:
@@ -76,8 +76,12 @@ def overwrite_erased(
     broker: Broker, settings: Settings, reading: InputSettings, hashes: set[str]
 ) -> None:
     """Kafka cannot do this. Dead letters go before the records by which they are found."""
-    if isinstance(broker, EmbeddedBroker):
-        for topic, offsets in reversed(_records_about(broker, settings, reading, hashes).items()):
+    if not isinstance(broker, EmbeddedBroker):
+        return
+    ends = {p: end for topic in topics_with_text(settings) for p, end in broker.ends(topic).items()}
+    for starts in {}, ends:  # a scorer can copy a message until it has been overwritten
+        found = _records_about(broker, settings, reading, hashes, starts)
+        for topic, offsets in reversed(found.items()):
             broker.overwrite(topic, offsets, ERASED_RECORD)
 
 

@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from consumers.brokers.base import (
     MAX_POLL_BYTES,
@@ -178,6 +179,12 @@ class EmbeddedWriter:
             return [self._store.append(records) for records in outgoing]
 
 
+class _Polled(NamedTuple):
+    committed: int  # the group's offset at the time
+    schema_version: int
+    records: list[Record]
+
+
 class EmbeddedMember:
     """One member of a consumer group.
 
@@ -193,7 +200,7 @@ class EmbeddedMember:
         self._store = store
         self._group = group
         self._topic = topic
-        self._polled: tuple[int, int] | None = None  # the group's offset before and after
+        self._polled: _Polled | None = None
         with store.transaction():
             self._opened = store.existing_topic(topic)
             if store.committed(group, topic) is None:
@@ -207,11 +214,7 @@ class EmbeddedMember:
     def commit(self, outgoing: Sequence[Outgoing]) -> None:
         with self._store.transaction():
             if self._polled is not None:
-                self._store.refresh(self._opened)
-                before, after = self._polled
-                if self._committed() != before:
-                    raise Interrupted(f"another member of {self._group} took over this batch")
-                self._store.set_committed(self._group, self._topic, after)
+                self._store.set_committed(self._group, self._topic, self._end_of(self._polled))
             for records in outgoing:
                 self._store.append(records)
         self._polled = None
@@ -225,6 +228,17 @@ class EmbeddedMember:
         self._turn.close()
         self._store.close()
 
+    def _end_of(self, polled: _Polled) -> int:
+        """The offset after a batch, if that may still be committed."""
+        topic, end = self._store.refresh(self._opened), polled.records[-1].offset + 1
+        if self._committed() != polled.committed:
+            raise Interrupted(f"another member of {self._group} took over this batch")
+        if self._store.schema_version() != polled.schema_version:
+            held = self._store.values_between(topic, polled.committed, end)
+            if any(held.get(r.offset, r.value) != r.value for r in polled.records):
+                raise Interrupted("a message in this batch has been erased, and must not be copied")
+        return end
+
     def _committed(self) -> int:
         return self._store.committed(self._group, self._topic) or 0
 
@@ -235,10 +249,11 @@ class EmbeddedMember:
         if not self._turn.take(offset):
             return []
         offset = self._committed()  # the last holder may have moved it
+        schema_version = self._store.schema_version()
         records = self._store.read(topic, offset, max_records)
         if records:
             warn_if_overtaken((self._topic, 0), offset, records[0].offset)
-            self._polled = (offset, records[-1].offset + 1)
+            self._polled = _Polled(offset, schema_version, records)
         else:
             self._turn.release()
         return records

@@ -100,6 +100,10 @@ class Store:
             rows.close()
         return records
 
+    def values_between(self, topic: Topic, start: int, end: int) -> dict[int, bytes | None]:
+        query = f"SELECT offset, value FROM {topic.table} WHERE offset >= ? AND offset < ?"
+        return dict(self._execute(query, start, end))
+
     def offset_at(self, topic: Topic, timestamp_ms: int) -> int:
         row = self._row(
             f"SELECT offset FROM {topic.table} WHERE timestamp_ms >= ? ORDER BY offset LIMIT 1",
@@ -157,6 +161,10 @@ class Store:
         change = f"UPDATE {topic.table} SET key=NULL, value=?, headers=NULL WHERE offset=?"
         if sum(self._execute(change, value, offset).rowcount for offset in offsets):
             self._rebuild(topic, topic.start)
+
+    def schema_version(self) -> int:
+        """It changes whenever records are overwritten, and seldom otherwise."""
+        return int(self._row("PRAGMA schema_version")[0])
 
     def set_committed(self, group: str, topic: str, offset: int) -> None:
         self._execute("REPLACE INTO offsets VALUES (?, ?, ?)", group, topic, offset)

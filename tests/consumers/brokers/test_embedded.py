@@ -92,6 +92,20 @@ def test_overwritten_records_leave_no_trace_in_any_file(rig, folder):
     assert not any(b"<secret>" in file.read_bytes() for file in folder.iterdir())
 
 
+def test_a_batch_cannot_be_committed_once_one_of_its_records_is_overwritten(rig):
+    topic = rig.topic()
+    rig.send(topic, [b"a", b"b", b"c"])
+    member = rig.member(topic)
+    member.poll(0, 1)
+    rig.broker.overwrite(topic, [2], b"gone")
+    member.commit([])
+    assert values(member.poll(0, 2)) == [b"b", b"gone"]
+    rig.broker.overwrite(topic, [1], b"gone")
+    with pytest.raises(Interrupted, match="erased"):
+        member.commit([])
+    assert values(member.poll(0, 2)) == [b"gone", b"gone"]
+
+
 def test_a_folder_made_again_interrupts_and_is_left_whole(rig, folder):
     topic = rig.topic()
     reader, member = rig.reader({(topic, 0): 0}), rig.member(topic)

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from contextlib import closing, suppress
 
 import pytest
 
 from consumers import journal
 from consumers.brokers import is_kafka
-from consumers.brokers.base import BrokerError
+from consumers.brokers.base import BrokerError, Interrupted, Outgoing
 from consumers.brokers.embedded.broker import EmbeddedBroker
 from consumers.journal import Vote
 from consumers.journal.examples import MAX_EARLIER
@@ -170,6 +171,32 @@ def test_erasing_leaves_no_trace_while_the_consumers_run(pipeline):
         until(lambda: len(pipeline.records("labels")) == 2)
         assert not files_with_the_secret(pipeline)
     assert pipeline.read("labels")[-1]["label"] == "a"
+
+
+@pytest.mark.parametrize("overwrites_before", [0, 1])
+def test_a_scorer_in_mid_batch_leaves_no_copy_of_an_erased_message(
+    pipeline, monkeypatch, overwrites_before
+):
+    pipeline.configure(output={"routes": {"*": "routed"}})
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"))
+    pipeline.score({"id": "early", "text": "text n1"})
+    pipeline.send("messages", [{"id": "gone", "text": SECRET}])
+    group, overwrite = pipeline.settings.scorer.group, EmbeddedBroker.overwrite
+    with closing(pipeline.broker.member(group, pipeline.topics.messages, "slow", {})) as member:
+        [held] = member.poll(0, 10)
+        copies = [Outgoing("routed", [held.value])]
+
+        def with_the_commit(broker, topic, *arguments):
+            if topic == pipeline.topics.messages:
+                if overwrites_before:
+                    overwrite(broker, topic, *arguments)
+                with suppress(Interrupted):
+                    member.commit(copies)
+            overwrite(broker, topic, *arguments)
+
+        monkeypatch.setattr(EmbeddedBroker, "overwrite", with_the_commit)
+        run(pipeline, "erase", "gone", "--yes")
+    assert not files_with_the_secret(pipeline)
 
 
 def test_compacting_keeps_the_examples_and_the_recent_history(anywhere, monkeypatch):
