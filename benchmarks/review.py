@@ -4,11 +4,16 @@ import numpy as np
 from sklearn.metrics import f1_score
 
 from benchmarks.accuracy import STREAMS
-from benchmarks.common import load, table
-from consumers.server.review import ReviewQueue, suspects
+from benchmarks.common import TWEETS, load, table
+from consumers.server.review import POOL_SIZE, ReviewQueue, suspects
 from stream_nb.core import Model
 from stream_nb.settings import ModelSettings
 
+OTHERS = (
+    "splits/banking77.train",
+    "speed/emoji-20-classes",
+    TWEETS,
+)  # no constant was chosen on them
 SEEDS = range(5)
 HELD_OUT = 2000
 BUDGETS = 100, 300, 500, 1000
@@ -19,23 +24,8 @@ LISTED = 100
 
 def run(data):
     streams = {name: load(data, f"streams/{name}") for name in STREAMS}
-    scores = np.array([[compare(*stream, seed) for seed in SEEDS] for stream in streams.values()])
-    by_stream = scores.mean(axis=1)
-    table(
-        f"Macro-F1 by labels spent: the queue / at random (mean of {len(SEEDS)} seeds)",
-        ["Stream", *(f"{budget:,}" for budget in BUDGETS), "Gain at 300"],
-        (
-            (
-                name,
-                *(f"{ours:.1f} / {chance:.1f}" for ours, chance in zip(queue, drawn, strict=True)),
-                f"{(queue - drawn)[BUDGETS.index(300)]:+.1f}",
-            )
-            for name, (queue, drawn) in [
-                *zip(streams, by_stream, strict=True),
-                ("Mean", by_stream.mean(axis=0)),
-            ]
-        ),
-    )
+    beside_random("the seven streams", streams)
+    beside_random("other sets", {name.partition("/")[2]: load(data, name) for name in OTHERS})
     found = {
         name: np.mean([flips_found(*s, seed) for seed in SEEDS]) for name, s in streams.items()
     }
@@ -46,10 +36,30 @@ def run(data):
     )
 
 
+def beside_random(title, sets):
+    scores = np.array([[compare(*one, seed) for seed in SEEDS] for one in sets.values()])
+    by_set = scores.mean(axis=1)
+    table(
+        f"Macro-F1 on {title} by labels spent: the queue / at random (mean of {len(SEEDS)} seeds)",
+        ["", *(f"{budget:,}" for budget in BUDGETS), "Gain at 300"],
+        (
+            (
+                name,
+                *(f"{ours:.1f} / {chance:.1f}" for ours, chance in zip(queue, drawn, strict=True)),
+                f"{(queue - drawn)[BUDGETS.index(300)]:+.1f}",
+            )
+            for name, (queue, drawn) in [
+                *zip(sets, by_set, strict=True),
+                ("Mean", by_set.mean(axis=0)),
+            ]
+        ),
+    )
+
+
 def compare(texts, labels, seed):
     """The scores at each budget on held-out messages, by the queue and then at random."""
     order = np.random.default_rng(seed).permutation(len(texts)).tolist()
-    test, pool = order[:HELD_OUT], order[HELD_OUT:]
+    test, pool = order[:HELD_OUT], order[HELD_OUT:][:POOL_SIZE]
     queue = ReviewQueue(seed)
     queue.add((str(at), "", texts[at]) for at in pool)
 

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from consumers.server.error_reduction import ErrorReduction
 from stream_nb.content import Content, text_of
 from stream_nb.core import Model
 
@@ -18,6 +19,9 @@ _POOL_CHARS = 50_000_000
 _CANDIDATES = 500  # scored for one choice; scoring four times as many chooses no better
 _CANDIDATES_TO_ENCODE = 50  # an encoder takes milliseconds for each
 _CANDIDATES_EACH = 20  # for each message of a long list
+_SHORTLISTED = 1 / 8  # of the candidates, the least sure
+_SAMPLE, _SAMPLE_CHARS, _SAMPLE_ANSWERS = 3000, 1_000_000, 300_000  # the last: messages × classes
+_RESAMPLE_EVERY = 30  # picks
 _RANDOM_EVERY = 5
 _HOLD_S = 600
 _ALIKE, _RECENT = 0.6, 20  # the share of their words that two have in common; picks compared with
@@ -58,8 +62,8 @@ def _words(text: str) -> str:
 class ReviewQueue:
     """The newest messages, with one of each near-identical set, and a choice among them.
 
-    Four picks in five are messages that the model is unsure of, which teach it most. The fifth
-    is drawn at random, because only those show how accurate it is.
+    Four picks in five are messages that the model is unsure of: of those, the ones whose labels
+    should teach it most. The fifth is drawn at random, because only those show how accurate it is.
 
     A pick is held for ten minutes, so that two people are not given the same message.
     """
@@ -68,7 +72,8 @@ class ReviewQueue:
         self._chance = np.random.default_rng(seed)
         self._pool: OrderedDict[int, Message] = OrderedDict()  # by fingerprint, oldest first
         self._held: dict[int, float] = {}  # until when
-        self._chars = self._picked = 0
+        self._chars = self._picked = self._resample_at = 0
+        self._reduction: ErrorReduction | None = None
 
     def __len__(self) -> int:
         return len(self._pool)
@@ -108,9 +113,7 @@ class ReviewQueue:
     def _choose(
         self, model: Model, limit: int, unlabelled: Unlabelled, taken: Container[int]
     ) -> list[Pick]:
-        pool = list(self._pool.values())
-        shuffled = map(pool.__getitem__, self._chance.permutation(len(pool)))
-        free = _sifted((m for m in shuffled if m.fingerprint not in taken), unlabelled)
+        free = _sifted((m for m in self._shuffled() if m.fingerprint not in taken), unlabelled)
         least = _CANDIDATES_TO_ENCODE if model.settings.encoder else _CANDIDATES
         drawn = list(islice(free, max(least, _CANDIDATES_EACH * limit)))
         turns = range(self._picked + 1, self._picked + 1 + min(limit, len(drawn)))
@@ -118,13 +121,44 @@ class ReviewQueue:
         randoms = sum(turn % _RANDOM_EVERY == 0 for turn in turns)
         held = islice(reversed(self._held), _RECENT)
         recent = [self._pool[key] for key in held if key in self._pool]
-        unsure, at_random = _varied(_least_sure_first(model, drawn[randoms:]), recent), iter(drawn)
+        unsure, at_random = _varied(self._best_first(model, drawn[randoms:]), recent), iter(drawn)
         return [
             Pick(message, "unsure")
             if turn % _RANDOM_EVERY and (message := next(unsure, None))
             else Pick(next(at_random), "random")
             for turn in turns
         ]
+
+    def _best_first(self, model: Model, messages: Sequence[Message]) -> list[Message]:
+        """Empty until the model has two classes."""
+        results = model.score([message.content for message in messages])
+        if len(results.labels) < 2 or not messages:
+            return []
+        second, first = np.sort(results.probabilities)[:, -2:].T
+        order = np.argsort(first - second, kind="stable")
+        shortlist = order[: int(_SHORTLISTED * len(order))]
+        # An encoder would take too long over a sample, and the counts are only part of its answer.
+        if len(shortlist) > 1 and not model.settings.encoder:
+            reduction = self._recent_reduction(model)
+            if reduction.classes == results.labels:  # unless one has just come or gone
+                contents = [messages[at].content for at in shortlist]
+                gains = reduction.gains(model, contents, results.probabilities[shortlist])
+                order[: len(shortlist)] = shortlist[np.argsort(-gains, kind="stable")]
+        return [messages[at] for at in order]
+
+    def _recent_reduction(self, model: Model) -> ErrorReduction:
+        reduction, classes = self._reduction, model.classes
+        if reduction is None or reduction.classes != classes or self._picked >= self._resample_at:
+            fitting = _SAMPLE_CHARS * len(self._pool) // (self._chars + 1)
+            size = min(_SAMPLE, fitting + 1, _SAMPLE_ANSWERS // (len(classes) + 1))
+            sample = [message.content for message in islice(self._shuffled(), size)]
+            reduction = self._reduction = ErrorReduction(model, sample)
+            self._resample_at = self._picked + _RESAMPLE_EVERY
+        return reduction
+
+    def _shuffled(self) -> Iterator[Message]:
+        pool = list(self._pool.values())
+        return map(pool.__getitem__, self._chance.permutation(len(pool)))
 
     def _remove(self, key: int) -> None:
         if message := self._pool.pop(key, None):
@@ -134,15 +168,6 @@ class ReviewQueue:
 def _sifted(messages: Iterator[Message], unlabelled: Unlabelled) -> Iterator[Message]:
     while batch := list(islice(messages, _CANDIDATES)):
         yield from unlabelled(batch)
-
-
-def _least_sure_first(model: Model, messages: Sequence[Message]) -> list[Message]:
-    """By the gap between the two likeliest classes. Empty until the model has two classes."""
-    results = model.score([message.content for message in messages])
-    if len(results.labels) < 2 or not messages:
-        return []
-    second, first = np.sort(results.probabilities)[:, -2:].T
-    return [messages[at] for at in np.argsort(first - second, kind="stable")]
 
 
 def _varied(messages: list[Message], recent: list[Message]) -> Iterator[Message]:

@@ -107,6 +107,17 @@ class Model:
         """Differs between two installations that would make different features."""
         return self._featurizer.fingerprint
 
+    def feature_keys(self, content: Content) -> Array:
+        """The hashes by which the counts know a message's features."""
+        return self._featurizer.extract(content).features["key"]
+
+    def feature_counts(self, keys: Array, classes: Sequence[Label]) -> Array:
+        """[key, class]. A feature or a class that has not been learned has zeros."""
+        with self.lock:
+            columns = np.arange(self._arrays.scoring.width + 1)  # the last has no class
+            counts = self._arrays.counts.lookup(keys, columns)
+            return counts[:, [self._columns.get(label, -1) for label in classes]]
+
     # One message
 
     def predict_one(self, content: Content) -> Label | None:

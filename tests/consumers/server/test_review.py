@@ -8,9 +8,11 @@ from consumers.server import review
 from consumers.server.review import ReviewQueue, fingerprint, suspects
 from stream_nb.core import Model
 from stream_nb.settings import ModelSettings
+from tests.consumers.server.test_error_reduction import FIRST_LABELS, HINTS, ONE_OFFS
 
 PAIRS = list({fingerprint(text): (text, label) for text, label in sample(3000)}.values())
 TEXTS, LABELS = map(list, zip(*PAIRS, strict=True))
+WHYS = "unsure", "random"
 
 
 def model_of(texts=(), labels=()):
@@ -36,17 +38,38 @@ def ids(picks):
     return sorted(int(pick.message.id) for pick in picks)
 
 
-def gap(model, pick):
-    *_, second, first = sorted(model.probabilities_one(pick.message.content).values())
+def gap(model, text):
+    *_, second, first = sorted(model.probabilities_one(text).values())
     return first - second
 
 
-def test_four_in_five_are_the_least_sure_and_the_fifth_is_random_even_one_at_a_time():
+def test_four_in_five_are_among_the_least_sure_and_the_fifth_is_random_even_singly():
     model, queue = model_of(TEXTS[:200], LABELS[:200]), queue_of(TEXTS[200:])
     picks = [pick for _ in range(50) for pick in take(queue, 1, model)]
     assert [pick.why for pick in picks] == (["unsure"] * 4 + ["random"]) * 10
-    assert max(gap(model, pick) for pick in picks if pick.why == "unsure") < 0.2
-    assert sum(gap(model, pick) for pick in picks if pick.why == "random") / 10 > 0.4
+    gaps = {why: [gap(model, m.content) for m, w in picks if w == why] for why in WHYS}
+    every = sorted(gap(model, text) for text in TEXTS[200:])
+    assert max(gaps["unsure"]) < every[len(every) // 5]
+    assert sum(gaps["random"]) / 10 > 0.4
+
+
+def test_of_the_unsure_one_is_taken_whose_label_would_settle_other_messages():
+    [pick] = take(queue_of([*ONE_OFFS, "refund", *HINTS]), 1, model_of(*FIRST_LABELS))
+    assert "refund" in pick.message.content
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"preset": "textbook"}, {"starter": "sentiment"}, {"min_confidence": 0.99}]
+)
+def test_picks_go_on_while_classes_come_and_go(settings):
+    model, queue, picks = Model(ModelSettings.of(**settings)), queue_of(TEXTS), []
+    examples = list(dict(zip(LABELS, TEXTS, strict=True)).items())
+    for change in model.learn_one, model.unlearn_one:
+        for label, text in examples:
+            change(text, label)
+            picks += take(queue, 5, model)
+    assert len(set(ids(picks))) == 10 * len(examples)
+    assert {pick.why for pick in picks} == set(WHYS)
 
 
 def test_the_random_picks_measure_accuracy_fairly_and_the_unsure_ones_would_not():

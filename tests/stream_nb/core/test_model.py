@@ -144,3 +144,15 @@ def test_a_large_batch_is_shared_among_the_cores_with_the_same_results(monkeypat
     with pytest.raises(TypeError, match="got int"):
         model.score([*TEXTS, 5])
     model.learn_one("no reader is left behind", "a")
+
+
+def test_counts_can_be_looked_up_by_a_texts_keys_for_any_classes():
+    model = Model(ModelSettings.of("textbook"))
+    model.learn(["gone", "win win", "win lunch"], ["left", "spam", "ham"])
+    model.unlearn_one("gone", "left")
+    keys = model.feature_keys("win lunch gone")
+    assert model.feature_counts(keys, ["ham", "left", "spam"]).tolist() == [
+        [1, 0, 2],
+        [1, 0, 0],
+        [0, 0, 0],
+    ]
