@@ -5,7 +5,7 @@ keeps turning up in those that look like billing, it is probably a billing word,
 labels say. Scoring each message by such hints gives a second opinion. A label is worth most when
 the counts that it would change pull many answers towards that opinion.
 
-The second opinion only chooses whom to ask about. It is never learned, nor given as an answer.
+The second opinion only chooses what to ask about. It is never learned, nor given as an answer.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from scipy.sparse import csr_array
 from scipy.special import softmax
 
 from stream_nb.content import Content
-from stream_nb.core import Model
+from stream_nb.core import Model, Results
 
 Table = NDArray[np.float64]
 
@@ -30,9 +30,10 @@ _LEAST = 1e-6
 class ErrorReduction:
     """What a sample of unlabelled messages says of the model's errors. It keeps no text."""
 
-    def __init__(self, model: Model, sample: Sequence[Content]) -> None:
-        results, keys = model.score(sample), list(map(model.feature_keys, sample))
+    def __init__(self, model: Model, sample: Sequence[Content], results: Results) -> None:
+        """`results` are the model's for the sample."""
         self.classes, answers = results.labels, results.probabilities
+        keys = list(map(model.feature_keys, sample))
         distinct, sightings = np.unique(np.concatenate(keys), return_counts=True)
         self._keys = distinct[sightings > 1]
         present = self._presence(keys)

@@ -13,6 +13,7 @@ import numpy as np
 from consumers.server.error_reduction import ErrorReduction
 from stream_nb.content import Content, text_of
 from stream_nb.core import Model
+from stream_nb.labels import Label
 
 POOL_SIZE = 20_000
 _POOL_CHARS = 50_000_000
@@ -137,24 +138,26 @@ class ReviewQueue:
         second, first = np.sort(results.probabilities)[:, -2:].T
         order = np.argsort(first - second, kind="stable")
         shortlist = order[: int(_SHORTLISTED * len(order))]
-        # An encoder would take too long over a sample, and the counts are only part of its answer.
-        if len(shortlist) > 1 and not model.settings.encoder:
-            reduction = self._recent_reduction(model)
-            if reduction.classes == results.labels:  # unless one has just come or gone
-                contents = [messages[at].content for at in shortlist]
-                gains = reduction.gains(model, contents, results.probabilities[shortlist])
-                order[: len(shortlist)] = shortlist[np.argsort(-gains, kind="stable")]
+        if len(shortlist) > 1 and (reduction := self._recent_reduction(model, results.labels)):
+            contents = [messages[at].content for at in shortlist]
+            gains = reduction.gains(model, contents, results.probabilities[shortlist])
+            order[: len(shortlist)] = shortlist[np.argsort(-gains, kind="stable")]
         return [messages[at] for at in order]
 
-    def _recent_reduction(self, model: Model) -> ErrorReduction:
-        reduction, classes = self._reduction, model.classes
-        if reduction is None or reduction.classes != classes or self._picked >= self._resample_at:
+    def _recent_reduction(self, model: Model, classes: list[Label]) -> ErrorReduction | None:
+        if model.settings.encoder:  # it would take too long over a sample
+            return None
+        last = self._reduction
+        if last is None or last.classes != classes or self._picked >= self._resample_at:
             fitting = _SAMPLE_CHARS * len(self._pool) // (self._chars + 1)
             size = min(_SAMPLE, fitting + 1, _SAMPLE_ANSWERS // (len(classes) + 1))
             sample = [message.content for message in islice(self._shuffled(), size)]
-            reduction = self._reduction = ErrorReduction(model, sample)
+            results = model.score(sample)
+            if results.labels != classes:  # one has just come or gone
+                return None
+            self._reduction = ErrorReduction(model, sample, results)
             self._resample_at = self._picked + _RESAMPLE_EVERY
-        return reduction
+        return self._reduction
 
     def _shuffled(self) -> Iterator[Message]:
         pool = list(self._pool.values())

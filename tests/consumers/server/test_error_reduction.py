@@ -19,7 +19,8 @@ HINTS += [f"parcel {word}" for word in words(200, 100)]
 
 
 def gains(model, sample, texts):
-    return ErrorReduction(model, sample).gains(model, texts, model.score(texts).probabilities)
+    reduction = ErrorReduction(model, sample, model.score(sample))
+    return reduction.gains(model, texts, model.score(texts).probabilities)
 
 
 @pytest.fixture
@@ -36,7 +37,7 @@ def test_a_word_that_recurs_and_leans_is_worth_more_than_one_that_does_either_al
 
 
 def test_a_word_is_worth_less_as_it_gets_labels(model):
-    reduction, worth = ErrorReduction(model, HINTS), []
+    reduction, worth = ErrorReduction(model, HINTS, model.score(HINTS)), []
     for word in ONE_OFFS[:3]:
         worth += [*reduction.gains(model, ["refund"], np.full((1, 2), 0.5))]
         model.learn([f"refund {word}"], ["billing"])

@@ -72,6 +72,13 @@ def test_picks_go_on_while_classes_come_and_go(settings):
     assert {pick.why for pick in picks} == set(WHYS)
 
 
+def test_a_model_that_is_rolled_back_during_a_choice_still_gives_picks(monkeypatch):
+    model, empty = model_of(TEXTS[:200], LABELS[:200]), model_of()
+    scorers = iter([model.score, empty.score])
+    monkeypatch.setattr(model, "score", lambda contents: next(scorers)(contents))
+    assert [pick.why for pick in take(queue_of(TEXTS[200:]), 2, model)] == ["unsure"] * 2
+
+
 def test_the_random_picks_measure_accuracy_fairly_and_the_unsure_ones_would_not():
     model, right = model_of(TEXTS[:200], LABELS[:200]), {"random": [], "unsure": []}
     is_right = [a == b for a, b in zip(model.predict(TEXTS[200:]), LABELS[200:], strict=True)]
