@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from contextlib import closing, contextmanager
 from itertools import count
@@ -6,7 +7,7 @@ from unittest.mock import patch
 import pytest
 from kafka import KafkaAdminClient
 
-from consumers.brokers.base import BrokerError
+from consumers.brokers.base import BrokerError, Outgoing, TopicSpec
 from consumers.rescorer import HEADER
 from consumers.scorer import BatchSize
 from consumers.times import now_ms
@@ -102,6 +103,19 @@ def test_a_stopped_rescore_does_not_stand_in_for_one_since_another_time(pipeline
     assert "--since 1h" in rescore(pipeline, since="3h", code=1)
     rescore(pipeline, "--restart", since="3h")
     assert rescored(pipeline, ["old", *"abc"]) == [1, 2, 2, 1]
+
+
+def test_a_checkpoint_of_format_1_is_taken_up(pipeline):
+    score_untrained(pipeline, "abc")
+    topic, checkpoints = pipeline.topics.messages, f"{pipeline.topics.labels}.rescores"
+    place = {"topic": topic, "topic_id": pipeline.broker.topic_id(topic)}
+    stored = {"format": 1, "number": 7, "since": "1h", "labelled": 1, "reported": False}
+    stored |= {"done": place | {"offsets": {"0": 1}}, "end": place | {"offsets": {"0": 2}}}
+    pipeline.broker.ensure_topics([TopicSpec(checkpoints, 1, permanent=True)])
+    with closing(pipeline.broker.writer()) as writer:
+        writer.commit([Outgoing(checkpoints, [json.dumps(stored).encode()])])
+    assert "wrote 2 new labels" in rescore(pipeline)
+    assert rescored(pipeline, "abc") == [0, 1, 0]
 
 
 def test_a_second_rescore_takes_over_the_same_work(anywhere):
