@@ -36,9 +36,11 @@ def run(data):
 def lines(address, folder, texts, labels, unseen):
     """Both sides learn `texts`, and score `unseen` ones."""
 
-    def pipeline(broker, client=None, **said):
+    def pipeline(broker, client=None, **overrides):
         prefix = uuid.uuid4().hex
-        return Settings.of(broker=broker, client=client, prefix=prefix, state_dir=folder, **said)
+        return Settings.of(
+            broker=broker, client=client, prefix=prefix, state_dir=folder, **overrides
+        )
 
     river = peers.river_model()
     for text, label in zip(texts, labels, strict=True):

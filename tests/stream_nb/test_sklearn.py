@@ -66,8 +66,8 @@ def test_a_grid_search_in_two_processes_sets_real_parameters():
 
 def test_every_parameter_reaches_the_classifier():
     defaults = trained([])
-    said = {name: getattr(defaults, name) for name in TextNB().get_params()} | {"lexicon": True}
-    assert TextNB(**said).fit(["a"], ["x"]).classifier_.settings == defaults.settings
+    given = {name: getattr(defaults, name) for name in TextNB().get_params()} | {"lexicon": True}
+    assert TextNB(**given).fit(["a"], ["x"]).classifier_.settings == defaults.settings
 
 
 def test_partial_fits_add_up_and_fit_starts_again():

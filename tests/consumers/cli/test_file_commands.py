@@ -182,8 +182,8 @@ def test_send_publishes_nothing_if_a_file_is_missing_and_else_says_how_far_it_go
 def test_bad_rows_are_reported_by_line_and_the_rest_are_learned(pipeline):
     file, path = pipeline.folder / "rows.csv", pipeline.folder / "model.nb"
     file.write_text("text,label\nhello,ham\nno label,\nwin,spam\nodd,eggs\n")
-    said = pipeline.command("train", file, "-m", path, '--set=model.labels=["ham","spam"]').stderr
-    assert "rows.csv, line 3:" in said and "rows.csv, line 5: label 'eggs'" in said
+    notes = pipeline.command("train", file, "-m", path, '--set=model.labels=["ham","spam"]').stderr
+    assert "rows.csv, line 3:" in notes and "rows.csv, line 5: label 'eggs'" in notes
     assert TextClassifier.load(path).class_counts == {"ham": 1, "spam": 1}
 
 

@@ -23,7 +23,7 @@ UNSEEN = paraphrases(300, seed=1)
 
 @pytest.fixture(scope="session")
 def taught(tiny):
-    return lambda pairs, **said: trained(pairs, encoder=tiny, lexicon=False, **said)
+    return lambda pairs, **overrides: trained(pairs, encoder=tiny, lexicon=False, **overrides)
 
 
 @pytest.fixture

@@ -60,8 +60,8 @@ def registry():
     reader._decoder.cache_clear()  # the next one may get the same port
 
 
-def settings(registry, **said):
-    return InputSettings(schema_registry=registry.settings, **said)
+def settings(registry, **overrides):
+    return InputSettings(schema_registry=registry.settings, **overrides)
 
 
 def record_schema(name, **types):
