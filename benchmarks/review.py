@@ -9,11 +9,8 @@ from consumers.server.review import POOL_SIZE, ReviewQueue, suspects
 from stream_nb.core import Model
 from stream_nb.settings import ModelSettings
 
-OTHERS = (
-    "splits/banking77.train",
-    "speed/emoji-20-classes",
-    TWEETS,
-)  # no constant was chosen on them
+# None of the queue's constants was chosen on these.
+OTHERS = "splits/banking77.train", "speed/emoji-20-classes", TWEETS
 SEEDS = range(5)
 HELD_OUT = 2000
 BUDGETS = 100, 300, 500, 1000
