@@ -52,7 +52,7 @@ class ErrorReduction:
         self._biases = own.mean(axis=0) - scale * scores.mean(axis=0)
 
         # An error that all the messages share is for the fitted biases to mend, and not the counts.
-        errors = self._second_opinion(present) - answers
+        errors = self._second_opinion(damped) - answers
         self._gradient: Table = damped.T @ (errors - errors.mean(axis=0))  # [feature, class]
 
     def gains(self, model: Model, contents: Sequence[Content], answers: Table) -> Table:
@@ -61,7 +61,7 @@ class ErrorReduction:
         `answers` are the model's probabilities for them, over `classes`.
         """
         present = self._presence(list(map(model.feature_keys, contents)))
-        expected = answers + _TRUST * (self._second_opinion(present) - answers)
+        expected = answers + _TRUST * (self._second_opinion(_damped(present)) - answers)
         used = np.unique(present.indices)
         counts = model.feature_counts(self._keys[used], self.classes)
         smoothed = counts + _SMOOTHING * len(self.classes) * _shares(counts)
@@ -73,8 +73,8 @@ class ErrorReduction:
         gains: Table = (expected * (present[:, used] @ by_label)).sum(axis=1)
         return gains
 
-    def _second_opinion(self, present: csr_array) -> Table:
-        opinion: Table = softmax(_damped(present) @ self._leans + self._biases, axis=1)
+    def _second_opinion(self, damped: csr_array) -> Table:
+        opinion: Table = softmax(damped @ self._leans + self._biases, axis=1)
         return opinion
 
     def _presence(self, keys: Sequence[NDArray[np.uint64]]) -> csr_array:
