@@ -229,7 +229,7 @@ def _unless_data(at: int, top: list[Cells], file: InputFile) -> int | None:
     may_follow_data = at > 0 and _filled(top[at - 1]) >= _filled(cells)
     if headings >= (2 if values or may_follow_data else 1):
         return at
-    if by_position and values and not any(map(_is_name, values)):
+    if by_position and values and not any(map(_could_only_be_a_name, values)):
         return None
     raise file.needs_flags(
         f"the row {', '.join(repr(cell[:40]) for cell in cells[:5])} could be the header (give "
@@ -247,10 +247,10 @@ def _is_heading(cell: str, forms: list[str]) -> bool:
     repeats = 0 < len(set(forms)) <= len(forms) / 2
     if repeats and all("0" in form for form in forms):
         return True
-    return plain(cell) != "spam" and (_is_name(cell) or repeats)
+    return plain(cell) != "spam" and (_could_only_be_a_name(cell) or repeats)
 
 
-def _is_name(cell: str) -> bool:
+def _could_only_be_a_name(cell: str) -> bool:
     """A name that only ends in a usual one, such as "nice review", might be a message."""
     roles: tuple[Role, ...] = ("text", "label", "id")
     groups = None if _WRITTEN_AS_NAME.fullmatch(cell.strip()) else 2
