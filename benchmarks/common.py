@@ -35,6 +35,13 @@ def raw_mails(data):
     return [mails[path] for path in paths], [path.parent.name for path in paths]
 
 
+def mail_files(data, folder):
+    """Unpack the mails into a folder, and return their paths in date order."""
+    with tarfile.open(data / "raw/spamassassin.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return sorted(Path(folder).rglob("*.eml"), key=lambda path: int(path.stem))
+
+
 def split(data, name, held_out=0.2):
     """Texts and labels to learn, shuffled, and other texts, none of which is among them."""
     pairs = list(dict(zip(*load(data, name), strict=True)).items())

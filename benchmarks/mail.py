@@ -1,14 +1,13 @@
 """Spam filtering beside bogofilter: errors in six orders, and raw mails a second."""
 
 import subprocess
-import tarfile
 import tempfile
 from pathlib import Path
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.common import VERSUS, in_turn, one_core, table, versus
+from benchmarks.common import VERSUS, in_turn, mail_files, one_core, table, versus
 from consumers.settings import read_config
 from stream_nb import TextClassifier, read_message
 from stream_nb.inputs import css, visibility
@@ -21,9 +20,7 @@ ORDERS = 6
 
 def run(data):
     with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(data / "raw/spamassassin.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
-        paths = sorted(Path(folder).rglob("*.eml"), key=lambda path: int(path.stem))
+        paths = mail_files(data, folder)
         accuracy(paths, Path(folder))
         speed(paths, Path(folder) / "half")
 

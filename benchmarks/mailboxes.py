@@ -4,7 +4,6 @@ import json
 import re
 import socket
 import subprocess
-import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from email.utils import parseaddr
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.common import STREAM_NB, table
+from benchmarks.common import STREAM_NB, mail_files, table
 from benchmarks.mail import CONFIG
 
 # What a user reports: a title, the mails' true label, and the endings of their From addresses.
@@ -38,9 +37,7 @@ class Mail(NamedTuple):
 
 def run(data):
     with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(data / "raw/spamassassin.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
-        paths = sorted(Path(folder).rglob("*.eml"), key=lambda path: int(path.stem))
+        paths = mail_files(data, folder)
         mails = list(map(read, paths))
         bulk = [
             [m for m in mails if m.label == of and m.address.endswith(ends)]

@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,17 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from benchmarks import peers
-from benchmarks.common import STREAM_NB, TWEETS, VERSUS, seconds, split, table, trained, versus
+from benchmarks.common import (
+    STREAM_NB,
+    TWEETS,
+    VERSUS,
+    mail_files,
+    seconds,
+    split,
+    table,
+    trained,
+    versus,
+)
 from stream_nb import read_message
 from tests.kafka.server import free_ports
 
@@ -149,9 +158,7 @@ def feedback_arriving(url, examples):
 
 
 def through_spamc(data, folder):
-    with tarfile.open(data / "raw/spamassassin.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    paths = sorted(folder.rglob("*.eml"), key=lambda path: int(path.stem))
+    paths = mail_files(data, folder)
     timed = paths[:: len(paths) // MAILS]
     learned = sorted(set(paths) - set(timed))
     contents = [read_message(path.read_bytes()).content for path in learned]

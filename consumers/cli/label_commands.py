@@ -143,7 +143,7 @@ def erase(
         current = _version(broker, settings)
         with _ledger(broker, settings) as ledger:
             known, size = sum(bool(ledger.of(id)) for id in ids), ledger.base_size()
-            final = sum(1 for _ in ledger.all("label IS NULL AND text NOT NULL"))
+            final = ledger.count("label IS NULL AND text NOT NULL")
         try:
             broker.housekeeping.require_room(2 * size, to_scrub=True)
         except BrokerError as error:

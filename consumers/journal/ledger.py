@@ -132,9 +132,12 @@ class Ledger:
         query = "SELECT label, count(*) FROM examples WHERE label NOT NULL GROUP BY label"
         return dict(self._db.execute(query))
 
-    def waiting_count(self) -> int:
-        query = "SELECT count(*) FROM examples WHERE waiting_since NOT NULL"
+    def count(self, condition: str) -> int:
+        query = f"SELECT count(*) FROM examples WHERE {condition}"
         return int(self._db.execute(query).fetchone()[0])
+
+    def waiting_count(self) -> int:
+        return self.count("waiting_since NOT NULL")
 
     def longest_waiting(self) -> Kept:
         return self._where("waiting_since NOT NULL ORDER BY waiting_since, id, variant LIMIT 1")[0]

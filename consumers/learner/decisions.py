@@ -176,7 +176,8 @@ class Decisions:
             source = one.source or one.id  # a message with no id has its source as its id
             if one.id and source and one.content is None and self._lookups.is_message(source):
                 indexed = self._index.find(one.id, clock_ms, self._settings.learner).messages
-                sources += [source] * all(message.source != source for message in indexed)
+                if all(message.source != source for message in indexed):
+                    sources.append(source)
         records = self._lookups.messages(sources) if sources else []
         times = {record.source: record.timestamp_ms for record in records}
         ids, contents, sources, _ = read_messages(records, self._input)

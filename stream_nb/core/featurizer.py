@@ -118,10 +118,11 @@ class Featurizer:
         self._version = settings.tokenizer
         self._finds_quotes = settings.weighted and settings.tokenizer > 2
         self._stem = _stemmer(settings.stemming) if settings.stemming else None
-        self._stemmed_characters = self.recipe.characters
+        self._stemming_recipe = self.recipe
         if settings.stemming == "turkish":  # this stemmer tells ı from i, so do not fold them
-            self._stemmed_characters = self.recipe.characters.copy()
-            self._stemmed_characters[ord("ı")] = ord("ı")
+            characters = self.recipe.characters.copy()
+            characters[ord("ı")] = ord("ı")
+            self._stemming_recipe = self.recipe._replace(characters=characters)
 
     def encode(self, content: Any) -> bytes:
         """Return the bytes that `extract` reads: any quoted text, the new text, and any headers."""
@@ -195,8 +196,7 @@ class Featurizer:
             return b""
         size = len(data) + tokenizer.LOOKAHEAD
         chars, tokens = np.zeros(size, np.int32), np.empty(size, WORKSPACE.tokens.dtype)
-        recipe = self.recipe._replace(characters=self._stemmed_characters)
-        count = _tokenize.call(data, recipe, chars, WORKSPACE.offsets, tokens)
+        count = _tokenize.call(data, self._stemming_recipe, chars, WORKSPACE.offsets, tokens)
         text = (chars & CODE_POINT).astype("<u4").tobytes().decode("utf-32-le")
         spans = tokens[["start", "end", "kind"]][:count].tolist()
         stems = " ".join([stem(text[start:end]) for start, end, kind in spans if kind == LETTER])

@@ -167,10 +167,14 @@ def _suspects(model: Model, examples: SearchableLedger, wanted: Filter) -> dict[
     while more and checked < _CHECKED and time.monotonic() < deadline:
         rows = examples.newest(wanted, _CHECKED_AT_ONCE, checked)
         checked, more = checked + len(rows), len(rows) == _CHECKED_AT_ONCE
-        rows = [row for row in rows if row.example.learned]  # skip those the model does not count
-        learned = [pair for row in rows if (pair := row.example.learned)]
-        doubted = suspects(model, [pair[0] for pair in learned], [pair[1] for pair in learned])
-        found += [(suspect, rows[suspect.position]) for suspect in doubted]
+        counted, contents, labels = [], [], []
+        for row in rows:
+            if learned := row.example.learned:  # skip those the model does not count
+                counted.append(row)
+                contents.append(learned[0])
+                labels.append(learned[1])
+        doubted = suspects(model, contents, labels)
+        found += [(suspect, counted[suspect.position]) for suspect in doubted]
         found = sorted(found, key=lambda pair: pair[0].support)[:_SUSPECTS]
     listed = [_Listed(example, suspect) for suspect, example in found]
     return {"rows": listed, "checked": checked, "more": more}

@@ -11,7 +11,7 @@ from itertools import islice
 
 from stream_nb.content import MAX_HEADER_BYTES
 from stream_nb.inputs.html_text import Page
-from stream_nb.inputs.mail.headers import MailHeaders, as_text
+from stream_nb.inputs.mail.headers import MailHeaders, as_text, first
 from stream_nb.inputs.mail.mime import Part
 
 _MAX_VALUE_CHARS = 500
@@ -63,7 +63,7 @@ def header_tokens(headers: MailHeaders, subject: str, parts: list[Part], pages: 
 
 
 def _value(headers: MailHeaders, name: str) -> str:
-    return as_text(headers[name])[:_MAX_VALUE_CHARS].lower() if name in headers else ""
+    return first(headers, name)[:_MAX_VALUE_CHARS].lower()
 
 
 @lru_cache(maxsize=1024)

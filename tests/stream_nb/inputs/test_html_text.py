@@ -236,13 +236,18 @@ def test_a_style_sheet_too_large_to_apply_hides_nothing_and_is_reported():
 
 
 @pytest.mark.parametrize(
-    "piece",
-    [
-        *("<div>", "<b x=1><p>", "<a ", '<a b="', "<!--", "<style", "<title>", "&a", "<table><td>"),
-        *("<blockquote>a", "<i hidden>a", "<style>a{", "<font color=white>a<p>"),
-    ],
+    "piece", ["<div>", "<b x=1><p>", "<a ", '<a b="', "<!--", "<style", "<title>", "&a"]
 )
 def test_unclosed_markup_takes_linear_time(piece):
+    started = time.process_time()
+    assert read_html("seen " + piece * 100_000).text.startswith("seen")
+    assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize(
+    "piece", ["<table><td>", "<blockquote>a", "<i hidden>a", "<style>a{", "<font color=white>a<p>"]
+)
+def test_unclosed_tables_quotes_and_styles_take_linear_time(piece):
     started = time.process_time()
     assert read_html("seen " + piece * 50_000).text.startswith("seen")
     assert time.process_time() - started < 3
