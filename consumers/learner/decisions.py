@@ -233,7 +233,7 @@ class Decisions:
         if feedback.source:
             given = Subject(own_text, feedback.source + self._generation)
         elif feedback.undo and not own_text:
-            return self._undo(id, examples, feedback.by)
+            return self._undo(id, examples, vote.by, feedback.ts_ms)
 
         messages, has_expired = self._indexed(id) if feedback.id else Found([], False)
         if at_source := at_sources.get((id, feedback.source or id)):
@@ -242,7 +242,7 @@ class Decisions:
         variant, subject = find_example(given, located, messages)
         before = examples.get(variant)
         if feedback.undo:
-            return self._undo(id, {variant: before} if before else {}, feedback.by)
+            return self._undo(id, {variant: before} if before else {}, vote.by, feedback.ts_ms)
         if vote.reporter and vote.label is None and before and before.reports:
             others = (old for old in before.votes if old.reporter != vote.reporter)
             self._write(Change(id, variant, before, before.with_votes(others)))
@@ -345,21 +345,26 @@ class Decisions:
             )
         return "superseded"
 
-    def _undo(self, id: str, examples: dict[str, Example], by: str | None) -> str:
-        """Withdraw the vote that a labeller sent last, among those on these examples."""
+    def _undo(self, id: str, examples: dict[str, Example], by: str | None, ts: int | None) -> str:
+        """Withdraw a labeller's votes that have the given `ts`, or else the one they sent last."""
+        if not by:
+            raise BadRecord("nothing_to_undo", "an undo must say who it is `by`")
         theirs = [
-            (vote, variant)
-            for variant, example in examples.items()
+            vote
+            for example in examples.values()
             for vote in example.votes
-            if by and curation.is_by(vote, by)
+            if curation.is_by(vote, by) and ts in (None, vote.ts)
         ]
         if not theirs:
-            lack = f"{by!r} has no label on this id" if by else "an undo must say who it is `by`"
-            raise BadRecord("nothing_to_undo", lack)
-        latest, variant = max(theirs, key=lambda pair: pair[0].rank[2:])
-        before = examples[variant]
-        after = before.with_votes(vote for vote in before.votes if vote is not latest)
-        self._write(self._with_text_found(Change(id, variant, before, after)))
+            dated = "" if ts is None else " with that ts"
+            raise BadRecord("nothing_to_undo", f"{by!r} has no label{dated} on this id")
+        if ts is None:
+            theirs = [max(theirs, key=lambda vote: (vote.record_ts, vote.partition, vote.offset))]
+        for variant, before in examples.items():
+            others = [vote for vote in before.votes if vote not in theirs]
+            if len(others) < len(before.votes):
+                after = before.with_votes(others)
+                self._write(self._with_text_found(Change(id, variant, before, after)))
         return "undone"
 
     def _check_worth_waiting(self, feedback: Feedback, has_expired: bool) -> None:

@@ -62,7 +62,7 @@ class Reference:
         self.known, self.renamed, self.erased = {}, {}, set()
         self.history = []  # each change's key, and what it replaced
         self.dead = []  # the feedback's offsets, with reasons
-        self.crowded_out = set()  # votes that were the least of too many, by stamp and offset
+        self.crowded_out = set()  # votes that were not kept, by stamp and offset
 
     def examples(self):
         """The content, label, labeller and standing of all that is learned."""
@@ -116,6 +116,8 @@ class Reference:
         others = [vote for vote in old.votes if vote not in copies]
         above = list(takewhile(lambda vote: self._believed(vote, new).rank >= new.rank, others))
         known = old.with_votes([*above, new, *others[len(above) :]])
+        if has_ts and any(vote.ts > vote.stamp for vote in copies):  # a resend must not rank higher
+            known, above = old, old.votes
         self.crowded_out |= set() if new in known.votes else {new[4:]}
         if content and not (above and old.content):
             known = known._replace(content=content)
@@ -129,18 +131,19 @@ class Reference:
         is_news = new.standing == 2 and len(others) == len(old.votes)
         return "outranked" if is_news and new.label != known.votes[0].label else None
 
-    def undo(self, id, name, offset):
+    def undo(self, id, name, ts, offset):
         theirs = [
             (vote.stamp, vote.offset, vote, key)
             for key, known in self.known.items()
             for vote in known.votes
-            if _id(key) == id and vote.by == name
+            if _id(key) == id and vote.by == name and ts in (None, vote.ts)
         ]
         if not theirs:
             return self.dead.append((offset, "erased" if id in self.erased else "nothing_to_undo"))
-        *_, latest, key = max(theirs)
-        known = self.known[key]
-        self._bring_back(key, known.with_votes(vote for vote in known.votes if vote != latest))
+        withdrawn = {vote: key for *_, vote, key in (theirs if ts else [max(theirs)])}
+        for key in dict.fromkeys(withdrawn.values()):
+            known = self.known[key]
+            self._bring_back(key, known.with_votes(v for v in known.votes if v not in withdrawn))
 
     def checkpoint(self):
         self._forget()

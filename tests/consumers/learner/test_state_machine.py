@@ -148,7 +148,11 @@ class Machine:
         shared = [key[0] for key in self.sources if isinstance(key, tuple)]
         id = self.rng.choice([self._some_id(), self._some_id(), *shared[-1:]])
         name = self.rng.choice(LABELLERS)
-        self.reference.undo(id, name, self._publish({"id": id, "by": name, "undo": True}))
+        fields, known = {"id": id, "by": name, "undo": True}, self.reference.known.get(id)
+        if known and self.rng.random() < 0.5:
+            fields["ts"] = self.rng.choice(known.votes).ts
+        for _ in range(self.rng.choice([1, 1, 2])):
+            self.reference.undo(id, name, fields.get("ts"), self._publish(fields))
 
     def repeat(self):
         self._send_feedback(*self.rng.choice(self.to_repeat)) if self.to_repeat else self.nonsense()

@@ -83,6 +83,14 @@ def test_undo_takes_one_labellers_votes_back_one_at_a_time(pipeline):
     assert seen == ["c", "b", "a", ""]
 
 
+def test_an_undo_with_its_labels_ts_can_be_sent_twice(pipeline):
+    labels = zip("abc", ["2024-05-01", "2024-05-02", "2024-05-02"], strict=True)
+    pipeline.learn(*(ONE | {"label": label, "by": "team-a", "ts": ts} for label, ts in labels))
+    undo = {"id": 1, "by": "team-a", "undo": True, "ts": "2024-05-02"}
+    assert outcomes(pipeline, undo, undo) == ["undone", "nothing_to_undo"]
+    assert pipeline.has_learned(("one", "a"))
+
+
 def test_a_label_that_was_sent_twice_needs_one_undo(pipeline):
     pipeline.learn(*(ONE | {"label": label, "by": "team-a"} for label in "abb"))
     pipeline.learn({"id": 1, "by": "team-a", "undo": True})
