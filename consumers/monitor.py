@@ -1,11 +1,15 @@
 """A process's metrics and health, and the small HTTP server that shows them."""
 
 import logging
+import math
+import re
 import socket
 import time
+from collections import Counter as Tally
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import repeat
 from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +31,7 @@ from stream_nb.errors import SettingsError
 
 if TYPE_CHECKING:
     from consumers.journal.state import JournalState
+    from stream_nb.core import Results
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,10 @@ DEFAULT_PORT = 9464
 _STALLED_AFTER_S = 120
 _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30, 300, 3600)
 _LATENCY_SAMPLES = 16  # records timed in each batch
+_MAX_GROUPS = 100  # values of `monitor.by` that are counted apart
+_MAX_GROUP_CHARS = 100
+_OTHER_GROUPS = "(other)"
+_TAKEN_NAMES = "role", "label", "reason", "job", "instance"
 
 
 class Report(NamedTuple):
@@ -51,10 +60,53 @@ class Report(NamedTuple):
         return list(joined.values())
 
 
+class LabelCounter:
+    """Counts the answers given, by label and reason, and by one field of the messages if asked.
+
+    Prometheus keeps a series for each value of that field, so only the first few get their own.
+    """
+
+    def __init__(self, registry: CollectorRegistry, by: str | None) -> None:
+        names = ["role", "label", "reason", *([_label_name(by)] if by else [])]
+        self._counter = Counter("stream_nb_labels", "Answers given", names, registry=registry)
+        self._is_grouped = by is not None
+        self._groups: set[str] = set()
+
+    def count(self, role: str, results: Results, groups: Sequence[object]) -> None:
+        """`groups` holds each message's value of the field. Leave it empty if there is none."""
+        # Imported late, so that /livez answers while the compiled model is still being imported.
+        from stream_nb.label_records import REASONS, reasons
+
+        labels = [*map(str, results.labels), ""]
+        choices, why = results.choices.tolist(), reasons(results).tolist()
+        answers = zip(choices, why, map(_as_text, groups) if groups else repeat(""), strict=False)
+        for (choice, reason, group), count in Tally(answers).items():
+            by = [self._bounded(group)] if self._is_grouped else []
+            self._counter.labels(role, labels[choice], REASONS[reason], *by).inc(count)
+
+    def _bounded(self, group: str) -> str:
+        if len(self._groups) < _MAX_GROUPS:
+            self._groups.add(group)
+        return group if group in self._groups else _OTHER_GROUPS
+
+
+def _label_name(field: str) -> str:
+    """Turn a field's path into the name of a Prometheus label that no other label has."""
+    name = re.sub("[^A-Za-z0-9]+", "_", field)
+    return name if name[0].isalpha() and name not in _TAKEN_NAMES else f"field_{name}"
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, dict | list):
+        return _OTHER_GROUPS
+    return "" if value is None else str(value)[:_MAX_GROUP_CHARS]
+
+
 class Monitor:
     """Holds one process's metrics and health. Each service reports through its own `Gauges`."""
 
-    def __init__(self, is_first_process: bool = True) -> None:
+    def __init__(self, by: str | None = None, is_first_process: bool = True) -> None:
+        """`by` names the field of the messages by which labels are also counted."""
         self.registry = registry = CollectorRegistry()
         if is_first_process:  # CPU and memory metrics would clash if two processes reported them
             ProcessCollector(registry=registry)
@@ -72,6 +124,7 @@ class Monitor:
         self.records = counter("records", "Records handled and committed", "topic")
         self.dead_letters = counter("dead_letters", "Dead letters written", "reason")
         self.answers = counter("answers", "Messages labelled on request", "protocol")
+        self.labels = LabelCounter(registry, by)
         self.latency = Histogram(
             "stream_nb_latency_seconds",
             "From a record's timestamp to its commit, for a sample of each batch",
@@ -83,6 +136,7 @@ class Monitor:
         self.version = gauge("model_version", "The last journal entry applied")
         self.features = gauge("model_features", "Features in the model")
         self.examples = gauge("model_examples", "Examples in the model")
+        self.learner_up = gauge("learner_up", "Whether a learner's heart has beaten lately")
         self.snapshot_age = gauge("snapshot_age_seconds", "Since the newest snapshot was written")
         self.waiting = gauge("feedback_waiting", "Feedback whose message has not come")
         self.accuracy = gauge("feedback_accuracy", "On recent feedback, scored before learning")
@@ -162,6 +216,9 @@ class Gauges:
     def answered(self, protocol: str, messages: int) -> None:
         self._monitor.answers.labels(self.role, protocol).inc(messages)
 
+    def labelled(self, results: Results, groups: Sequence[object] = ()) -> None:
+        self._monitor.labels.count(self.role, results, groups)
+
     def lag(self, positions: Positions, ends: Positions) -> None:
         behind = lag(positions, ends)
         self._monitor.lag.labels(self.role).set(behind)
@@ -172,6 +229,11 @@ class Gauges:
     def advancing(self) -> None:
         """Note progress. Call this during long work that does not move the service's offsets."""
         self._monitor.advanced[self.role] = time.monotonic()
+
+    def learner_seen(self, is_running: bool | None) -> None:
+        self._monitor.learner_up.labels(self.role).set(
+            math.nan if is_running is None else is_running
+        )
 
     def snapshot_written(self, at_ms: int) -> None:
         age = self._monitor.snapshot_age.labels(self.role)

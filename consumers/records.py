@@ -24,6 +24,11 @@ class Messages(NamedTuple):
     sources: list[str]
     refused: list[tuple[Record, BadRecord]]
 
+    def readable(self, batch: list[Record]) -> list[Record]:
+        """Return the records of the batch that could be read, in the order of `ids`."""
+        unread = {record[:3] for record, _ in self.refused}
+        return [record for record in batch if record[:3] not in unread] if unread else batch
+
 
 def value_of(record: Record) -> bytes | None:
     """Return a record's value, preceded by its schema's id if that came in a header."""

@@ -29,12 +29,13 @@ from consumers.brokers.base import (
 )
 from consumers.brokers.ranges import reached, read_between, warn_if_overtaken
 from consumers.erasure import ERASED_RECORD
+from consumers.fields import MessageFields
 from consumers.journal import TopicPosition, id_hash
 from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
 from consumers.merge import offsets_since
 from consumers.monitor import Gauges
-from consumers.records import read_messages
+from consumers.records import read_messages, value_of
 from consumers.scorer import POLL_S, BatchSize, label_records
 from consumers.settings import Settings
 from consumers.times import moment
@@ -104,11 +105,12 @@ class Rescorer:
             *(checkpoint.number, checkpoint.labelled, state.version),
         )
         erased = journal.erased_hashes(broker, topics.journal)
+        max_bytes = broker.max_record_bytes(topics.labels)
         for records, positions in self._batches(broker, checkpoint, state):
             if stop.is_set():
                 return
             with self._batch_size.timing(len(records)):
-                labels = self._labels(records, state, erased)
+                labels = self._labels(records, state, erased, max_bytes)
                 checkpoint.done = checkpoint.done.moved_to(positions)
                 checkpoint.labelled += len(labels.values)
                 commit(labels._replace(headers=[(HEADER, b"%d" % checkpoint.number)]))
@@ -176,12 +178,17 @@ class Rescorer:
                 records = reader.poll(POLL_S, self._batch_size.next(state.model))
                 yield [r for r in records if r.offset < ends[r[:2]]], reader.positions()
 
-    def _labels(self, records: list[Record], state: JournalState, erased: set[str]) -> Outgoing:
+    def _labels(
+        self, records: list[Record], state: JournalState, erased: set[str], max_bytes: int
+    ) -> Outgoing:
+        settings = self._settings
+        reading = settings.input.for_model(state.model.settings)
         records = [record for record in records if record.value != ERASED_RECORD]
-        reading = self._settings.input.for_model(state.model.settings)
-        ids, contents, sources, _ = read_messages(records, reading)
-        if erased:
-            wanted = [id_hash(id) not in erased for id in ids]
-            ids, sources = list(compress(ids, wanted)), list(compress(sources, wanted))
-            contents = list(compress(contents, wanted))
-        return label_records(self._settings, state.model.score(contents), ids, sources, state)
+        messages = read_messages(records, reading)
+        records = messages.readable(records)
+        if erased and not all(wanted := [id_hash(id) not in erased for id in messages.ids]):
+            records = list(compress(records, wanted))
+            messages = read_messages(records, reading)
+        fields = MessageFields(map(value_of, records), settings)
+        results = state.model.score(messages.contents)
+        return label_records(settings, messages, fields, results, state.version, max_bytes)

@@ -38,11 +38,9 @@ class Router:
     def copies(
         self, records: list[Record], messages: Messages, results: Results, state: JournalState
     ) -> tuple[list[Outgoing], list[tuple[Record, BadRecord]]]:
-        """Return a batch's routed copies, and the messages that are too large for their topic."""
+        """Return the readable `records`' routed copies, and those too large for their topic."""
         if not self._routes:
             return [], []
-        if unread := {record[:3] for record, _ in messages.refused}:
-            records = [record for record in records if record[:3] not in unread]
         routes = state.model.settings.following(self._routes)
         rest, model_version = routes.get(REST), b"%d" % state.version
         topics = [*(routes.get(fold_label(label), rest) for label in results.labels), rest]

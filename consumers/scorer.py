@@ -8,16 +8,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from threading import Event
+from typing import Any, NamedTuple
 
 from consumers import journal
 from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positions, Record
 from consumers.brokers.ranges import group_positions, reached
 from consumers.erasure import quotable
+from consumers.fields import MessageFields
+from consumers.heartbeat import learner_running
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.merge import offsets_since
 from consumers.monitor import Gauges
-from consumers.records import dead_letter, read_messages
+from consumers.records import Messages, dead_letter, read_messages, value_of
 from consumers.routes import Router
 from consumers.settings import Settings
 from consumers.times import moment
@@ -87,14 +90,16 @@ class Scorer:
             self._state = follower.state
             if records:
                 with self._batch_size.timing(len(records)):
-                    outgoing, reasons = output.of(records, follower.state)
-                    member.commit(outgoing)
+                    batch = output.of(records, follower.state)
+                    member.commit(batch.outgoing)
                 self.gauges.handled(records)
-                self.gauges.refused(reasons)
+                self.gauges.refused(batch.refused)
+                self.gauges.labelled(batch.results, batch.groups)
             self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
                 done = group_positions(broker, group, topic)
                 self.gauges.lag(done, broker.ends(topic, stable=True))
+                self.gauges.learner_seen(learner_running(broker, self._settings.topics))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
@@ -125,7 +130,7 @@ class Scorer:
                 return False
             if time.monotonic() > remind:
                 log.info("waiting for a learner to learn the feedback that is already in %s", topic)
-                broker.ends(topic)  # fails if the broker has gone
+                self.gauges.learner_seen(learner_running(broker, self._settings.topics))
                 remind = time.monotonic() + 30
             follower.poll()
             self.gauges.working(follower.state)
@@ -133,10 +138,27 @@ class Scorer:
 
 
 def label_records(
-    settings: Settings, results: Results, ids: list[str], sources: list[str], state: JournalState
+    settings: Settings,
+    messages: Messages,
+    fields: MessageFields,
+    results: Results,
+    version: int,
+    max_bytes: int,
 ) -> Outgoing:
-    labels = labelled(results, ids, sources, state.version, settings.output.top)
-    return Outgoing(settings.topics.labels, labels, list(map(str.encode, ids)))
+    ids = messages.ids
+    labels = labelled(results, ids, messages.sources, version, settings.output.top)
+    return Outgoing(
+        settings.topics.labels, fields.added_to(labels, max_bytes), list(map(str.encode, ids))
+    )
+
+
+class ScoredBatch(NamedTuple):
+    """The records to commit for a batch, and what the metrics count once they are committed."""
+
+    outgoing: list[Outgoing]
+    refused: Counter[str]  # dead letters, by reason
+    results: Results
+    groups: list[Any]  # each message's value of `monitor.by`
 
 
 class Output:
@@ -145,27 +167,30 @@ class Output:
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._settings, self.router = settings, Router(broker, settings)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
+        self._label_bytes = broker.max_record_bytes(settings.topics.labels)
         self._erased_at = lru_cache(1)(
             lambda base: journal.erased_hashes(broker, settings.topics.journal) if base else set()
         )
 
-    def of(self, records: list[Record], state: JournalState) -> tuple[list[Outgoing], Counter[str]]:
-        """Return the records to write, and a count of the dead letters by reason."""
+    def of(self, records: list[Record], state: JournalState) -> ScoredBatch:
         settings, topics = self._settings, self._settings.topics
         reading = settings.input.for_model(state.model.settings)
-        messages = ids, contents, sources, unread = read_messages(records, reading)
-        results = state.model.score(contents)
-        copies, uncopied = self.router.copies(records, messages, results, state)
-        if refused := unread + uncopied:
+        messages = read_messages(records, reading)
+        results = state.model.score(messages.contents)
+        readable = messages.readable(records)
+        fields = MessageFields(map(value_of, readable), settings)
+        copies, uncopied = self.router.copies(readable, messages, results, state)
+        if refused := messages.refused + uncopied:
             erased = self._erased_at(state.progress.base)
             refused = [quotable(*pair, reading, erased) for pair in refused]
         letters = [dead_letter(*pair, self._letter_bytes) for pair in refused]
         outgoing = [
-            label_records(settings, results, ids, sources, state),
+            label_records(settings, messages, fields, results, state.version, self._label_bytes),
             Outgoing(topics.dead_letters, letters),
             *copies,
         ]
-        return outgoing, Counter(error.reason for _, error in refused)
+        reasons = Counter(error.reason for _, error in refused)
+        return ScoredBatch(outgoing, reasons, results, fields.groups)
 
 
 class BatchSize:

@@ -18,7 +18,7 @@ from consumers.brokers.settings import ClientName, KafkaSettings, SettingsTable
 from consumers.server.settings import ServerSettings
 from consumers.times import Seconds
 from stream_nb.errors import SettingsError
-from stream_nb.inputs.settings import InputSettings
+from stream_nb.inputs.settings import InputSettings, Paths
 from stream_nb.labels import fold_label
 from stream_nb.settings import ModelSettings, describe
 
@@ -46,6 +46,10 @@ class Topics(SettingsTable):
     @property
     def by_role(self) -> dict[str, str]:
         return self.model_dump(exclude={"partitions"})
+
+    @property
+    def heartbeats(self) -> str:
+        return f"{self.journal}.heartbeats"
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -89,12 +93,14 @@ class LearnerSettings(SettingsTable):
 class OutputSettings(SettingsTable):
     routes: dict[str, Name] = Field(default_factory=dict)  # label -> topic; "*" is for the rest
     top: PositiveInt | None = None
+    keep: Paths = ()  # fields of the message, to copy into its label record
 
 
 class MonitorSettings(SettingsTable):
     enabled: bool = True
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] | None = None
+    by: Annotated[str, Field(min_length=1)] | None = None  # a field to count the labels by
 
 
 class Settings(SettingsTable):
@@ -159,7 +165,7 @@ class Settings(SettingsTable):
     @property
     def names(self) -> PipelineNames:
         return PipelineNames(
-            self.topics.by_role,
+            self.topics.by_role | {"heartbeats": self.topics.heartbeats},
             self.scorer.group,
             self.learner.transactional_id,
             self.scorer.transactional_id_prefix,

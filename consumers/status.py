@@ -7,6 +7,7 @@ import orjson
 
 from consumers.brokers.base import Broker, BrokerError, Interrupted
 from consumers.brokers.ranges import group_positions, read_between
+from consumers.heartbeat import learner_running
 from consumers.journal import feedback_read, snapshots
 from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
@@ -40,6 +41,7 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
 
     return {
         "broker": broker.description,
+        "learner_running": learner_running(broker, topics),
         **model_status(state.model, state.version),
         "messages": {
             "per_second": per_second(topics.messages),
@@ -99,7 +101,9 @@ def show(found: dict[str, Any]) -> None:
 
     feedback, drift, snapshot = found["feedback"], found["drift"], found["snapshot"]
     dead_letters = found["recent_dead_letters"]
+    learner = {True: "running", False: "not running", None: "its heartbeat cannot be seen"}
     rows = {
+        "learner": learner[found["learner_running"]],
         "model": f"version {found['model_version']:,}, {found['features']:,} features",
         "examples": listed(found["classes"]),
         "messages": flow(found["messages"]),

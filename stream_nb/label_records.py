@@ -14,7 +14,11 @@ from orjson import OPT_INDENT_2, OPT_SERIALIZE_NUMPY, dumps
 from stream_nb.core import Results
 
 _CELLS = 8192  # probabilities encoded at a time: few enough to stay in the processor's cache
-_REASONS = np.array([b"", b',"reason":"no_evidence"', b',"reason":"low_confidence"'], object)
+
+REASONS = "", "no_evidence", "low_confidence", "untrained"
+_REASON_FIELDS = np.array(
+    [b',"reason":' + dumps(name) if name else b"" for name in REASONS], object
+)
 
 
 def labelled(
@@ -43,7 +47,7 @@ def labelled(
     else:
         entries = [name.replace(b"%", b"%%") + b":%b" for name in names[:-1]]
     fill, size = _template(entries, version).__mod__, max(_CELLS // classes, 64)
-    confidence = confidences(results)
+    confidence, reason = confidences(results), _REASON_FIELDS[reasons(results)]
     records: list[bytes] = []
     for start in range(0, len(ids), size):
         part = slice(start, start + size)
@@ -54,11 +58,29 @@ def labelled(
             _encoded(confidence[part]),
             *(_likeliest(table, names, top) if top else _columns(table)),
             _encoded(sources[part]),
-            _REASONS[np.where(choices < 0, 2, results.no_evidence[part])].tolist(),
+            reason[part].tolist(),
             strict=True,
         )
         records += map(fill, rows)
     return records
+
+
+def reasons(results: Results) -> NDArray[Any]:
+    """Return each message's reason, as an index into `REASONS`. The first that applies is given."""
+    applies = {
+        "untrained": ~results.trained,
+        "low_confidence": results.choices < 0,
+        "no_evidence": results.no_evidence,
+    }
+    found = np.zeros(len(results.choices), np.intp)
+    for reason, where in reversed(applies.items()):
+        found[where] = REASONS.index(reason)
+    return found
+
+
+def with_field(record: bytes, key: bytes, value: bytes) -> bytes:
+    """Add a field to a record. The value is JSON."""
+    return b'%b,"%b":%b}' % (record[:-1], key, value)
 
 
 def confidences(results: Results) -> NDArray[np.float64]:

@@ -19,6 +19,7 @@ _TOPIC_OPERATIONS = {
         "dead_letters": _WRITE,
         "journal": ("Read", "Write", "Delete", "DescribeConfigs"),
         "snapshots": ("Read", "Write", "Delete", "DescribeConfigs"),
+        "heartbeats": ("Write", "Delete"),
     },
     "scorer": {
         "messages": ("Read",),
@@ -27,6 +28,7 @@ _TOPIC_OPERATIONS = {
         "dead_letters": _WRITE,
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
+        "heartbeats": ("Describe",),
     },
     "server": {
         "messages": ("Read", *_WRITE),
@@ -35,6 +37,7 @@ _TOPIC_OPERATIONS = {
         "dead_letters": ("Read",),
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
+        "heartbeats": ("Describe",),
     },
 }
 
@@ -42,7 +45,7 @@ _TOPIC_OPERATIONS = {
 class PipelineNames(NamedTuple):
     """The topics, group and transactional ids that a pipeline uses."""
 
-    topics: Mapping[str, str]  # messages, feedback, labels, dead_letters, journal and snapshots
+    topics: Mapping[str, str]  # each topic's name, by its role
     group: str
     learner_id: str
     scorer_id_prefix: str

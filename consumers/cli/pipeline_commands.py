@@ -136,7 +136,8 @@ def _run_roles(
     from consumers.monitor import Monitor
     from consumers.monitor import serving as serving_metrics
 
-    stop, monitor = supervisor.stop_on_signals(), Monitor()  # before the slow imports
+    stop = supervisor.stop_on_signals()  # before the slow imports
+    monitor = Monitor(settings.monitor.by)
     services: list[supervisor.Service] = []
     if "learner" in roles:
         from consumers.learner.service import Learner

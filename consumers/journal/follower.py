@@ -8,7 +8,6 @@ from contextlib import closing
 
 from consumers import journal
 from consumers.brokers.base import Broker, OutOfRange
-from consumers.brokers.ranges import reached
 from consumers.journal import Compacted, Entry, JournalReader, Position, snapshots
 from consumers.journal.state import JournalState, Recount
 from consumers.settings import Topics
@@ -20,7 +19,6 @@ log = logging.getLogger(__name__)
 
 _RECORDS_AT_ONCE = 2000
 _COUNTING_S = 0.1  # the longest that one poll spends counting a base's examples
-_STALLED_AFTER_S = 10
 
 
 class Follower:
@@ -34,7 +32,6 @@ class Follower:
         self.snapshot: snapshots.Manifest | None = None  # the snapshot that `state` came from
         self.state = state or self._newest_start()
         self._reader = self._open(self.state)
-        self._learner_seen = time.monotonic()
 
     def catch_up(self, stable: bool = False) -> None:
         """Read to the journal's end. With `stable`, stop at an open transaction and do not wait."""
@@ -45,15 +42,6 @@ class Follower:
         """Apply and return new entries. A base is spread over calls, so that none takes long."""
         return [entry for batch in self._follow(self._arrived(timeout_s), True) for entry in batch]
 
-    def is_learner_stalled(self) -> bool:
-        """Tell whether no learner has run, or feedback is unread and the journal has gone quiet."""
-        topic = self._topics.feedback
-        read = journal.feedback_read(self._broker, topic, self.state.progress)
-        if reached(read, self._broker.ends(topic, stable=True)):
-            self._learner_seen = time.monotonic()
-            return not self.state.version
-        return not self.state.version or time.monotonic() - self._learner_seen > _STALLED_AFTER_S
-
     def close(self) -> None:
         self._reader.close()
 
@@ -61,7 +49,7 @@ class Follower:
         until = time.monotonic() + _COUNTING_S
         while entries := self._reader.poll(timeout_s, _RECORDS_AT_ONCE):
             yield entries
-            timeout_s, self._learner_seen = 0, time.monotonic()
+            timeout_s = 0
             if self.state.next_model and time.monotonic() > until:
                 return
 

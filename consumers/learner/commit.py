@@ -104,6 +104,7 @@ class Committer:
             self._write(self._applied([self._configured(settings, model.fingerprint)]))
 
     def do_upkeep(self, closing: bool = False) -> None:
+        self._writer.heartbeat.beat()
         learner = self._settings.learner
         if learner.keep_history and self._is_compaction_due(keep_ms := learner.keep_history * 1000):
             self._compact(None, Compact(before_ms=max(0, int(now_ms() - keep_ms))))
@@ -119,6 +120,7 @@ class Committer:
         """Tell the health check that long work, in which nothing is read, is going on."""
         self._gauges.working(self._state)
         self._gauges.advancing()
+        self._writer.heartbeat.beat()
 
     def _with_vectors(self, model: Model, bodies: Sequence[Body]) -> Sequence[Body]:
         return with_vectors(model, bodies, self._cache.ledger, self.working)

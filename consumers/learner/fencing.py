@@ -11,6 +11,7 @@ from contextlib import closing
 
 from consumers.brokers.base import Broker, Fenced, Outgoing
 from consumers.brokers.ranges import read_between
+from consumers.heartbeat import Heartbeat
 from consumers.journal import TAKEOVER, Entry, encode
 from consumers.settings import Settings
 
@@ -61,6 +62,7 @@ class JournalWriter:
     def __init__(self, broker: Broker, settings: Settings, fence: Fence) -> None:
         self._broker, self._topics, self._fence = broker, settings.topics, fence
         self._writer = broker.writer(settings.learner.transactional_id)
+        self.heartbeat = Heartbeat(broker, settings.topics)
 
     def take_over(self, offset: int, entries: Sequence[Entry]) -> None:
         """Write `entries` and this learner's takeover record at `offset`, the journal's end."""
@@ -82,3 +84,4 @@ class JournalWriter:
 
     def close(self) -> None:
         self._writer.close()
+        self.heartbeat.close()

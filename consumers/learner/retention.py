@@ -7,6 +7,7 @@ import orjson
 from consumers.brokers.base import Broker, Record, Trim
 from consumers.controls import Compact
 from consumers.erasure import is_about
+from consumers.fields import KEPT
 from consumers.journal import id_hash
 from consumers.settings import Settings
 from stream_nb.inputs.settings import InputSettings
@@ -17,7 +18,7 @@ def topics_with_text(broker: Broker, settings: Settings) -> list[str]:
     topics = settings.topics
     written = broker.housekeeping.outputs(settings.scorer.group, topics.journal)
     routed = sorted({*written, *settings.output.routes.values()} - set(topics.by_role.values()))
-    return [topics.messages, topics.feedback, topics.dead_letters, *routed]
+    return [topics.messages, topics.feedback, topics.labels, topics.dead_letters, *routed]
 
 
 def trims(broker: Broker, settings: Settings, request: Compact) -> list[Trim]:
@@ -25,7 +26,7 @@ def trims(broker: Broker, settings: Settings, request: Compact) -> list[Trim]:
 
     The learner's position is ignored, as it will have read all older records when it compacts.
     """
-    topics = [*topics_with_text(broker, settings), settings.topics.labels]
+    topics = topics_with_text(broker, settings)
     ignored = settings.learner.transactional_id, request.drop_reader
     found = (broker.housekeeping.trim_before(topic, request.before_ms, ignored) for topic in topics)
     return [trim for trim in found if trim]
@@ -49,6 +50,9 @@ def erasure_test(
 
     def is_erased(record: Record) -> bool:
         source, value = record.source, record.value
+        if record.topic == settings.topics.labels:
+            id = (record.key or b"").decode(errors="replace")
+            return KEPT in (value or b"") and id_hash(id) in hashes
         if record.topic == settings.topics.dead_letters:
             source, value = _quoted(record)
         # A recreated topic reuses its offsets, so identify a record by its value as well.

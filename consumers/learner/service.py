@@ -73,6 +73,7 @@ class Learner:
         state, wanted = follower.state, self._wanted_settings(follower.state)
         cache = open_cache(broker, settings, state.journal_id, wanted)
         stack.callback(cache.close)
+        writer.heartbeat.beat()
         committer = Committer(settings, broker, writer, follower, cache, self.gauges)
         positions = resume(broker, settings, cache, wanted, working=committer.working)
         if cache.bookmark.journal.version != state.version:
@@ -86,6 +87,7 @@ class Learner:
         lookups = stack.enter_context(closing(Lookups(broker, topics)))
         decisions = Decisions(settings, cache, state.model.settings, lookups)
         self._work(broker, stop, cache, merger, decisions, committer)
+        writer.heartbeat.delete_beats()  # so that this learner is known at once to have stopped
 
     def _take_over(self, broker: Broker, stack: ExitStack) -> tuple[JournalWriter, Follower]:
         """Fence any other learner, and only then read the journal to its end."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from consumers.brokers.base import Broker, BrokerError, Headers, Outgoing
 from consumers.controls import RECEIPT
+from consumers.heartbeat import learner_running
 from consumers.journal import Receipt
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
@@ -105,7 +106,8 @@ class Backend:
                     self.mailboxes.follow(entries, self.state.version, broker, topics.journal)
                 self._learner.hear(entries)
                 if time.monotonic() > probe_due:  # the probe raises in an outage; a poll does not
-                    self._learner.is_stalled = follower.is_learner_stalled()
+                    self._learner.is_beating = learner_running(broker, topics)
+                    self.gauges.learner_seen(self._learner.is_beating)
                     probe_due = time.monotonic() + _PROBE_EVERY_S
                 self.gauges.working(self.state)
 
@@ -153,8 +155,7 @@ class Backend:
         wanted = self.version, int(time.monotonic() / _STATUS_FOR_S)
         if not self._status or (self._status[1].done() and self._status[0] != wanted):
             self._status = wanted, asyncio.ensure_future(asyncio.to_thread(self._read_status))
-        found = await asyncio.shield(self._status[1]) | model_status(self.model, self.version)
-        return found | {"learner_running": self.learner_running}
+        return await asyncio.shield(self._status[1]) | model_status(self.model, self.version)
 
     def check_writable(self) -> None:
         if self.is_fixed:
@@ -187,8 +188,6 @@ class Backend:
             )
             if wait:
                 await self._learner.wait_for(lambda: all(s in receipts for s in sources))
-            elif sources:
-                await self._learner.check_running()
         outcomes = (self._outcome(source, receipts.get(source), wait) for source in sources)
         return [
             FeedbackOutcome(None, "refused", found.reason, found.detail)

@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import orjson
 
+from consumers.fields import MessageFields
 from consumers.server.backend import QUICK_BYTES, Backend
 from stream_nb.content import MAX_TEXT_BYTES, Content
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
 from stream_nb.inputs.records.messages import read_messages
 from stream_nb.inputs.records.writing import message_record
-from stream_nb.label_records import labelled, unlabelled
+from stream_nb.label_records import labelled, unlabelled, with_field
 from stream_nb.terminal import to_json
 
 # Messages are scored in chunks, since other requests and model updates wait for each chunk.
@@ -34,6 +36,7 @@ class _Read(NamedTuple):
     ids: list[str | None]
     contents: list[Content]
     refused: dict[int, BadRecord]
+    values: Values
 
 
 class Labeller:
@@ -60,7 +63,7 @@ class Labeller:
         backend, topic = self._backend, self._backend.settings.topics.messages
         backend.check_writable()
         cost = self._cost(values, explained)
-        read = ids, contents, refused = await backend.compute(cost, self._read, values)
+        read = ids, contents, refused, _ = await backend.compute(cost, self._read, values)
         records = {}
         for at in (at for at in range(len(values)) if at not in refused):
             record = message_record(ids[at], contents[at], values[at], backend.input)
@@ -94,7 +97,7 @@ class Labeller:
     def refusal(self, error: BadRecord) -> bytes:
         """Return the label record that takes a bad record's place in an array."""
         record = unlabelled(None, error.reason, self._backend.version, None)
-        return _with(
+        return with_field(
             record, b"detail", orjson.dumps(error.detail.encode(errors="replace").decode())
         )
 
@@ -121,29 +124,27 @@ class Labeller:
     def _read(self, values: Values) -> _Read:
         ids, contents, refused = read_messages(values, self._backend.input)
         refused |= {at: _NO_MESSAGE for at in refused if values[at] is None}
-        return _Read(ids, contents, refused)
+        return _Read(ids, contents, refused, values)
 
     def _label(
         self, read: _Read, sources: Sequence[str | None], cost: int, explained: bool
     ) -> list[LabelOrError]:
-        backend, top, records = self._backend, self._backend.settings.output.top, []
+        backend, settings = self._backend, self._backend.settings
+        answers: dict[int, LabelOrError] = dict(read.refused)
+        readable = [at for at in range(len(sources)) if at not in read.refused]
         chunk = max(1, len(sources) * _CHUNK_BYTES // max(cost, _CHUNK_BYTES))
         chunk = min(chunk, _ENCODER_CHUNK) if backend.model.settings.encoder else chunk
-        for start in range(0, len(sources), chunk):
-            part = slice(start, start + chunk)
+        for part in batched(readable, chunk, strict=False):
+            contents = [read.contents[at] for at in part]
             with backend.one_version() as (model, version):
-                results = model.score(read.contents[part])
-                reasons = [model.explain(each) for each in read.contents[part]] if explained else []
-            new = labelled(results, read.ids[part], sources[part], version, top)
+                results = model.score(contents)
+                reasons = list(map(model.explain, contents)) if explained else []
+            ids, places = [read.ids[at] for at in part], [sources[at] for at in part]
+            fields = MessageFields((read.values[at] for at in part), settings)
+            records = fields.added_to(labelled(results, ids, places, version, settings.output.top))
             for at, why in enumerate(reasons):
-                new[at] = _with(new[at], b"explanation", to_json(why))
-            records += new
-        answers: list[LabelOrError] = list(records)
-        for at, error in read.refused.items():
-            answers[at] = error
-        backend.gauges.answered("http", len(answers) - len(read.refused))
-        return answers
-
-
-def _with(record: bytes, key: bytes, value: bytes) -> bytes:
-    return b'%b,"%b":%b}' % (record[:-1], key, value)
+                records[at] = with_field(records[at], b"explanation", to_json(why))
+            answers.update(zip(part, records, strict=True))
+            backend.gauges.labelled(results, fields.groups)
+        backend.gauges.answered("http", len(readable))
+        return [answers[at] for at in range(len(sources))]

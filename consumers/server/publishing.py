@@ -20,8 +20,7 @@ Places = list[tuple[int, int]]  # each record's partition and offset
 WAIT_S = 15  # the longest that a request waits for the learner's receipt
 
 _LOOK_EVERY_S = 0.005
-_TRUSTED_FOR_S = 30  # a learner that wrote to the journal this recently counts as running
-_ANSWERS_WITHIN_S = 2
+_STARTS_WITHIN_S = 2
 
 
 class _Order(NamedTuple):
@@ -91,22 +90,19 @@ class Publisher:
 
 
 class LearnerWatch:
-    """Watches the journal's entries for receipts, and to tell whether a learner is running."""
+    """Watches the journal's entries for receipts, and knows whether a learner is running."""
 
     def __init__(self, feedback_topic: str, is_local: bool) -> None:
         """`is_local` means that the learner is in this process, and so is known to be running."""
         self._topic, self._is_local = feedback_topic, is_local
         self._collections: dict[int, dict[str, Receipt]] = {}
-        self._heard = float("-inf")
-        self.is_stalled = self._is_silent = False
+        self.is_beating: bool | None = None  # None if the learner's heartbeat cannot be seen
 
     @property
     def is_running(self) -> bool:
-        return self._is_local or not (self.is_stalled or self._is_silent)
+        return self._is_local or self.is_beating is not False
 
     def hear(self, entries: Sequence[Entry]) -> None:
-        if entries:
-            self._heard, self.is_stalled, self._is_silent = time.monotonic(), False, False
         receipts = {
             f"{self._topic}:{body.partition}:{body.offset}": body
             for _, body in entries
@@ -125,16 +121,10 @@ class LearnerWatch:
         finally:
             del self._collections[id(collection)]
 
-    async def wait_for(self, condition: Callable[[], bool], timeout_s: float = WAIT_S) -> None:
-        deadline = time.monotonic() + timeout_s
-        while not condition() and self.is_running and time.monotonic() < deadline:
+    async def wait_for(self, condition: Callable[[], bool]) -> None:
+        """Wait for the learner to meet a condition. With no learner, wait only for one to start."""
+        began = time.monotonic()
+        while not condition():
+            if time.monotonic() - began > (WAIT_S if self.is_running else _STARTS_WITHIN_S):
+                return
             await asyncio.sleep(_LOOK_EVERY_S)
-
-    async def check_running(self) -> None:
-        """After feedback is sent, wait briefly to see whether a long-silent learner responds."""
-
-        def is_heard() -> bool:
-            return self._is_local or time.monotonic() - self._heard < _TRUSTED_FOR_S
-
-        await self.wait_for(is_heard, _ANSWERS_WITHIN_S)
-        self._is_silent = not is_heard()

@@ -43,6 +43,7 @@ class LabelRecord(BaseModel):
     model_version: int | None = Field(description="null for a model file.")
     source: str | None = Field(description="topic:partition:offset, if it was published.")
     reason: str | None = Field(None, description="Why there is no label, or no evidence for it.")
+    fields: dict[str, Any] | None = Field(None, description="Those named in output.keep.")
     detail: str | None = Field(None, description="For a record that could not be read.")
     explanation: dict[str, Any] | None = Field(None, description="With ?explain=true.")
 

@@ -216,7 +216,10 @@ def _work(
     gc_threshold: tuple[int, int, int],
 ) -> None:
     """Serve in a further worker process, until the first process ends or a signal comes."""
-    stop, monitor = supervisor.stop_on_signals(), Monitor(is_first_process=False)
+    stop, monitor = (
+        supervisor.stop_on_signals(),
+        Monitor(settings.monitor.by, is_first_process=False),
+    )
     monitor.report = partial(_ask_for_report, asks, Lock())
     logs.configure(settings.log_format, logging.WARNING)
     gc.set_threshold(*gc_threshold)

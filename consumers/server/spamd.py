@@ -170,6 +170,7 @@ class Spamd:
             results, _ = backend.score([content])
             reported = backend.mailboxes.labels(user, parts_of(content)[1])
             backend.gauges.answered("spamd", 1)
+            backend.gauges.labelled(results)
             return verdict_of(results, backend.model.settings, self._settings.spam_label, reported)
         except BadRecord as error:
             return Verdict("STREAM_NB_UNREADABLE", f"the mail could not be read: {error.reason}")

@@ -27,7 +27,7 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-_Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
+Paths = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(_as_list)]
 
 
 class RegistrySettings(BaseModel):
@@ -60,8 +60,8 @@ class InputSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal["auto", "json", "text", "mail"] = "auto"
-    text_path: _Paths = ()
-    facts: _Paths = ()
+    text_path: Paths = ()
+    facts: Paths = ()
     id_path: str | None = None
     id_from_key: bool = False
     schema_registry: RegistrySettings | None = None

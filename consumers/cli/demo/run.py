@@ -133,7 +133,7 @@ def demo(
     origin = file or "a built-in sample (synthetic and model-labelled)"
     print(terminal.plain(f"Streaming {len(pairs):,} messages from {origin}."), flush=True)
 
-    stop, monitor = supervisor.stop_on_signals(), Monitor()
+    stop, monitor = supervisor.stop_on_signals(), Monitor(settings.monitor.by)
     with _temporary_pipeline(settings, kafka) as (own, broker):
         services = Learner(own, monitor.gauges("learner")), Scorer(own, monitor.gauges("scorer"))
         if serve:
@@ -220,7 +220,7 @@ def _temporary_pipeline(settings: Settings, kafka: str | None) -> Iterator[tuple
         )
         broker = stack.enter_context(own.open_broker())
         stack.callback(broker.delete_group, own.scorer.group)
-        for topic in own.topics.by_role.values():
+        for topic in own.names.topics.values():
             stack.callback(broker.delete_topic, topic)
         broker.ensure_topics(own.topics.specs())
         yield own, broker

@@ -16,13 +16,14 @@ from stream_nb.inputs.limits import MAX_ID_CHARS, MAX_RECORD_BYTES, MAX_VALUES, 
 from stream_nb.inputs.mail.message import looks_like_mail, read_mail
 from stream_nb.inputs.records.binary import plain_text
 from stream_nb.inputs.records.fields import key_as_id
-from stream_nb.inputs.records.json_objects import JsonObject, read_json
+from stream_nb.inputs.records.json_objects import JsonObject, read_json, without_envelope
 from stream_nb.inputs.records.keys import (
     NOTHING_NAMED,
     evident_keys,
     id_and_content,
     keys_of,
     may_wrap,
+    named_value,
     no_text,
 )
 from stream_nb.inputs.records.registry import deserialised
@@ -122,6 +123,23 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
     ids = list(map(str, ids))
     is_tidy = all(ids) and max(map(len, ids)) <= MAX_ID_CHARS and ids == list(map(str.strip, ids))
     return (ids, texts) if is_tidy else None
+
+
+def read_fields(value: bytes | None, names: Sequence[str], settings: InputSettings) -> JsonObject:
+    """Return the named fields of a message. A field is None if it is missing, as in plain text.
+
+    >>> read_fields(b'{"text": "hi", "user": {"id": 7}}', ["user.id", "brand"], DEFAULT_SETTINGS)
+    {'user.id': 7, 'brand': None}
+    """
+    try:
+        return read_json(readable_value(value, settings), _named_fields, names)
+    except BadRecord:
+        return dict.fromkeys(names)
+
+
+def _named_fields(record: JsonObject, names: Sequence[str]) -> JsonObject:
+    inner = without_envelope(record)
+    return {name: named_value(record, inner, name) for name in names}
 
 
 def readable_value(value: bytes | None, settings: InputSettings) -> bytes:

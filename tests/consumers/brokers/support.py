@@ -67,7 +67,7 @@ def round_trip(server, user, address, client, prefix, settings):
 
 
 def names_for(prefix):
-    roles = ("messages", "feedback", "labels", "dead_letters", "journal", "snapshots")
+    roles = ("messages", "feedback", "labels", "dead_letters", "journal", "snapshots", "heartbeats")
     return PipelineNames({role: f"{prefix}.{role}" for role in roles}, prefix, prefix, f"{prefix}-")
 
 

@@ -14,6 +14,7 @@ def owner(secured_kafka, client, prefix, tmp_path):
     """A super user, who creates the topics."""
     with Pipeline(secured_kafka.address, client, prefix, tmp_path) as pipeline:
         pipeline.broker.ensure_topics(pipeline.topics.specs())
+        pipeline.broker.ensure_topics([TopicSpec(pipeline.topics.heartbeats, 1, permanent=False)])
         yield pipeline
 
 

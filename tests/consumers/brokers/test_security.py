@@ -36,7 +36,7 @@ def problems(findings):
 @pytest.fixture
 def names(secured_kafka, prefix):
     """The pipeline's names, with topics that someone else has created."""
-    roles = ("messages", "feedback", "labels", "dead_letters", *PERMANENT)
+    roles = ("messages", "feedback", "labels", "dead_letters", "heartbeats", *PERMANENT)
     with Rig(secured_kafka.address, "kafka-python", prefix) as owner:
         topics = {role: owner.topic(role, permanent=role in PERMANENT) for role in roles}
         for role in ("messages", "feedback"):

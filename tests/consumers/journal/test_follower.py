@@ -67,13 +67,3 @@ def test_one_that_compaction_has_overtaken_starts_again_by_itself(pipeline, foll
     follower.poll()
     assert follower.state.version == pipeline.state().version
     assert follower.state.model.class_counts == {"a": 99, "b": 100, "c": 1}
-
-
-def test_it_knows_when_feedback_lies_unread(pipeline, follower, monkeypatch):
-    monkeypatch.setattr(following, "_STALLED_AFTER_S", 0)
-    assert not follower.is_learner_stalled()
-    pipeline.send("feedback", ROWS[:1])
-    assert follower.is_learner_stalled()
-    pipeline.learn()
-    follower.poll()
-    assert not follower.is_learner_stalled()

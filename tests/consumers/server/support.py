@@ -15,7 +15,7 @@ EXAMPLES = [{"text": "good tea", "label": "up"}, {"text": "bad seat", "label": "
 def served(pipeline, learner=True, load_model=None, **server):
     """A client of a server in this process."""
     pipeline.configure(server={"port": 0, **server})
-    monitor, stop = Monitor(), Event()
+    monitor, stop = Monitor(pipeline.settings.monitor.by), Event()
     services = [Learner(pipeline.settings, monitor.gauges("learner"))] if learner else []
     with (
         serving(pipeline.settings, monitor, stop, services, load_model) as url,
