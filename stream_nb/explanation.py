@@ -16,6 +16,14 @@ class Feature(NamedTuple):
     field: str | None = None  # the text field where it first occurs, if the message has several
 
 
+class Phrase(NamedTuple):
+    """The evidence of a word or phrase: the sum of all its features, grams included."""
+
+    text: str
+    in_text: bool  # False if `text` describes other evidence, such as "the sender"
+    push: float
+
+
 class Span(NamedTuple):
     text: str
     push: float
@@ -34,6 +42,7 @@ class Explanation:
     features: list[Feature]  # the ones that the model knows, strongest push first
     spans: list[Span]  # the whole text in pieces, each with the push of the features found in it
     fields: dict[str, list[Span]]  # the same pieces by text field, if the message has several
+    phrases: list[Phrase]  # the features' pushes, added up for people to read, strongest first
 
     @property
     def log_prior_ratio(self) -> float:

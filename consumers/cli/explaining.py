@@ -1,5 +1,6 @@
 """Printing the results of `explain` and `inspect` for a person to read."""
 
+from rich.table import Table
 from rich.text import Text
 
 from stream_nb import terminal
@@ -11,7 +12,7 @@ _AGAINST = ["on #4a2020", "on #7d2626", "bold on #b02a2a"]
 _SHOWN_CHARS = 4000
 
 
-def show_explanation(why: Explanation, top: int) -> None:
+def show_explanation(why: Explanation, top: int, by_feature: bool) -> None:
     out = terminal.console()
     if why.favoured is None or why.rival is None:
         out.print("The model has fewer than two classes, so there is nothing to explain.")
@@ -29,8 +30,22 @@ def show_explanation(why: Explanation, top: int) -> None:
     if out.color_system:
         out.print(terminal.plain(f"green: for {why.favoured}; red: for {why.rival}"), style="dim")
     out.print()
+    out.print((_feature_table if by_feature else _phrase_table)(why, why.favoured, why.rival, top))
 
-    a, b = why.favoured, why.rival
+
+def _phrase_table(why: Explanation, a: Label, b: Label, top: int) -> Table:
+    def row(name: str, push: float) -> list[object]:
+        return [name, "" if not round(push, 3) else a if push > 0 else b, f"{push:+.3f}"]
+
+    rows = [row(f'"{p.text}"' if p.in_text else p.text, p.push) for p in why.phrases[:top]]
+    if rest := why.phrases[top:]:
+        rows.append(row(f"{len(rest)} more", sum(phrase.push for phrase in rest)))
+    rows.append(row("log prior ratio", why.log_prior_ratio))
+    rows.append(row("in all", why.scores[a] - why.scores[b]))
+    return terminal.table(["evidence", "supports", "push"], rows, text=2)
+
+
+def _feature_table(why: Explanation, a: Label, b: Label, top: int) -> Table:
     # Show the `top` features, and always any evidence that has no counts, such as an encoder's.
     shown = [f for rank, f in enumerate(why.features) if rank < top or not _is_counted(f)]
     rows = [_row(feature, a, b) for feature in shown]
@@ -38,7 +53,7 @@ def show_explanation(why: Explanation, top: int) -> None:
         rows.append([f"{len(rest)} more features", "", f"{sum(f.push for f in rest):+.3f}"])
     rows.append(["log prior ratio", "", f"{why.log_prior_ratio:+.3f}"])
     rows.append([f"{a} over {b}", "", f"{why.scores[a] - why.scores[b]:+.3f}"])
-    out.print(terminal.table(["feature", "group", "push", "λ", a, b], rows, text=2))
+    return terminal.table(["feature", "group", "push", "λ", a, b], rows, text=2)
 
 
 def _is_counted(feature: Feature) -> bool:

@@ -70,6 +70,9 @@ def explain(
     ] = "-",
     model: _FileOrLive = None,
     top: _Top = 12,
+    features: Annotated[
+        bool, Option("--features", help="List each feature and its counts, in place of words.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show why a message gets its label."""
@@ -87,7 +90,7 @@ def explain(
     if as_json:
         terminal.print_json(why)
     else:
-        show_explanation(why, top)
+        show_explanation(why, top, features)
 
 
 @command()

@@ -14,6 +14,7 @@ from stream_nb.core.characters import BREAK, CODE_POINT, UNSPACED
 from stream_nb.core.featurizer import Extracted
 from stream_nb.core.jit import Array, native
 from stream_nb.core.names import spelled
+from stream_nb.core.phrases import phrases
 from stream_nb.core.scoring import EVIDENCE, KINDS, LIKELIHOOD, STRONGEST, Scores
 from stream_nb.core.steps import Arrays, weigh_each
 from stream_nb.core.weights import weighed_groups
@@ -41,7 +42,7 @@ def explain(
     names = _field_names(text_fields, field_of_token[-1] + 1)
     if not classes:
         spans = _spans(message, np.zeros(0), message.features[:0])
-        return Explanation(None, None, None, {}, {}, {}, [], spans, _by_field(spans, names))
+        return Explanation(None, None, None, {}, {}, {}, [], spans, _by_field(spans, names), [])
     ranked = np.argsort(-np.array([*answer.scores.values()]), kind="stable").tolist()
     favoured = ranked[0] if answer.label is None else classes.index(answer.label)
     rival = next((c for c in ranked if c != favoured), favoured)
@@ -83,10 +84,11 @@ def explain(
         others = others | {"quote": by_class(weighed.sum((0, 1))[arrays.scoring.classes["column"]])}
     if arrays.scores.by_starter.any():
         others = others | {"starter": by_class(arrays.scores.by_starter)}
-    for name, other in others.items():
-        push = other[classes[favoured]] - other[classes[rival]]
-        features.append(Feature(name, name, dict.fromkeys(classes, 0), other, push, 0.0))
-    spans = _spans(message, shares[:, favoured] - shares[:, rival], known)
+    other_pushes = {name: o[classes[favoured]] - o[classes[rival]] for name, o in others.items()}
+    for name, push in other_pushes.items():
+        features.append(Feature(name, name, dict.fromkeys(classes, 0), others[name], push, 0.0))
+    pushes = shares[:, favoured] - shares[:, rival]
+    spans = _spans(message, pushes, known)
     return Explanation(
         label=answer.label,
         favoured=classes[favoured],
@@ -97,6 +99,7 @@ def explain(
         features=sorted(features, key=lambda feature: -abs(feature.push)),
         spans=spans,
         fields=_by_field(spans, names),
+        phrases=phrases(message, known, pushes, other_pushes),
     )
 
 

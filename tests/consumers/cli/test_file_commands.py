@@ -237,6 +237,7 @@ def test_predict_and_explain_read_one_mail_from_standard_input(pipeline, model, 
 def test_explain_and_inspect(pipeline, model):
     shown = pipeline.command("explain", "-m", model, "free lunch").stdout
     assert "free lunch" in shown and "log prior ratio" in shown
+    assert re.search(r'"free" +spam +\+', shown) and re.search('"lunch" +ham +-', shown)
     summary = json.loads(pipeline.command("inspect", "-m", model, "--json").stdout)
     assert summary["examples"] == {"ham": 1, "spam": 2}
     assert summary["strongest"]["spam"][0]["name"] == "free"
@@ -254,7 +255,7 @@ def test_a_model_remembers_its_fields_and_explain_shows_them(pipeline, monkeypat
     )
     assert (record["label"], record["probabilities"]) == ("a", expected)
     give_stdin(monkeypatch, json.dumps(ticket).encode())
-    shown = pipeline.command("explain", "-m", path, "--top=99").stdout
+    shown = pipeline.command("explain", "-m", path, "--top=99", "--features").stdout
     assert "title: outage\nbody: down again\n" in shown and "tier=gold" in shown
     assert re.search("outage +word in title", shown) and re.search("down +word in body", shown)
 
