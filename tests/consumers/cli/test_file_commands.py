@@ -237,7 +237,7 @@ def test_predict_and_explain_read_one_mail_from_standard_input(pipeline, model, 
 def test_explain_and_inspect(pipeline, model):
     shown = pipeline.command("explain", "-m", model, "free lunch").stdout
     assert "free lunch" in shown and "log prior ratio" in shown
-    assert re.search(r'"free" +spam +\+', shown) and re.search('"lunch" +ham +-', shown)
+    assert re.search('"free" +spam +-', shown) and re.search(r'"lunch" +ham +\+', shown)
     summary = json.loads(pipeline.command("inspect", "-m", model, "--json").stdout)
     assert summary["examples"] == {"ham": 1, "spam": 2}
     assert summary["strongest"]["spam"][0]["name"] == "free"
