@@ -84,7 +84,8 @@ def rollback(
                 raise StreamNBError(f"there is no version {version}: the model is at {current}")
             if version < (oldest := journal.oldest_version(broker, topic)):
                 raise StreamNBError(
-                    f"the history before version {oldest} has been given up by compact or erase"
+                    f"the history before version {oldest} has been given up "
+                    "by compact, erase or restore"
                 )
             journal_id = journal.identity(broker, topic)
             _ask(broker, settings, Rollback(version=version, journal_id=journal_id))

@@ -187,7 +187,10 @@ def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
 
 def oldest_version(broker: Broker, topic: str) -> int:
     """Return the earliest version that a rollback can still restore."""
-    return next((entry.seq - 1 for _, entry in scan(broker, topic, stable=True)), 0)
+    for _, (seq, body) in scan(broker, topic, stable=True):
+        # A restored journal begins with a base. Its version 0 would stand for the unknown past.
+        return max(seq - 1, int(isinstance(body, Base)))
+    return 0
 
 
 def history(broker: Broker, topic: str, version: int) -> Iterator[Body]:

@@ -53,17 +53,22 @@ def relabelled(ledger: Ledger, old: str, new: str | None) -> Iterator[Edit]:
         return
     yield from _renamed(ledger, folded, meant)
 
-    def moved(label: str | None) -> str | None:
-        return new if label is not None and fold_label(label) == folded else label
+    def is_old(label: str | None) -> bool:
+        return label is not None and fold_label(label) == folded
+
+    def moved(votes: Iterable[Vote]) -> Iterator[Vote]:
+        for vote in votes:
+            if new and is_old(vote.predicted):
+                vote = replace(vote, predicted=new)
+            if new is None and is_old(vote.label):
+                # No person retracted this label, so rank the retraction lowest, as a machine's:
+                # any later label then replaces it. The votes that it had corrected must not return.
+                yield replace(vote, label=None, machine=True, seed=False)
+                return
+            yield replace(vote, label=new) if is_old(vote.label) else vote
 
     for id, variant, example in ledger.all():
-        votes = tuple(
-            replace(
-                vote, label=moved(vote.label), predicted=moved(vote.predicted) or vote.predicted
-            )
-            for vote in example.votes
-        )
-        if votes != example.votes:
+        if (votes := tuple(moved(example.votes))) != example.votes:
             yield Change(id, variant, example, example.with_votes(votes))
 
 

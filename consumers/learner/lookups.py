@@ -26,8 +26,9 @@ class Lookups:
         if rollback.journal_id not in (None, journal.identity(self._broker, self._topics.journal)):
             raise BadRecord(
                 "bad_rollback",
-                "it names a version from before the journal was restored, so what it took back "
-                "may be in force again; use `rollback --by`, or correct those labels",
+                f"`rollback --to {rollback.version}` was sent before `restore`, which numbers the "
+                "versions afresh, so it was not repeated. Any labels that it took back may be in "
+                "force again: use `rollback --by`, or correct them",
             )
         try:
             return journal.history(self._broker, self._topics.journal, rollback.version)

@@ -10,6 +10,7 @@ import pytest
 from consumers.brokers.base import Interrupted
 from consumers.brokers.embedded.broker import EmbeddedWriter
 from consumers.journal import entries
+from tests.consumers.learner.test_label_commands import refusal
 
 
 def labelled(id, label, **marks):
@@ -66,6 +67,15 @@ def test_feedback_that_outlived_the_journal_is_learned_from_where_the_backup_end
     pipeline.command("restore", file)
     pipeline.learn()
     assert pipeline.classes() == {"a": 1, "b": 1} and pipeline.reasons() == ["bad_rollback"]
+    assert "was sent before `restore`" in pipeline.read("dead_letters")[0]["detail"]
+
+
+def test_a_rollback_to_a_time_before_the_restore_is_refused(pipeline, file):
+    pipeline.learn(labelled(1, "a"))
+    pipeline.command("backup", file)
+    move(pipeline)
+    pipeline.command("restore", file)
+    assert "compact, erase or restore" in refusal(pipeline, "rollback", "--to", "2h")
 
 
 def test_a_backup_holds_no_half_of_a_request(pipeline, file, monkeypatch):

@@ -173,6 +173,9 @@ class Reference:
             self.renamed[old] = new or "dropped"
         for key, known in list(self.known.items()):
             votes = [v._replace(label=new) if v.label == old else v for v in known.votes]
+            if new is None and old in (labels := [vote.label for vote in known.votes]):
+                at = labels.index(old)
+                votes[at:] = [votes[at]._replace(standing=0)]
             self._set(key, known.with_votes(votes))
 
     def erase(self, id):

@@ -72,6 +72,14 @@ def test_a_dropped_class_refuses_later_feedback_until_it_is_named_again(pipeline
     assert pipeline.classes() == {"a": 1, "junk": 1}
 
 
+def test_an_example_of_a_dropped_class_has_no_label_until_anyone_gives_it_one(pipeline):
+    pipeline.learn(labelled(1, "a"), labelled(1, "junk"), labelled(2, "b"))
+    run(pipeline, "relabel", "junk", "--drop")
+    assert pipeline.classes() == {"b": 1}
+    pipeline.learn({"id": 1, "label": "c", "machine": True})
+    assert pipeline.classes() == {"b": 1, "c": 1}
+
+
 def test_a_class_can_be_renamed_to_one_of_new_allowed_labels(pipeline):
     pipeline.learn(labelled(1, "pos"), labelled(2, "neg"))
     pipeline.configure(model={"labels": ["Positive", "neg"]})
