@@ -1,7 +1,8 @@
 """Reading the journal: in order from its newest base, or by looking back from a point."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
+from functools import wraps
 from itertools import chain
 from typing import NamedTuple
 
@@ -94,10 +95,23 @@ class JournalReader:
         return JournalError(f"the journal has a gap: {gone}. {RECOVERY}")
 
 
+def _retried[**P, R](look_up: Callable[P, R]) -> Callable[P, R]:
+    """Repeat a look-up if the learner deletes old entries just as it is reading them."""
+
+    @wraps(look_up)
+    def retried(*arguments: P.args, **options: P.kwargs) -> R:
+        with suppress(OutOfRange):
+            return look_up(*arguments, **options)
+        return look_up(*arguments, **options)
+
+    return retried
+
+
 def first_offset(broker: Broker, topic: str) -> int:
     return broker.starts(topic).get((topic, 0), 0)
 
 
+@_retried
 def start_of(broker: Broker, topic: str, end: int | None = None) -> Start:
     """Find the newest base, or the newest before the offset `end`."""
     offset = last_progress(broker, topic, end).base
@@ -174,6 +188,7 @@ def _with_entries(records: Iterable[Record]) -> Iterator[tuple[Record, Entry]]:
     )
 
 
+@_retried
 def last_progress(broker: Broker, topic: str, end: int | None = None) -> Progress:
     bodies = (entry.body for _, entry in backwards(broker, topic, end))
     return next((body for body in bodies if isinstance(body, Progress)), Progress())
@@ -185,6 +200,7 @@ def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
     return broker.starts(topic) | (progress.positions if is_same else {})
 
 
+@_retried
 def oldest_version(broker: Broker, topic: str) -> int:
     """Return the earliest version that a rollback can still restore."""
     for _, (seq, body) in scan(broker, topic, stable=True):
@@ -201,6 +217,7 @@ def history(broker: Broker, topic: str, version: int) -> Iterator[Body]:
     return (body for _, (seq, body) in scan(broker, topic, version) if seq > version)
 
 
+@_retried
 def entry_before(broker: Broker, topic: str, time_ms: int | None = None) -> Position:
     """Find the last entry's offset and version, before `time_ms` if given, or (0, 0) if none."""
     ends = broker.ends(topic) if time_ms is None else broker.offsets_at(topic, time_ms)

@@ -175,6 +175,22 @@ def test_an_erased_message_is_gone_and_cannot_come_back(anywhere):
     assert "has been given up" in refusal(anywhere, "rollback", "--to", version)
 
 
+@pytest.mark.parametrize("look_up", ["oldest_version", "last_progress", "start_of", "entry_before"])
+def test_a_look_up_in_the_journal_survives_an_erase_at_that_moment(pipeline, monkeypatch, look_up):
+    pipeline.learn(labelled(1, "a"), labelled(2, "b"))
+    pipeline.command("erase", "1", "--yes")
+    read_between = journal.reader.read_between
+
+    def after_the_erase(*arguments):
+        monkeypatch.setattr(journal.reader, "read_between", read_between)
+        pipeline.learn()
+        return read_between(*arguments)
+
+    monkeypatch.setattr(journal.reader, "read_between", after_the_erase)
+    arguments = pipeline.broker, pipeline.topics.journal
+    assert getattr(journal, look_up)(*arguments) == getattr(journal, look_up)(*arguments)
+
+
 def test_erasing_leaves_no_trace_while_the_consumers_run(pipeline):
     pipeline.send("messages", [{"id": "gone", "text": SECRET}])
     pipeline.learn(labelled(1, "a"), labelled(2, "b"), {"id": "gone", "label": "a"})
