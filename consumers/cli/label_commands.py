@@ -34,8 +34,6 @@ def examples(
     by: Annotated[str | None, Option(help="Only those whose label this labeller gave.")] = None,
 ) -> None:
     """Print the labelled examples in force, as `send feedback` takes them."""
-    import orjson
-
     from consumers.journal.ledger import LEARNED
     from consumers.times import now_ms
     from stream_nb.labels import fold_label
@@ -46,7 +44,7 @@ def examples(
 
     with settings.open_broker() as broker, _ledger(broker, settings) as ledger:
         for batch in batched(filter(is_wanted, ledger.all(LEARNED)), 200):
-            terminal.print_json_lines([orjson.dumps(kept.as_feedback(now_ms())) for kept in batch])
+            terminal.print_json_lines(kept.as_feedback(now_ms()) for kept in batch)
 
 
 @command()

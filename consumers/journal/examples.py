@@ -3,15 +3,16 @@
 import hashlib
 from collections.abc import Iterable
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from consumers.journal.senders import Sender, sender_of
-from consumers.times import iso
 from stream_nb.content import Content, content_of
+from stream_nb.inputs.records.feedback import Feedback
 from stream_nb.inputs.records.fields import as_source
+from stream_nb.inputs.records.writing import feedback_record
 from stream_nb.labels import fold_label
 
 Parts = tuple[str, str | None]  # a content as it is stored: the text, and any header tokens
@@ -137,24 +138,23 @@ class Kept(NamedTuple):
     variant: str  # empty for the first example with this id
     example: Example
 
-    def as_feedback(self, now_ms: int) -> dict[str, Any]:
+    def as_feedback(self, now_ms: int) -> bytes:
         """Return a feedback record that gives the label in force again."""
         example, vote, spot_check = self.example, self.example.vote, self.example.spot_check
-        fields = {
-            "id": self.id,
-            "label": example.label,
-            "text": example.text,
-            "headers": example.headers,
-            "ts": iso(max(0, min(vote.time, now_ms))),  # a wrong clock's time would be refused
-            "source": as_source(place_of(example.source)),
-            "by": vote.by,
-            "seed": vote.seed or None,
-            "machine": vote.machine or None,
-            "own_mail": vote.own_mail or None,
-            "random": spot_check and True,
-            "predicted": spot_check and spot_check.predicted,
-        }
-        return {key: value for key, value in fields.items() if value is not None or key == "label"}
+        feedback = Feedback(
+            self.id,
+            example.label,
+            content_of(*example.parts) if example.parts else None,
+            ts_ms=max(0, min(vote.time, now_ms)),  # the learner would refuse a time in the future
+            source=as_source(place_of(example.source)),
+            by=vote.by,
+            seed=vote.seed,
+            machine=vote.machine,
+            own_mail=vote.own_mail,
+            random=bool(spot_check),
+            predicted=spot_check.predicted if spot_check else None,
+        )
+        return feedback_record(feedback)
 
 
 def place_of(source: str | None) -> str:

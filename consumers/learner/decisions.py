@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 
-import orjson
 from msgspec.structs import replace
 
 from consumers import controls
@@ -417,8 +416,7 @@ class Decisions:
     def _drop(self, kept: Kept, error: BadRecord) -> None:
         example, vote = kept.example, kept.example.vote
         place = self._settings.topics.feedback, vote.partition, vote.offset, vote.record_ts
-        feedback = kept.as_feedback(self._clock_ms)
-        value = example.record.encode() if example.record else orjson.dumps(feedback)
+        value = example.record.encode() if example.record else kept.as_feedback(self._clock_ms)
         self._next.refused.append((Record(*place, None, value, None), error))
         self._write(Change(kept.id, kept.variant, example, _given_up(example)))
 

@@ -12,11 +12,12 @@ from consumers.brokers.embedded.store import is_damage
 from consumers.journal import Configured, Entry, TopicPosition
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
-from consumers.learner.cache import Cache, cache_path, discard, open_cache, resume
+from consumers.learner.cache import Cache, cache_path, discard, open_cache
 from consumers.learner.commit import Committer
 from consumers.learner.decisions import Decisions
 from consumers.learner.fencing import SUPERSEDED, Fence, JournalWriter
 from consumers.learner.lookups import Lookups
+from consumers.learner.resuming import resume
 from consumers.merge import Merged, Merger
 from consumers.monitor import Gauges
 from consumers.settings import Settings

@@ -13,13 +13,14 @@ from consumers.controls import Compact, Erase, Rollback
 from consumers.journal import Body, Change, Progress, Renamed
 from consumers.journal.ledger import LEARNED, Ledger
 from consumers.journal.state import steps_for
-from consumers.learner.cache import Cache, resume
+from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decisions
 from consumers.learner.lookups import Lookups
+from consumers.learner.resuming import resume
 from consumers.merge import Merged, merged_between, offsets_since
 from consumers.records import Messages, read_messages
 from consumers.replay.origin import Origin, SettingsChange
-from consumers.replay.timeline import Event, Timeline, Upkeep
+from consumers.replay.timeline import Timeline, TimelineEvent, Upkeep
 from consumers.replay.truths import own_example
 from consumers.settings import Settings
 from stream_nb import terminal
@@ -113,7 +114,7 @@ class SimulatedLearner:
         self._lookups.close()
         self._cache.close()
 
-    def _record(self, events: Iterable[Event]) -> None:
+    def _record(self, events: Iterable[TimelineEvent]) -> None:
         if self.is_recording and events:
             self._timeline.add_events(self._candidate, events)
 

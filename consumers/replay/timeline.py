@@ -23,7 +23,7 @@ class Upkeep(IntEnum):
     NEXT_SETTINGS = 3
 
 
-Event = Step | Upkeep
+TimelineEvent = Step | Upkeep
 
 
 class Arrival(NamedTuple):
@@ -57,7 +57,7 @@ class Timeline:
         self.db.execute("INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
         self.size += 1
 
-    def add_events(self, candidate: int, events: Iterable[Event]) -> None:
+    def add_events(self, candidate: int, events: Iterable[TimelineEvent]) -> None:
         steps = (e if isinstance(e, Step) else Step("", change=e) for e in events)
         rows = (
             (candidate, self.size, s.change, *parts_of(s.content), s.label, s.vector) for s in steps
@@ -91,7 +91,7 @@ class Timeline:
         if rows:
             yield MessageBatch(*zip(*rows, strict=True))
 
-    def events(self, candidate: int) -> Iterator[tuple[int, Event]]:
+    def events(self, candidate: int) -> Iterator[tuple[int, TimelineEvent]]:
         """Yield a candidate's events, each with the number of the next message after it."""
         rows = self.db.execute(
             "SELECT * FROM events WHERE candidate = ? ORDER BY rowid", [candidate]
@@ -110,7 +110,7 @@ class Playback(Schedule):
     def __init__(
         self,
         model: Classifier,
-        events: Iterator[tuple[int, Event]],
+        events: Iterator[tuple[int, TimelineEvent]],
         later_settings: Iterable[ModelSettings],
     ) -> None:
         self.model, self._events, self._later_settings = model, events, iter(later_settings)
@@ -132,14 +132,14 @@ class Playback(Schedule):
                 self.model.let_fit_itself(True)
         yield steps
 
-    def _interleaved(self, batch: MessageBatch) -> Iterator[Event]:
+    def _interleaved(self, batch: MessageBatch) -> Iterator[TimelineEvent]:
         for content in batch.contents:
             yield from self._due()
             yield Step(content, scored=True)
             self._scored += 1
         yield from self._due()
 
-    def _due(self) -> Iterator[Event]:
+    def _due(self) -> Iterator[TimelineEvent]:
         while self._next and self._next[0] <= self._scored:
             yield self._next[1]
             self._next = next(self._events, None)

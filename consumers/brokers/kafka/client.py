@@ -56,7 +56,7 @@ class Assignment(NamedTuple):
     generation: Any  # the library's group metadata, which is passed to `send_offsets`
 
 
-class Consumer(Protocol):
+class ClientConsumer(Protocol):
     """Fetches records, from given partitions or as a member of a group."""
 
     assignment: Assignment | None  # None between generations; it changes only inside `fetch`
@@ -75,7 +75,7 @@ class Consumer(Protocol):
     def close(self) -> None: ...
 
 
-class Producer(Protocol):
+class ClientProducer(Protocol):
     """Sends records, and offers each step of a transaction."""
 
     def fence(self) -> None:
@@ -129,9 +129,11 @@ class Client(Protocol):
     ) -> Offsets:
         """Return a group's offsets. With `stable`, wait for transactions that may change them."""
 
-    def consumer(self, group: str | None, hopping: bool = False) -> Consumer: ...
+    def consumer(self, group: str | None, hopping: bool = False) -> ClientConsumer: ...
 
-    def producer(self, transactional_id: str | None, timeout_s: float, *, places: bool) -> Producer:
+    def producer(
+        self, transactional_id: str | None, timeout_s: float, *, places: bool
+    ) -> ClientProducer:
         """Open a producer. Only with `places` can it say where its records were stored."""
 
     def close(self) -> None: ...

@@ -330,7 +330,7 @@ class ConfluentClient:
 
 
 class ConfluentConsumer:
-    """The `Consumer` interface over confluent-kafka."""
+    """The `ClientConsumer` interface over confluent-kafka."""
 
     def __init__(self, config: dict[str, Any], group: str | None) -> None:
         self.assignment: Assignment | None = None
@@ -412,7 +412,7 @@ class ConfluentConsumer:
 
 
 class ConfluentProducer:
-    """The `Producer` interface over confluent-kafka."""
+    """The `ClientProducer` interface over confluent-kafka."""
 
     def __init__(self, config: dict[str, Any], patience_s: float) -> None:
         self._patience_s = patience_s

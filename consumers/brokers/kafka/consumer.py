@@ -19,7 +19,7 @@ from consumers.brokers.base import (
     Record,
     made_again,
 )
-from consumers.brokers.kafka.client import Assignment, Committed, Consumer
+from consumers.brokers.kafka.client import Assignment, ClientConsumer, Committed
 from consumers.brokers.kafka.cluster import KafkaCluster
 from consumers.brokers.kafka.producer import KafkaWriter
 from consumers.brokers.ranges import warn_if_overtaken
@@ -40,7 +40,7 @@ class KafkaReader:
     def __init__(
         self,
         cluster: KafkaCluster,
-        consumer: Consumer,
+        consumer: ClientConsumer,
         positions: Mapping[Partition, int],
         topic_ids: dict[str, str],
     ) -> None:

@@ -256,7 +256,7 @@ class KafkaPythonClient:
 
 
 class KafkaPythonConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
-    """The `Consumer` interface over kafka-python."""
+    """The `ClientConsumer` interface over kafka-python."""
 
     def __init__(self, consumer: Any, group: str | None, patience_s: float) -> None:
         self.assignment: Assignment | None = None
@@ -310,7 +310,7 @@ class KafkaPythonConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
 
 
 class KafkaPythonProducer:
-    """The `Producer` interface over kafka-python."""
+    """The `ClientProducer` interface over kafka-python."""
 
     def __init__(self, producer: Any, patience_s: float) -> None:
         self._producer, self._patience_s = producer, patience_s

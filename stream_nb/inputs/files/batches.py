@@ -10,7 +10,7 @@ from stream_nb import terminal
 from stream_nb.content import FIELD_BREAK, Content, text_of
 from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.files.formats import read_files, total_bytes
-from stream_nb.inputs.files.rows import BadRow, InputFile, Kind, Row
+from stream_nb.inputs.files.rows import BadRow, InputFile, Row, RowKind
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import Label, check_class_limit, class_for
 
@@ -26,7 +26,7 @@ _LABEL_SEPARATOR = re.compile(r"[#|;,]")
 _LIST_MARKS = "[](){}'\" "
 
 
-class Examples(NamedTuple):
+class ExampleBatch(NamedTuple):
     rows: list[Row]
     contents: list[Content]
     labels: list[Label]
@@ -108,7 +108,7 @@ class ReadSummary:
 def batches(
     paths: Sequence[str],
     options: FileOptions,
-    kind: Kind,
+    kind: RowKind,
     title: str,
     bar: bool = True,
     summary: ReadSummary | None = None,
@@ -165,7 +165,7 @@ def examples(
     model: Model,
     title: str,
     summary: ReadSummary | None = None,
-) -> Iterator[Examples]:
+) -> Iterator[ExampleBatch]:
     """Yield batches of labelled rows, with each label mapped to its class in `model`."""
     summary = summary or ReadSummary()
     meant: dict[str | None, Label] = {}
@@ -176,7 +176,7 @@ def examples(
             rows = list(_with_known_labels(rows, model, meant, summary))
         labels = [meant[row.label] for row in rows]
         summary.classes.update(labels)
-        yield Examples(rows, [row.content or "" for row in rows], labels)
+        yield ExampleBatch(rows, [row.content or "" for row in rows], labels)
     if not meant:
         raise BadFile(f"found no labelled examples in {', '.join(paths)}")
     if len(classes := {*meant.values(), *model.classes}) == 1:

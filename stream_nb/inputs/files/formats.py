@@ -19,13 +19,15 @@ from stream_nb.inputs.files import folders, streams, text_files
 from stream_nb.inputs.files.delimited import DELIMITERS, find_dialect, split_cells, standard_quotes
 from stream_nb.inputs.files.folders import FolderItem, Holds, Opener, Tree, printable
 from stream_nb.inputs.files.json_files import json_lines, json_values, read_json_rows
-from stream_nb.inputs.files.rows import LINES_ADVICE, BadRow, InputFile, Kind, Rows
+from stream_nb.inputs.files.rows import LINES_ADVICE, BadRow, InputFile, RowKind, Rows
 from stream_nb.inputs.files.tables import read_parquet, read_table, read_workbook
 from stream_nb.inputs.limits import check_expansion
 from stream_nb.inputs.mail.message import looks_like_mail
 from stream_nb.inputs.settings import FileOptions
 
-Container = Literal["empty", "tar", "zip", "workbook", "Parquet", "mbox", "mail", "foreign", "text"]
+OuterFormat = Literal[
+    "empty", "tar", "zip", "workbook", "Parquet", "mbox", "mail", "foreign", "text"
+]
 TextFormat = Literal["JSON lines", "JSON", "fastText", "table", "structured", "lines"]
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
@@ -80,7 +82,7 @@ _CONVERT = "convert it to CSV, JSON lines, Parquet or mbox"
 def read_files(
     paths: Sequence[str | Path],
     options: FileOptions,
-    kind: Kind,
+    kind: RowKind,
     on_progress: Callable[[int], None] | None = None,
     on_last_at_hand: Callable[[], None] = lambda: None,
     on_open: Callable[[InputFile], None] = lambda _: None,
@@ -159,7 +161,7 @@ class _Reader:
     """Hands each file, folder or archive to the reader for its format."""
 
     options: FileOptions
-    kind: Kind
+    kind: RowKind
     on_open: Callable[[InputFile], None]
     archive_depth: int = 0
 
@@ -219,7 +221,7 @@ def _suffix(name: str) -> str:
     return found[1] if found else ""
 
 
-def _container(head: bytes, suffix: str, options: FileOptions) -> Container:
+def _container(head: bytes, suffix: str, options: FileOptions) -> OuterFormat:
     if not head:
         return "empty"
     if head[257:263] in (b"ustar\0", b"ustar "):
@@ -273,7 +275,7 @@ def _holds(head: bytes, file: InputFile) -> Holds:
     return "data"
 
 
-def _refusal(entry: FolderItem, container: Container, file: InputFile) -> BadRecord | None:
+def _refusal(entry: FolderItem, container: OuterFormat, file: InputFile) -> BadRecord | None:
     if container == "empty":
         return BadRecord("empty", "the file is empty")
     if entry.is_deleted and file.kind != "messages":

@@ -9,7 +9,7 @@ from stream_nb.errors import BadFile, BadRecord
 from stream_nb.inputs.records.fields import as_label
 from stream_nb.inputs.settings import FileOptions
 
-Kind = Literal["messages", "examples", "feedback"]
+RowKind = Literal["messages", "examples", "feedback"]
 
 LINES_ADVICE = "To take each line of a text file as a message, give --set input.format=text"
 _CLASS_ADVICE = (
@@ -60,7 +60,7 @@ class InputFile:
 
     name: str
     options: FileOptions
-    kind: Kind
+    kind: RowKind
     place_label: str | None = None  # the label that its folder or mailbox gives
 
     format: str = ""

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import orjson
 
 from stream_nb.content import Content, parts_of
-from stream_nb.inputs.records.feedback import Feedback
+from stream_nb.inputs.records.feedback import MARKS, Feedback
 from stream_nb.inputs.settings import InputSettings
 
 MAX_RAW_BYTES = 900_000  # under Kafka's default limit
@@ -29,24 +29,12 @@ def feedback_record(feedback: Feedback) -> bytes:
     >>> feedback_record(Feedback("17", "spam", None, None, None, by="team-a"))
     b'{"id":"17","label":"spam","by":"team-a"}'
     """
-    id, label, content, ts_ms, source, by, seed, random, predicted, machine, undo, own = feedback
+    id, label, content, ts_ms, source, *_ = feedback
     text, headers = (None, None) if content is None else parts_of(content)
     time = None if ts_ms is None else datetime.fromtimestamp(ts_ms / 1000, UTC)
-    return as_json(
-        id=id,
-        label=label,
-        text=text,
-        headers=headers,
-        ts=time and time.isoformat(timespec="milliseconds"),
-        source=source,
-        by=by,
-        seed=seed or None,
-        random=random or None,
-        predicted=predicted,
-        machine=machine or None,
-        undo=undo or None,
-        own_mail=own or None,
-    )
+    ts = time and time.isoformat(timespec="milliseconds")
+    marks = {mark: getattr(feedback, mark) or None for mark in MARKS}
+    return as_json(id=id, label=label, text=text, headers=headers, ts=ts, source=source, **marks)
 
 
 def as_json(**fields: object) -> bytes:
