@@ -1,4 +1,4 @@
-"""Requests to the learner. They travel on the feedback topic, marked by a header.
+"""Requests to the learner, such as `rollback` and `erase`: feedback records with a special header.
 
 A header is used, not a field of the value, so that no feedback can be mistaken for a request.
 """
@@ -12,7 +12,8 @@ from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.settings import describe
 
-SEED = "stream-nb.seed"
+# The names of the headers that a feedback record may have.
+SEED = "stream-nb.seed"  # marks a starting example; `"seed": true` in the value does the same
 RECEIPT = "stream-nb.receipt"  # asks the learner to write the record's outcome to the journal
 CONTROL = "stream-nb.control"  # the value is one of the requests below
 ROLLBACK = "stream-nb.rollback"  # older releases' rollback request; it holds the model version

@@ -18,8 +18,8 @@ from consumers.times import DAY_MS, now_ms
 
 _MAX_HELD_RECORDS = 50_000
 _MAX_HELD_BYTES = 64 << 20
-_WITNESSES = 32
-_SMALL_STEP_MS = 1000
+_WITNESSES = 32  # a record's timestamp is checked against this many of the records after it
+_SMALL_STEP_MS = 1000  # a timestamp at most this far ahead of the clock is trusted unchecked
 _QUIET_POLLS = 100
 
 Times = dict[Partition, int]
@@ -52,7 +52,7 @@ def believed_times(stamps: Sequence[int], count: int, time: int, now: int) -> li
 
 
 class Merger:
-    """Merges partitions by time, holding a record until no backlog can contain an earlier one.
+    """Merges partitions by time. A record is held back while an earlier one may still be unread.
 
     A partition keeps its own order. At equal times messages come before feedback.
     """
@@ -76,7 +76,7 @@ class Merger:
         return any(self._held.values()) or any(self._untimed.values())
 
     def take(self, ends: Positions) -> Merged:
-        """Return the held records whose turn has come. `ends` tells which partitions have more."""
+        """Return the held records that no unread one can precede, given each partition's end."""
         read, now = self._reader.positions(), now_ms()
         behind = {partition for partition, end in ends.items() if read[partition] < end}
         for partition, records in self._untimed.items():
@@ -142,9 +142,9 @@ def merged_between(
 
 
 def offsets_since(broker: Broker, topic: str, since_ms: int) -> Positions:
-    """Find the offsets at which the records' clock reaches a time.
+    """Find each partition's first offset at or after a time, ignoring wrong timestamps.
 
-    The broker's search by timestamp stops at any record wrongly dated ahead, so read on from there.
+    The broker's own search would stop early at a record dated in the future, so read on from there.
     """
     ends = broker.ends(topic, stable=True)
     firsts, starts = broker.starts(topic), broker.offsets_at(topic, since_ms)

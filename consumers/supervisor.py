@@ -65,7 +65,7 @@ def on_threads(jobs: Sequence[Callable[[], None]], stop: Event) -> Iterator[None
 
 @contextmanager
 def in_background(services: Sequence[Service], settings: Settings, stop: Event) -> Iterator[None]:
-    """Run services until the block is left. The block should end once `stop` is set."""
+    """Run services on threads during a `with` block. If one of them ends, `stop` is set."""
     left = Event()
     with on_threads([partial(supervise, service, settings, left) for service in services], stop):
         try:

@@ -62,7 +62,7 @@ def join_fields(texts: Sequence[str], facts: Mapping[str, object] | None = None)
 
 
 def _sign_and_size(fact: str) -> tuple[str, ...]:
-    """Return tokens for a number's sign and power of two, as its exact value may never recur.
+    """Return tokens for a number's sign and rough size, since its exact value may never recur.
 
     >>> _sign_and_size("-451.25"), _sign_and_size("$1,200"), _sign_and_size("7")
     (('<0', '~-256'), ('>0', '~1024'), ())

@@ -6,11 +6,11 @@ class StreamNBError(Exception):
 
 
 class SettingsError(StreamNBError, ValueError):
-    """A setting is unknown, out of range, or at odds with another."""
+    """A setting is unknown, out of range, or in conflict with another."""
 
 
 class ModelFileError(StreamNBError, ValueError):
-    """A model file or snapshot is damaged, or was written by a version we cannot reproduce."""
+    """A model file or snapshot is damaged, or this installation cannot use it."""
 
 
 class BadFile(StreamNBError, ValueError):

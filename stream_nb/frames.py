@@ -1,4 +1,4 @@
-"""Messages as a program holds them: strings, dicts, columns and DataFrames."""
+"""Reading the messages that a program passes in: strings, dicts, columns and DataFrames."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -64,7 +64,7 @@ def as_content(value: Any, settings: ModelSettings, row: int | None = None) -> C
 def is_missing(value: Any) -> bool:
     if isinstance(value, float | np.floating):
         return bool(np.isnan(value))
-    return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas' own
+    return value is None or type(value).__name__ in ("NAType", "NaTType")  # pd.NA and pd.NaT
 
 
 def _as_fact(fact: Any) -> Any:

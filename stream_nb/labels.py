@@ -1,4 +1,4 @@
-"""Which class a label means."""
+"""Mapping labels, as people spell them, to a model's classes."""
 
 import logging
 import re
@@ -101,7 +101,7 @@ def check_distinct(labels: Iterable[Label], form: Callable[[Label], str] = fold_
 
 
 def warn_of_unused_names(settings: ModelSettings, classes: Iterable[Label]) -> None:
-    """Warn of a threshold or prior that matches no class. It is no error: the class may come."""
+    """Warn of a threshold or prior that names no class. That class may yet be learned."""
     known = sorted(map(fold_label, classes))
     for name in settings.decided_labels:
         if known and not settings.labels and fold_label(name) not in [*known, *settings.renamed]:

@@ -36,7 +36,7 @@ class _Header(Overview):
 
     @model_validator(mode="after")
     def _from_format_2(self) -> Self:
-        """Build a `Precedent` for an older file, which stores only the size of the last fit."""
+        """Approximate the summary of the last fit, of which format 2 stored only the size."""
         if self.sample_awaited and self.weights and self.weights.classes:
             size = sum(map(len, self.weights.groups.values()))
             each, learned = self.sample_awaited / len(self.weights.classes), dict(self.classes)

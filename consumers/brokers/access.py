@@ -10,7 +10,8 @@ Resource = Literal["Topic", "Group", "TransactionalId"]
 ROLES: tuple[ProcessRole, ...] = ("learner", "scorer", "server")
 PERMANENT = ("journal", "snapshots")
 
-# Read, Write and Delete each imply Describe. A writer needs DescribeConfigs for the size limit.
+# Read, Write and Delete each imply Describe. A writer needs DescribeConfigs to look up the largest
+# record that a topic takes.
 _WRITE = ("Write", "DescribeConfigs")
 _TOPIC_OPERATIONS = {
     "learner": {
@@ -86,7 +87,7 @@ def least_acls(names: PipelineNames, roles: Iterable[ProcessRole] = ROLES) -> li
             others.append(Acl("TransactionalId", names.scorer_id_prefix, ("Write",), prefixed=True))
             group_rights.add("Read")
     if group_rights:
-        others.append(Acl("Group", names.group, (max(group_rights),)))  # Read implies Describe
+        others.append(Acl("Group", names.group, (max(group_rights),)))  # Read includes Describe
     for found in operations.values():
         if found.keys() & {"Read", "Write"}:
             found.pop("Describe", None)

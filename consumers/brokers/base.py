@@ -1,7 +1,7 @@
-"""The one interface behind which every broker sits.
+"""The interface that both Kafka and the embedded broker implement.
 
-Every read is `read_committed`. Transaction markers use offsets, so a position can move without
-a record being returned: "caught up" always means `position >= end`.
+Readers see only committed records. Kafka ends each transaction with a marker, which takes up an
+offset but is never returned. So "caught up" means `position >= end`, not "the last record came".
 
 A reader or member belongs to the topics that existed when it opened. If one is deleted and made
 again, it raises `Interrupted` rather than return a record of the new topic.
@@ -16,9 +16,8 @@ from stream_nb.errors import StreamNBError
 Partition = tuple[str, int]
 Positions = dict[Partition, int]  # the next offset to read
 Headers = Sequence[tuple[str, bytes | None]]
-OutgoingRow = tuple[
-    bytes | None, bytes | None, Headers | None, int | None
-]  # value, key, headers, time
+# A record to write: its value, key, headers and timestamp.
+OutgoingRow = tuple[bytes | None, bytes | None, Headers | None, int | None]
 
 MAX_POLL_BYTES = 32 << 20  # roughly the most that one poll returns
 RECORD_BYTES = 1_000_000  # a record of this size always fits Kafka's default size limit
@@ -72,7 +71,7 @@ class Outgoing(NamedTuple):
     values: Sequence[bytes | None]
     keys: Sequence[bytes | None] | None = None
     headers: Headers = ()  # the same on every record
-    timestamps_ms: Sequence[int] | None = None  # now, if not given
+    timestamps_ms: Sequence[int] | None = None  # None means the time of writing
     # Headers for each record, in place of `headers`.
     record_headers: Sequence[Headers | None] | None = None
 
@@ -89,7 +88,7 @@ class Outgoing(NamedTuple):
 class TopicSpec(NamedTuple):
     name: str
     partitions: int
-    permanent: bool  # if true, it needs one partition, unlimited retention and no compaction
+    permanent: bool  # the topic needs one partition, unlimited retention and no compaction
 
 
 class Reader(Protocol):
@@ -105,7 +104,7 @@ class Reader(Protocol):
         """Return the next offset to read in each partition."""
 
     def seek(self, positions: Mapping[Partition, int]) -> None:
-        """Read these partitions from these offsets instead, with none paused."""
+        """Replace the partitions being read, and their offsets. This also ends any pause."""
 
     def pause(self, partitions: Iterable[Partition]) -> None:
         """Pause exactly these partitions, and resume all others."""
@@ -132,7 +131,7 @@ class Member(Protocol):
 
 class Writer(Protocol):
     def commit(self, outgoing: Sequence[Outgoing]) -> None:
-        """Return once every record is stored. With a transactional id, it is all or nothing."""
+        """Return once every record is stored. A transactional writer stores all or none."""
 
     def append(self, outgoing: Outgoing) -> list[tuple[int, int]]:
         """Commit, and say where each record was stored: its partition's number and its offset."""
@@ -167,7 +166,10 @@ class Housekeeping:
         """
 
     def outputs(self, group: str, anchor: str) -> list[str]:
-        """List the topics written by this group, or by any whose `Broker.member` had `anchor`."""
+        """List the topics that this group has written to, or any group with the same `anchor`.
+
+        An anchor is the pipeline's journal topic, which scorers pass to `Broker.member`.
+        """
         return []
 
     def trim_before(
@@ -179,7 +181,7 @@ class Housekeeping:
     def erase(
         self, topics: Sequence[str], is_unwanted: Callable[[Record], bool], value: bytes
     ) -> None:
-        """Give the unwanted records this value, and no key or headers."""
+        """Overwrite each unwanted record with `value`, and remove its key and headers."""
 
     def require_room(self, size: int, to_scrub: bool = False) -> None:
         """Raise unless the disk has `size` bytes free, plus what `scrub` needs if `to_scrub`."""
@@ -189,14 +191,14 @@ class Housekeeping:
 
 
 class Broker(Protocol):
-    """A connection for one thread. Opening it fails with `Interrupted` if nothing answers."""
+    """A connection to a broker, for one thread. Opening it raises `Interrupted` if none answers."""
 
     description: str  # for logs: the address and the client in use, and no secret
     marker_offsets: int  # how many offsets the end of a transaction takes in each partition
     housekeeping: Housekeeping
 
     def ensure_topics(self, specs: Sequence[TopicSpec]) -> None:
-        """Create the missing topics, and refuse permanent ones that could lose records."""
+        """Create any missing topics. Raise if a `permanent` one is set up to delete records."""
 
     def delete_topic(self, topic: str) -> None:
         """Remove a topic, if it exists, with its records."""
@@ -205,7 +207,7 @@ class Broker(Protocol):
         """Remove a group that has no members, if it exists, with its offsets."""
 
     def topic_id(self, topic: str) -> str | None:
-        """Return an id that changes when the topic is made again, or None if there is no topic."""
+        """Return an id that changes if the topic is recreated, or None if there is no topic."""
 
     def max_record_bytes(self, topic: str) -> int:
         """Return the limit on a record's key, value and headers together."""
@@ -214,7 +216,7 @@ class Broker(Protocol):
         """Return the first offset still held in each partition, or nothing if there is no topic."""
 
     def ends(self, topic: str, *, stable: bool = False) -> Positions:
-        """Return each partition's end, or with `stable` the start of its first open transaction."""
+        """Return each partition's end offset. With `stable`, stop at any open transaction."""
 
     def offsets_at(self, topic: str, timestamp_ms: int) -> Positions:
         """Return each partition's first offset at or after a time, or else its end."""
@@ -230,7 +232,7 @@ class Broker(Protocol):
         """Delete a partition's first records. Kafka frees their space later."""
 
     def reader(self, positions: Mapping[Partition, int], hopping: bool = False) -> Reader:
-        """Open a reader. A `hopping` reader fetches little ahead, and so is quick to `seek`."""
+        """Open a reader. Set `hopping` if it will `seek` often, so that it fetches little ahead."""
 
     def member(
         self,
@@ -242,15 +244,16 @@ class Broker(Protocol):
     ) -> Member:
         """Join a group. A partition with no committed offset begins at `start`, or its first.
 
-        Kafka deletes a group's offsets with their topic. So that the group still knows which topic
-        it was reading, it also keeps an offset on `anchor`, a lasting topic that it may read.
+        If `topic` is deleted and recreated, Kafka drops the group's offsets in it, and the group
+        would look new. So the group also commits an offset on `anchor`, a topic that is never
+        deleted, with a note of which `topic` it was reading.
         """
 
     def writer(self, transactional_id: str | None = None, *, of_labels: bool = False) -> Writer:
-        """Open a writer. Taking a transactional id fences the writer that had it before.
+        """Open a writer. Any earlier writer with this transactional id can no longer commit.
 
-        Set `of_labels` to write label records. Its transactions then time out sooner, since an open
-        one hides later labels from their readers, and it offers only `commit`.
+        Set `of_labels` for a writer of label records. Its transactions time out sooner, because an
+        open transaction hides all later labels from readers. Such a writer cannot `append`.
         """
 
     def close(self) -> None: ...

@@ -1,4 +1,4 @@
-"""Checking that a broker is fit for the pipeline, without changing it or fencing anyone."""
+"""`check`: testing a broker's topics and rights, without disturbing a running pipeline."""
 
 import os
 import secrets
@@ -37,7 +37,8 @@ def check(
             if not isinstance(broker, KafkaBroker):
                 return _check_embedded(broker, Path(address).expanduser().absolute(), names)
             findings.append(Finding(True, f"connected to {broker.description}"))
-            # Only kafka-python can ask about a transactional id without fencing its holder.
+            # Only kafka-python can test the right to a transactional id without taking the id
+            # away from a running learner or scorer.
             asker = stack.enter_context(closing(KafkaBroker(address, "kafka-python", kafka)))
             permanent = {names.topics[role] for role in PERMANENT}
             for acl in least_acls(names, roles):
@@ -93,7 +94,7 @@ def _lacking(asker: KafkaBroker, acl: Acl) -> tuple[str, ...]:
         return ()
     name = acl.name + secrets.token_hex(4) if acl.prefixed else acl.name
     # Open a writer with a time-out of 0. Kafka checks the right first, then rejects the time-out
-    # before it fences anyone. So an error about the time-out means that the right is held.
+    # before the id changes hands. So an error about the time-out means that we have the right.
     try:
         asker.ask(action, KafkaWriter, asker, name, 0).close()
     except BrokerError as error:

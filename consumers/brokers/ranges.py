@@ -18,7 +18,7 @@ def reached(positions: Positions, ends: Positions) -> bool:
 
 
 def group_positions(broker: Broker, group: str, topic: str) -> Positions:
-    """Return a group's offsets. A partition with none is at its first record."""
+    """Return a group's committed offsets, or the partition's start where it has none."""
     starts = broker.starts(topic)
     return starts | broker.committed(group, topic) if starts else {}
 

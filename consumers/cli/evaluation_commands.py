@@ -81,7 +81,7 @@ def replay(
 
 
 def _rival(against: str | None) -> tuple[str, Settings | None] | None:
-    """Return the name and the settings for --against, where None as the settings means river.
+    """Return the name and settings to compare with. For `--against river` the settings are None.
 
     Environment variables and flags are not applied, as they would hide the file's differences.
     """

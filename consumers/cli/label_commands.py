@@ -242,7 +242,7 @@ def _version(broker: Broker, settings: Settings) -> int:
 
 
 def _has_read_all(broker: Broker, settings: Settings) -> bool:
-    """Tell whether the learner is up to date. If not, an unknown name may be in unread feedback."""
+    """Tell whether the learner has read all feedback, and so knows every class and labeller."""
     from consumers import journal
     from consumers.brokers.ranges import reached
 

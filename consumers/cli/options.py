@@ -125,7 +125,11 @@ _GROUPS: dict[str, Callable[..., Any]] = {
 def command(
     name: str | None = None, group: typer.Typer = app
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add a function as a command. Each parameter named in `_GROUPS` becomes that group's flags."""
+    """Register a function as a command.
+
+    If it has a parameter named in `_GROUPS`, such as `settings`, the command gets all the flags of
+    that group's function, and the parameter receives what that function returns.
+    """
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         wanted = _signature(function).parameters

@@ -136,7 +136,7 @@ def _run_roles(
     from consumers.monitor import Monitor
     from consumers.monitor import serving as serving_metrics
 
-    stop = supervisor.stop_on_signals()  # before the slow imports
+    stop = supervisor.stop_on_signals()  # so that Ctrl-C works in imports
     monitor = Monitor(settings.monitor.by)
     services: list[supervisor.Service] = []
     if "learner" in roles:
@@ -150,7 +150,7 @@ def _run_roles(
         awaits = not (until_idle and "learner" in roles)
         services.append(Scorer(settings, monitor.gauges("scorer"), until_idle, start, awaits))
     with ExitStack() as stack:
-        # Unless a metrics port is set, open none for a short run or for a server, which has one.
+        # By default, a run that ends when idle needs no metrics port, and a server has its own.
         needs_port = not until_idle and "server" not in roles
         if settings.monitor.enabled and (needs_port or settings.monitor.port is not None):
             stack.enter_context(serving_metrics(monitor, settings.monitor))

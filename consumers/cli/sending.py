@@ -65,7 +65,7 @@ def send(
 
 
 def _remembered(broker: Broker, settings: Settings) -> Remembered:
-    """Find the fields that the pipeline's model reads, so that files are read the same way."""
+    """Find which text fields and facts the pipeline's model uses, to take those from files."""
     try:
         progress = last_progress(broker, settings.topics.journal)
     except Interrupted:
@@ -97,7 +97,7 @@ def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row 
 
 
 def _will_be_dead_letter(row: BadRow, role: _Topic, settings: InputSettings) -> bool:
-    """Tell whether the consumers would refuse this row too, and so record it as a dead letter."""
+    """Tell whether the pipeline would refuse this row too. If so it is sent, to be on record."""
     if row.raw is None or len(row.raw) > MAX_RAW_BYTES:
         return False
     try:

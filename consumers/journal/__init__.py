@@ -1,4 +1,8 @@
-"""The journal: its entries, the examples and model that they add up to, snapshots and backups."""
+"""The journal: the topic where the learner writes every change, and from which models are built.
+
+Some terms: an *example* is a labelled message. The *ledger* is a SQLite store of all examples. A
+*base* is a stretch of the journal that lists all examples afresh, so that older entries can go.
+"""
 
 from consumers.journal.entries import (
     DROPPED,

@@ -46,7 +46,10 @@ def back_up(broker: Broker, topic: str, path: Path) -> int:
 
 
 def _as_base(broker: Broker, topic: str, ledger: Ledger) -> tuple[int, Iterator[Body]]:
-    """Restate the journal as of its last commit that left no request half done."""
+    """Return a version, and entries that rebuild its whole state.
+
+    It is the newest version at which no request, such as a `relabel`, was half carried out.
+    """
     for last, (version, progress) in journal.backwards(broker, topic):  # noqa: B007
         if isinstance(progress, Progress) and not progress.partial:
             break
@@ -59,7 +62,8 @@ def _as_base(broker: Broker, topic: str, ledger: Ledger) -> tuple[int, Iterator[
         elif isinstance(body, Configured):
             configured, weights = body, body.weights if body.ends_base else weights
     assert configured
-    # Journal format 1 kept no topic id. Add it, or a restore would apply the offsets to any topic.
+    # Journal format 1 did not record the feedback topic's id. Add it, so that after a restore the
+    # saved offsets are not applied to a different topic of the same name.
     read = progress.feedback
     read.topic_id = read.topic_id or broker.topic_id(read.topic)
     start = Base(journal_id=configured.journal_id, settings=configured.settings)
@@ -76,7 +80,7 @@ def restore(broker: Broker, settings: Settings, path: Path) -> int:
             isinstance(b, Kept) and bool(b.example.label and b.example.text)
             for b in _read(file, path)
         )
-        _version_if_unused(broker, topic, stable=True)  # check before the writer fences a learner
+        _version_if_unused(broker, topic, stable=True)  # first: a writer would stop a live learner
         broker.ensure_topics(settings.topics.specs("journal"))
         with closing(broker.writer(settings.learner.transactional_id)) as writer:
             version, base = _version_if_unused(broker, topic), broker.ends(topic)[topic, 0]
@@ -95,7 +99,7 @@ def restore(broker: Broker, settings: Settings, path: Path) -> int:
 
 
 def _version_if_unused(broker: Broker, topic: str, stable: bool = False) -> int:
-    """Return the journal's version, if it holds nothing but what an unfinished restore left."""
+    """Return the journal's version. Raise unless it is empty or holds an unfinished restore."""
     version = 0
     for _, (version, body) in journal.scan(broker, topic, stable=stable):  # noqa: B007
         if not isinstance(body, Base | Renamed | Erased | Kept | LeftOut):

@@ -21,7 +21,7 @@ from stream_nb.settings import StoredSettings, describe
 FORMAT = 3
 
 COMMIT_ENTRIES = 5000  # roughly the most in one commit
-_COMMIT_CHARS = 16 << 20  # caps a commit's text too, as short feedback may name a long message
+_COMMIT_CHARS = 16 << 20  # roughly the most text in one commit
 
 # A learner writes this when it starts, to tell an idle learner that it has been replaced. It is not
 # a numbered entry, and learners of every version look for these very bytes.
@@ -31,11 +31,11 @@ RECOVERY = "See 'Recovery' in docs/operating.md"
 
 
 class JournalError(StreamNBError):
-    """The journal cannot be followed. Going on would give a model that is not the true one."""
+    """The journal has a gap or an unreadable entry, so a model built from it would be wrong."""
 
 
 class Change(NamedTuple):
-    """One example before and after. A reader unlearns the first and learns the second."""
+    """A change to one example. A model unlearns `before` and learns `after`."""
 
     id: str
     variant: str
@@ -44,10 +44,10 @@ class Change(NamedTuple):
 
 
 class Base(BaseModel):
-    """The start of a full restatement of the ledger, so that a reader needs nothing earlier.
+    """The start of a base: a fresh listing of all examples, so that readers need nothing earlier.
 
-    The examples come as `Kept` entries, and are counted into a new model while the old one goes on
-    answering. A `Configured` that `ends_base` puts the new one in its place.
+    The examples follow as `Kept` entries, and are counted into a new model while the old one goes
+    on answering. A `Configured` entry with `ends_base` set then switches to the new model.
     """
 
     journal_id: str
@@ -65,7 +65,7 @@ class Configured(BaseModel):
 
 
 class LeftOut(BaseModel):
-    """A forgotten example that a base does not keep. A ledger that has it deletes it."""
+    """Deletes from the ledger an example older than `learner.forget_after`, on compaction."""
 
     id: str
     variant: str
@@ -75,7 +75,10 @@ DROPPED = ""
 
 
 class Renamed(BaseModel):
-    """A change in what the label `name` is learned as: a class, `DROPPED`, or None for itself."""
+    """A rule from `relabel`: feedback that says `name` is now learned as the class `after`.
+
+    `DROPPED` means that such feedback is refused, and None that there is no rule for `name`.
+    """
 
     name: str
     before: str | None
@@ -102,7 +105,7 @@ class TopicPosition(BaseModel):
 
     topic: str = ""
     topic_id: str | None = None
-    generation: int = 0  # how often the topic has been made again, or exchanged for another
+    generation: int = 0  # how many times the topic has been recreated, or replaced by another
     offsets: dict[int, int] = {}
 
     @property
@@ -117,16 +120,16 @@ class TopicPosition(BaseModel):
 class Progress(BaseModel):
     """The last entry of every commit: where the learner stands, and the figures for `status`."""
 
-    base: int = 0  # the offset of the newest whole base, or of the journal's first entry
+    base: int = 0  # the offset of the last `Base` whose listing is complete, or else 0
     feedback: TopicPosition = TopicPosition()
     messages: TopicPosition = TopicPosition()
     clock_ms: int = 0
-    partial: bool = False  # the commit is in the middle of a request, or of a base
-    text_fields: tuple[str, ...] = ()  # this and `facts` copy model settings, for `send` to read
+    partial: bool = False  # this commit is part of a long job, such as `relabel`, not yet done
+    text_fields: tuple[str, ...] = ()  # this and `facts` repeat the model's settings, for `send`
     facts: tuple[str, ...] = ()
 
     waiting: int = 0
-    dropped: dict[str, int] = {}  # feedback made dead letters, by reason
+    dropped: dict[str, int] = {}  # how much feedback was refused, by reason
     judged: int = 0  # labels that the model was scored against before learning them
     right: int = 0
     recent_accuracy: float | None = None
@@ -168,7 +171,7 @@ def fills_a_commit(entries: int, chars: int) -> bool:
 
 
 def in_commits(bodies: Iterable[Body]) -> Iterator[list[Body]]:
-    """Split a base into parts that fit in a commit. Its closing entries stay together."""
+    """Split entries into lists that each fit in a commit. Only a `Kept` starts a new list."""
     part: list[Body] = []
     chars = 0
     for body in bodies:

@@ -17,8 +17,8 @@ from stream_nb.labels import fold_label
 
 Parts = tuple[str, str | None]  # a content as it is stored: the text, and any header tokens
 
-MAX_VOTES = 17  # kept for each example: the one in force, and those an undo can bring back
-MAX_REPORTS = 500  # replaces MAX_VOTES for a reported mail, as every recipient may report it
+MAX_VOTES = 17  # for each example: the winning vote, and earlier ones that an undo can restore
+MAX_REPORTS = 500  # the limit for a mail instead, since each recipient may report it as spam
 # A recreated topic reuses its offsets, so sources in it are stored with `#1`, `#2`... appended.
 GENERATION = "#"
 UNRECORDED = "?"  # stands for a message's source that journal formats 1 and 2 did not record
@@ -29,7 +29,7 @@ class Vote(Struct, frozen=True, omit_defaults=True):
 
     label: str | None  # None is a retraction
     ts: int  # when the feedback says that the label was given
-    record_ts: int  # this and the next two say where the feedback record is
+    record_ts: int  # the feedback record's own timestamp; its partition and offset follow
     partition: int
     offset: int
     by: str | None = None
@@ -37,7 +37,7 @@ class Vote(Struct, frozen=True, omit_defaults=True):
     machine: bool = False
     random: bool = False  # the message was drawn at random for review
     predicted: str | None = None  # the model's answer when the message was drawn
-    own_mail: bool = False  # this is a report: `by` is a user, and the mail was sent to them
+    own_mail: bool = False  # `by` received this mail; such a vote is called a report
 
     @property
     def reporter(self) -> str | None:
@@ -74,7 +74,7 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
     @property
     def vote(self) -> Vote:
-        """The vote in force."""
+        """The winning vote, also called the vote in force."""
         return self.votes[0]
 
     @property
@@ -107,13 +107,13 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
     @property
     def spot_check(self) -> Vote | None:
-        """The first vote that a person cast on the message after it was drawn at random."""
+        """A person's first vote after the message was drawn at random, to measure accuracy by."""
         return next((v for v in reversed(self.votes) if v.random and not v.machine), None)
 
     def with_votes(self, votes: Iterable[Vote]) -> Example | None:
         """Return the example with other votes, or None if there are none.
 
-        If there are too many, a labeller's older votes go before anybody's latest.
+        If there are too many, first drop the lesser votes of labellers who have more than one.
         """
         kept = list(votes)
         while len(kept) > (MAX_REPORTS if any(v.own_mail for v in kept) else MAX_VOTES):
@@ -132,14 +132,14 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
 
 class Kept(NamedTuple):
-    """An example under its key. Messages that share an id have different variants."""
+    """An example with its key: its id, and a `variant` to tell apart messages with the same id."""
 
     id: str
     variant: str  # empty for the first example with this id
     example: Example
 
     def as_feedback(self, now_ms: int) -> bytes:
-        """Return a feedback record that gives the label in force again."""
+        """Return the example as a feedback record, with its text and its winning vote."""
         example, vote, spot_check = self.example, self.example.vote, self.example.spot_check
         feedback = Feedback(
             self.id,
@@ -158,7 +158,7 @@ class Kept(NamedTuple):
 
 
 def place_of(source: str | None) -> str:
-    """Return a stored source as `topic:partition:offset`, without its generation."""
+    """Return a stored source as `topic:partition:offset`, without any suffix such as `#1`."""
     return (source or "").partition(GENERATION)[0]
 
 

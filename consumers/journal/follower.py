@@ -18,7 +18,7 @@ from stream_nb.settings import ModelSettings
 log = logging.getLogger(__name__)
 
 _RECORDS_AT_ONCE = 2000
-_COUNTING_S = 0.1  # the longest that one poll spends counting a base's examples
+_COUNTING_S = 0.1  # the longest that one poll spends rebuilding the model after a compaction
 
 
 class Follower:
@@ -39,7 +39,7 @@ class Follower:
             pass
 
     def poll(self, timeout_s: float = 0) -> list[Entry]:
-        """Apply and return new entries. A base is spread over calls, so that none takes long."""
+        """Apply and return new entries. Rebuilding the whole model is spread over many calls."""
         return [entry for batch in self._follow(self._arrived(timeout_s), True) for entry in batch]
 
     def close(self) -> None:
@@ -82,7 +82,7 @@ class Follower:
         return JournalReader(self._broker, self._topics.journal, position)
 
     def _newest_start(self, change: Recount | None = None) -> JournalState:
-        """Load the newest usable snapshot, or else make an empty state at the newest base."""
+        """Load the newest usable snapshot, or else make an empty state to read the journal into."""
         start, self.snapshot = journal.start_of(self._broker, self._topics.journal), None
         at_least = max(start.position.version + 1, change.version if change else 0)
         for snapshot in snapshots.newest_first(self._broker, self._topics.snapshots):

@@ -33,7 +33,7 @@ _SCHEMA = f"""
 
 
 class Ledger:
-    """The one store of examples, in SQLite. The learner, the console and commands each keep one.
+    """A SQLite store of the examples. The learner, the console and commands each build their own.
 
     `write` takes in journal entries, and the caller commits the connection.
     """
@@ -77,11 +77,12 @@ class Ledger:
             self._db.execute(f"REPLACE INTO examples {clause}", parameters)
 
     def base(self, shed_before_ms: float = 0) -> Iterator[Body]:
-        """Yield the entries that restate the whole ledger.
+        """Yield journal entries from which the whole ledger can be rebuilt.
 
-        An example that was retracted or forgotten before `shed_before_ms` loses its text, in the
-        ledger too, and keeps only the vote in force, to outrank older feedback sent again. A
-        forgotten one with no seed vote is deleted, as older feedback would be forgotten anyway.
+        This also prunes examples that the model no longer counts, if their winning vote is from
+        before `shed_before_ms`. They lose their text and keep only that vote, so that older
+        feedback sent again cannot bring them back. One that is past `learner.forget_after` is
+        deleted outright, since older feedback is past it too, unless it has a seed's vote.
         """
         for name, meant in sorted(self.renamed.items()):
             yield Renamed(name=name, before=meant, after=meant)
@@ -100,7 +101,7 @@ class Ledger:
             yield shed
 
     def base_size(self) -> int:
-        """Estimate the bytes that a base takes in the journal."""
+        """Estimate the bytes needed to write all the examples to the journal."""
         text = "ifnull(length(CAST(text AS BLOB)), 0)"
         query = f"SELECT total(200 + length(id) + length(rest) + {text}) FROM examples"
         return int(self._db.execute(query).fetchone()[0])
@@ -109,7 +110,7 @@ class Ledger:
         return bool(self.erased) and id_hash(id) in self.erased
 
     def of(self, id: str) -> dict[str, Example]:
-        """Return an id's examples by variant. It has several only if messages share it."""
+        """Return the examples with this id, by variant. Usually there is one, or none."""
         return {kept.variant: kept.example for kept in self._where("id = ?", id)}
 
     def all(self, condition: str = "TRUE") -> Iterator[Kept]:
@@ -128,7 +129,7 @@ class Ledger:
         return waiting
 
     def label_counts(self) -> dict[str, int]:
-        """Count the examples of each class, whether they are learned or waiting."""
+        """Count each class's examples, including those whose message has yet to arrive."""
         query = "SELECT label, count(*) FROM examples WHERE label NOT NULL GROUP BY label"
         return dict(self._db.execute(query))
 

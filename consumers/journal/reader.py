@@ -1,4 +1,4 @@
-"""Reading the journal: in order from its newest base, or by looking back from a point."""
+"""Reading the journal, forwards or backwards, and finding places in it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -37,7 +37,7 @@ class Position(NamedTuple):
 
 
 class Start(NamedTuple):
-    """Where a reader with no snapshot begins: the journal's first entry, or its newest base."""
+    """Where a reader with no snapshot begins: the journal's first entry, or its last `Base`."""
 
     position: Position = Position()
     journal_id: str | None = None  # None while the journal is empty
@@ -45,7 +45,7 @@ class Start(NamedTuple):
 
 
 class JournalReader:
-    """Reads entries in order, from a given position or else from the newest base."""
+    """Reads entries in order, from a given position or else from `start_of` the journal."""
 
     def __init__(self, broker: Broker, topic: str, position: Position | None = None) -> None:
         self._broker, self._topic = broker, topic
@@ -113,7 +113,7 @@ def first_offset(broker: Broker, topic: str) -> int:
 
 @_retried
 def start_of(broker: Broker, topic: str, end: int | None = None) -> Start:
-    """Find the newest base, or the newest before the offset `end`."""
+    """Find the latest place, before any offset `end`, from which the whole state can be read."""
     offset = last_progress(broker, topic, end).base
     if offset < (first := first_offset(broker, topic)):
         if offset != last_progress(broker, topic, end).base:  # it has been compacted meanwhile
@@ -145,7 +145,10 @@ def fill(ledger: Ledger, broker: Broker, topic: str, end: int | None = None) -> 
 
 
 def erased_hashes(broker: Broker, topic: str) -> set[str]:
-    """Return the hashes of all erased ids. Each erasure writes a base, which opens with them."""
+    """Return the hashes of all erased ids.
+
+    Each `erase` writes the whole state to the journal afresh, hashes first, so little is read.
+    """
     hashes: set[str] = set()
     try:
         with closing(JournalReader(broker, topic)) as reader:
@@ -154,7 +157,7 @@ def erased_hashes(broker: Broker, topic: str) -> set[str]:
                     hashes.update(body.hashes)
                 elif isinstance(body, Kept | Configured):
                     break
-    except Compacted, OutOfRange:  # there is a newer base
+    except Compacted, OutOfRange:  # compacted while being read, so start again
         return erased_hashes(broker, topic)
     return hashes
 
@@ -195,7 +198,7 @@ def last_progress(broker: Broker, topic: str, end: int | None = None) -> Progres
 
 
 def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
-    """Return the learner's offsets in the feedback topic, or its start if it was recreated."""
+    """Return how far the learner has read the feedback: nowhere, if the topic was recreated."""
     is_same = progress.feedback.topic_id in (None, broker.topic_id(topic))
     return broker.starts(topic) | (progress.positions if is_same else {})
 
@@ -204,7 +207,7 @@ def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
 def oldest_version(broker: Broker, topic: str) -> int:
     """Return the earliest version that a rollback can still restore."""
     for _, (seq, body) in scan(broker, topic, stable=True):
-        # A restored journal begins with a base. Its version 0 would stand for the unknown past.
+        # A journal made by `restore` begins with a `Base`, and has no version 0 to go back to.
         return max(seq - 1, int(isinstance(body, Base)))
     return 0
 

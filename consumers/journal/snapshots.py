@@ -1,7 +1,7 @@
 """Snapshots: a model file's bytes in chunks, written in one transaction.
 
-They only make start-up fast. Every chunk's header says which snapshot it is of and its place
-in it, so the newest is found by reading the last record alone.
+A snapshot saves a new process from reading the whole journal. Each chunk's header describes its
+snapshot, and its key is its number, so the topic's last record is enough to find the newest.
 """
 
 import logging
@@ -73,7 +73,7 @@ def outgoing(state: JournalState, topic: str) -> Outgoing:
 
 
 def newest_first(broker: Broker, topic: str, *, stable: bool = True) -> Iterator[Snapshot]:
-    """Yield the whole snapshots. Unless `stable`, wait for one whose transaction is still open."""
+    """Yield the complete snapshots. With `stable=False`, wait for one still being committed."""
     first = broker.starts(topic).get((topic, 0), 0)
     end = broker.ends(topic, stable=stable).get((topic, 0), 0)
     window = 2  # the last chunk, and its transaction's marker

@@ -65,7 +65,7 @@ def refit(model: Model) -> Weights | None:
 
 
 def reconfigured(model: Model, settings: ModelSettings) -> Model:
-    """Apply settings to a model, or return an empty model if they would make other counts."""
+    """Apply settings to a model. If they change its features, return a new, empty model."""
     if not model.settings.counts_alike(settings):
         return new_model(settings, fits_itself=False)
     model.set_decisions(settings)
@@ -79,9 +79,9 @@ class JournalState:
     """
 
     def __init__(self, model: Model | None = None, settled_until: float = 0) -> None:
-        """Entries before `settled_until` change neither `model`'s settings nor its weights."""
+        """The settings and weights in entries before the version `settled_until` are ignored."""
         self.model = model or new_model(ModelSettings.of(), fits_itself=False)
-        self.next_model: Model | None = None  # built from a base's examples, then replaces `model`
+        self.next_model: Model | None = None  # being rebuilt after a `Base`, to replace `model`
         self.version = 0
         self.offset = 0  # the journal offset to read next
         self.journal_id = ""

@@ -29,7 +29,7 @@ _LOCK_WAIT_S = 6
 
 
 class Milestone(NamedTuple):
-    """How far the messages had been read at a time."""
+    """How far the learner had read the messages topic when its clock showed `clock_ms`."""
 
     clock_ms: int
     messages: TopicPosition
@@ -50,7 +50,7 @@ class Bookmark(BaseModel):
 
 
 class Cache:
-    """The ledger and the index in one transaction, which is committed after the broker's."""
+    """The examples and recent messages in one SQLite file. Commit it only after the broker."""
 
     def __init__(self, path: Path | None = None) -> None:
         """With no path, the cache is a temporary file."""
@@ -82,7 +82,7 @@ class Cache:
         self.db.commit()
 
     def wipe_deleted(self) -> None:
-        """Leave no trace, in the files, of what has been deleted and committed."""
+        """Rewrite the cache's files, so that no deleted text remains in them."""
         self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         if self._path and shutil.disk_usage(self._path).free < 1.2 * self._path.stat().st_size:
             raise BrokerError(f"there is too little free space to rewrite {self._path}")
@@ -133,7 +133,7 @@ def discard(path: Path) -> None:
 def _matches_broker(broker: Broker, settings: Settings, cache: Cache) -> bool:
     """Check that the broker still holds the last records that a cache took in.
 
-    It may not, if the broker has been put back from a copy.
+    The check fails if the broker's data has been restored from an older copy.
     """
     topics, mark = settings.topics, cache.bookmark
     [journal_end] = broker.ends(topics.journal).values()

@@ -1,4 +1,4 @@
-"""What `rollback`, `relabel` and `erase` change in the ledger, as entries to journal one by one.
+"""The journal entries that carry out `rollback`, `relabel` and `erase`.
 
 A learner may die in the middle of a request, and the next one starts it again. So each function
 changes nothing more when it is run a second time.

@@ -36,7 +36,7 @@ from stream_nb.settings import ModelSettings
 
 _MAX_RECORD_CHARS = 4000  # how much of a waiting feedback record is kept for its dead letter
 _READ_AHEAD = 1000  # feedback records whose messages are read from the topic together
-_RETRY_MS = 600_000
+_RETRY_MS = 600_000  # the same vote with no `ts`, sent again within this time, is a retry
 _CLOCK_SKEW_MS = 60_000  # a vote dated further ahead than this came from a wrong clock
 
 _AtSources = dict[tuple[str, str], Sighting]  # messages by id and source
@@ -53,7 +53,7 @@ class Decided:
     clock_ms: int = 0
     waiting: int = 0  # how many labels wait for their messages
     chars: int = 0  # the total length of the texts in `entries`
-    partial: bool = False  # a request is half done
+    partial: bool = False  # more commits follow for the same request, such as a `relabel`
     # A request whose entries end with this commit. It counts as read only in the next commit, so
     # that it is carried out again if the learner dies before it has refitted, trimmed or erased.
     request: tuple[Record, Control] | None = None
@@ -73,7 +73,7 @@ class Decisions:
         self._clock_ms, self._next = cache.bookmark.clock_ms, Decided()
         self._labels = Counter(cache.ledger.label_counts())
         self._waiting = cache.ledger.waiting_count()
-        self._waited_since_ms = 0  # no label has waited since before this
+        self._waited_since_ms = 0  # a lower bound on when any waiting label began to wait
         self.configure(model)
 
     def configure(self, model: ModelSettings) -> None:
@@ -103,13 +103,13 @@ class Decisions:
         yield from self._forget()
         yield self._take()
 
-    # The next commit
+    # Building the next commit
 
     def _write(self, entry: Edit) -> None:
-        """Add an entry to the next commit, plus any follow-up changes from `Ledger.holding`."""
+        """Add an entry to the next commit, with any changes that the cap on mail reports needs."""
         if not isinstance(entry, Change) or not any(e and e.reports for e in entry[2:]):
             return self._add(entry)
-        # Read the example again, as its `held` users may have changed since the caller read it.
+        # Read the example again: since the caller read it, that cap may have changed its `held`.
         entry = entry._replace(before=self._ledger.of(entry.id).get(entry.variant))
         self._add(entry)
         for change in self._ledger.holding(entry):
@@ -146,7 +146,7 @@ class Decisions:
     # Messages
 
     def _see_messages(self, merged: Merged, read: Messages | None) -> None:
-        """Index messages, and join them to labels that wait. Scorers report the unreadable ones."""
+        """Index messages, and attach each to any label that came before it and is waiting."""
         self._clock_ms = merged.times[-1]
         if not self._settings.learner.index:
             return
@@ -330,7 +330,7 @@ class Decisions:
         return [*others[:at], new, *others[at:]], len(others) < len(votes)
 
     def _outcome(self, vote: Vote, example: Example, is_repeat: bool) -> str:
-        """Return a vote's outcome. Raise `BadRecord` if a person's new label is outranked."""
+        """Say what became of a vote. Raise if a person's new label lost to a later one."""
         if vote.label == example.vote.label:
             if example.waiting_since is not None:
                 return "waiting"
@@ -381,7 +381,7 @@ class Decisions:
             "source_needed", "learner.index is off, so feedback needs its message's source or text"
         )
 
-    # Limits
+    # Forgetting old examples, and giving up on labels whose messages never came
 
     def _forget_before_ms(self) -> float:
         return self._clock_ms - 1000 * (self._settings.learner.forget_after or float("inf"))
@@ -420,7 +420,7 @@ class Decisions:
         self._next.refused.append((Record(*place, None, value, None), error))
         self._write(Change(kept.id, kept.variant, example, _given_up(example)))
 
-    # Requests
+    # Requests: rollback, relabel, erase and compact
 
     def _carry_out(self, record: Record, control: Control) -> Iterator[Decided]:
         yield from self._forget()  # first, so that a request has the same effect at any batch size

@@ -31,7 +31,7 @@ class Fence:
         self._searched = self._end = offset
 
     def wrote(self, broker: Broker, records: int) -> int:
-        """Return the journal's end after our own commit. Raise if a newer learner has written."""
+        """Note our commit of `records`, and return the journal's end. Raise if we were replaced."""
         self._searched = self._end + records
         end = broker.ends(self._journal[0])[self._journal]
         # Allow for the transaction markers of this commit and of the one before.
@@ -57,7 +57,7 @@ class Fence:
 
 
 class JournalWriter:
-    """One connection's transactional writer. Opening it fences any other learner."""
+    """One connection's transactional writer. Once it opens, no other learner can commit."""
 
     def __init__(self, broker: Broker, settings: Settings, fence: Fence) -> None:
         self._broker, self._topics, self._fence = broker, settings.topics, fence

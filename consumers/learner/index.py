@@ -28,7 +28,7 @@ class Indexed(NamedTuple):
 
 
 class Sighting(NamedTuple):
-    """One message that had a given id."""
+    """A message found by its id: where it is in the topic, its content, and when it came."""
 
     source: str
     parts: Parts
@@ -101,7 +101,7 @@ class Index:
         query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"
         row = self._db.execute(query, self._oldest(clock_ms, limits)).fetchone()
         self._db.execute("DELETE FROM messages WHERE at < ?", (row[0] if row else self._end,))
-        if row is None:  # all have expired; empty the last row but keep it, as its key is the total
+        if row is None:  # all have expired; blank the last row, whose key `__init__` needs
             self._db.execute(_EMPTY)
         cap = int(limits.max_index_mb * 2**20) or 1
         if self._end // cap > self._swept_at // cap:  # a full scan, so only once per `cap` bytes

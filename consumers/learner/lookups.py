@@ -10,7 +10,7 @@ from consumers.settings import Topics
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.records.fields import as_source
 
-_WORTH_A_SEEK = 1000  # offsets; to reach a record that is nearer, reading on is quicker
+_WORTH_A_SEEK = 1000  # seek to a record further ahead than this; read up to a nearer one
 
 
 class Lookups:

@@ -32,8 +32,9 @@ class Subject(NamedTuple):
 def find_example(
     given: Subject, examples: Mapping[str, Example], messages: Sequence[Sighting]
 ) -> tuple[str, Subject]:
-    """Return the variant (key within an id) of feedback's example, old or new, and its message.
+    """Find the example that some feedback is about, and return its variant and its message.
 
+    A variant tells apart examples that share an id; for a new example, an unused one is returned.
     `given` is what the feedback itself says. The examples and messages are those with its id.
     """
     subject = _completed(given, examples, messages)
@@ -97,7 +98,7 @@ def has_same_words(one: Parts, other: Parts) -> bool:
 
 
 def _closeness(subject: Subject, example: Example) -> int:
-    """Rate how surely an example is of the subject, from 3 down to 0 for not at all."""
+    """Rate how well an example matches a message, from 3 (identical) to 0 (another message)."""
     if subject.parts and subject.parts == example.parts:
         return 3
     if _is_same(subject, Subject(example.parts, example.source)):

@@ -58,7 +58,7 @@ def _fill_ledger(
     start = mark.journal if mark.journal.version else journal.start_of(broker, topic, end).position
     with closing(JournalReader(broker, topic, start)) as reader:
         for entries in reader.to_end(end=end):
-            for some in batched(entries, 1000):  # safe to commit early: a rewrite is harmless
+            for some in batched(entries, 1000):  # after a crash, writing these again is harmless
                 cache.ledger.write(body for _, body in some)
                 cache.db.commit()
             for _, body in entries:
@@ -129,7 +129,7 @@ def _now(broker: Broker, topic: str, was: TopicPosition) -> TopicPosition:
 
 
 def _within(broker: Broker, wanted: TopicPosition) -> Positions:
-    """Return the offsets to read from. A partition that lacks its offset is read from its start."""
+    """Return the offsets to read from: the `wanted` ones, or the start if one is out of range."""
     positions, ends = broker.starts(wanted.topic), broker.ends(wanted.topic)
     for partition, first in positions.items():
         offset = wanted.positions.get(partition, first)

@@ -44,7 +44,8 @@ def erasure_test(
 ) -> Callable[[Record], bool]:
     """Make a test of whether a record is about an erased id. Give it the dead letters last.
 
-    A dead letter may quote too little to show the id, so it also matches if its original did.
+    A dead letter quotes only the start of the refused record, which may not include the id. So the
+    test remembers the records that it has matched, and matches their dead letters too.
     """
     originals = set()
 

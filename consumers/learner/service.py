@@ -1,4 +1,4 @@
-"""The learner: take over the journal, then read both topics in time order, decide and commit."""
+"""The learner's main loop: read messages and feedback in time order, decide, and commit."""
 
 import logging
 import sqlite3
@@ -91,9 +91,9 @@ class Learner:
         writer.heartbeat.delete_beats()  # so that this learner is known at once to have stopped
 
     def _take_over(self, broker: Broker, stack: ExitStack) -> tuple[JournalWriter, Follower]:
-        """Fence any other learner, and only then read the journal to its end."""
+        """Stop any other learner from writing, and then read the journal to its end."""
         with closing(Follower(broker, self._settings.topics)) as follower:
-            # Opening the writer fences the running learner, so first check that this one can start.
+            # Opening the writer stops any running learner, so first check that this one can start.
             follower.catch_up(stable=True)
             self._fence.check(broker)
             wanted = self._wanted_settings(follower.state)
@@ -111,7 +111,7 @@ class Learner:
         present, given = state.model.settings, self._settings.model
         if self._apply_settings or not state.version:
             newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_overrides()}
-            return new_model(present.changed(newest | given)).settings  # pins any encoder's files
+            return new_model(present.changed(newest | given)).settings  # adds any encoder's hash
         if differences := present.differences(present.changed(given)):
             listed = ", ".join(f"{name} {change}" for name, change in differences.items())
             raise SettingsError(
@@ -141,12 +141,12 @@ class Learner:
 
         def decide(merged: Merged) -> None:
             feedback = [record for record in merged.records if record[0] == topics.feedback]
-            if feedback:  # it cites messages by offset, so check their topic was not recreated
+            if feedback:  # its `source` offsets would be wrong in a recreated messages topic
                 _check_same_topic(broker, cache.bookmark.messages)
             size, self._batch_size = self._batch_size, max(1, self._batch_size // 4)
             for decided in decisions.decide(merged, positions=merger.positions()):
                 committer.commit(decided)
-            # If a commit raised (under a quota, say), the next batch keeps the quarter size above.
+            # The size was quartered above, and stays so if a commit failed, as under a Kafka quota.
             self._batch_size = min(2 * size, self._settings.learner.batch_size)
             done.update(merger.positions())
             self.gauges.handled(feedback)

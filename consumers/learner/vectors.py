@@ -45,7 +45,8 @@ def with_vectors(
     def filled(example: Example) -> Example:
         return replace(example, vector=vectors[example.text]) if lacks(example) else example
 
-    # Each example after its last change, so that its next change has the vector in `before`.
+    # The latest state of each example. If one changes twice, the second change's `before` must
+    # include the vector that was added to the first.
     latest: dict[tuple[str, str], Example | None] = {}
 
     def corrected(body: Body) -> Body:

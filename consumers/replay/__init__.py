@@ -1,6 +1,7 @@
 """`replay`: evaluating on the topics' history, with the production logic and only read access.
 
-It goes in two passes. `simulation` runs the learner's own `Decisions` over the merged topics, and
-writes a `Timeline`: each message and, between them, what the model was told to learn. By its end
-every final label is known. Then models play the timeline back, and their answers are tallied.
+A replay has two passes. The first runs the learner's `Decisions` over the messages and feedback,
+and records a `Timeline`: each message, and what was learned between one message and the next. After
+that pass, each message's final label is known. In the second, each model being compared (a
+"candidate") plays the timeline back, and its answers are judged against those final labels.
 """

@@ -26,7 +26,7 @@ class SettingsChange(NamedTuple):
 
 @dataclass
 class Origin:
-    """Where a replay begins: the end of a commit, at which model, ledger and positions agree."""
+    """The point in the journal where a replay begins, which is always the end of a commit."""
 
     broker: Broker
     topics: Topics
@@ -49,11 +49,13 @@ class Origin:
 
 
 def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
-    """Find the last commit before `since_ms`, or a later one if history it needs was deleted."""
+    """Find the last commit before `since_ms`, or the first after it whose history still exists."""
     origin, held = Origin(broker, topics), broker.starts(topics.feedback)
     if journal.identity(broker, topics.journal) is None:
         return origin
     first, topic_id = journal.first_offset(broker, topics.journal), broker.topic_id(topics.feedback)
+    # `usable` means that a replay could start at the latest commit seen, and `passed` that the
+    # origin is settled, so that the rest of the scan only collects changes of settings.
     read, passed, usable = dict.fromkeys(held, 0), False, False
     for record, (seq, body) in journal.scan(broker, topics.journal, stable=True):
         early = record.timestamp_ms < since_ms
@@ -66,7 +68,7 @@ def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
                 origin.late = not early and body.clock_ms > 0
         elif isinstance(body, Configured) and (seq == 1 or not passed):
             origin.offset, origin.settings = record.offset + 1, body.settings
-            usable = seq == 1 or (usable and not body.ends_base)  # a base's `Progress` comes next
+            usable = seq == 1 or (usable and not body.ends_base)  # until the next `Progress`
         elif isinstance(body, Configured) and body.settings != origin.latest_settings:
             origin.changes.append(SettingsChange(body.settings, record.timestamp_ms, read))
     return origin

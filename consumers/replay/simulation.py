@@ -45,7 +45,7 @@ class LaterLookups(Lookups):
         self._start = origin.offset
 
     def history(self, rollback: Rollback, request: Record) -> Iterator[Body]:
-        """Return what a rollback undoes. If that is gone, infer it from the rollback's entries."""
+        """Return the entries to undo. If they are deleted, use the rollback's journalled result."""
         try:
             return super().history(rollback, request)
         except BadRecord:
@@ -54,11 +54,11 @@ class LaterLookups(Lookups):
                 if isinstance(body, Progress):
                     if body.positions.get(request[:2], 0) > request.offset:
                         return self._inverted(end)
-                    end = record.offset + 1  # a request counts as read only in a later commit
+                    end = record.offset + 1  # the rollback's entries end at or after this commit
             raise
 
     def _inverted(self, end: int) -> Iterator[Body]:
-        """Make up a history which, when rolled back, gives the journal's state at an offset."""
+        """Yield entries with `before` and `after` swapped, to be undone to the state at `end`."""
         for record, (_, body) in journal.backwards(self._broker, self._topics.journal, end):
             if record.offset < self._start:
                 return
@@ -106,7 +106,7 @@ class SimulatedLearner:
                 self.teach_everything()
 
     def teach_everything(self) -> None:
-        """Record the examples in force, for a model that starts with none."""
+        """Record a learning step for every current example, for a model that starts empty."""
         learned = (kept.example.learned for kept in self.ledger.all(LEARNED))
         self._record(Step(*example, change=1) for example in learned if example)
 
@@ -179,16 +179,15 @@ def _add_messages(
 
 
 class _Moment(NamedTuple):
-    """A key that groups records into runs, each of which is decided together.
+    """A key that groups consecutive records into runs. `Decisions` is given one run at a time.
 
-    Runs depend on the records alone, never on how they were fetched, so every replay forgets and
-    joins at the same points.
+    Runs depend only on the records, not on how the broker batched them, so a replay is repeatable.
     """
 
     topic: str
     second: int
-    begun: bool
-    over: bool
+    begun: bool  # the period being replayed has begun
+    over: bool  # that period has ended
     changes: int  # how many changes of settings have taken effect
 
 

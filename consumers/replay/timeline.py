@@ -17,7 +17,7 @@ _BATCH_CHARS = 4 << 20
 
 
 class Upkeep(IntEnum):
-    """Timeline events other than learning. They are stored in the `change` column, as 2 or 3."""
+    """Timeline events other than learning. In the `change` column, 1 and -1 learn and unlearn."""
 
     REFIT = 2
     NEXT_SETTINGS = 3
@@ -92,7 +92,7 @@ class Timeline:
             yield MessageBatch(*zip(*rows, strict=True))
 
     def events(self, candidate: int) -> Iterator[tuple[int, TimelineEvent]]:
-        """Yield a candidate's events, each with the number of the next message after it."""
+        """Yield the events of one of the compared models, each with the next message's number."""
         rows = self.db.execute(
             "SELECT * FROM events WHERE candidate = ? ORDER BY rowid", [candidate]
         )

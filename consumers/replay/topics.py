@@ -41,7 +41,7 @@ def evaluation_of_topics(
     against: tuple[str, Settings | None] | None = None,
     published: bool = False,
 ) -> Iterator[Evaluation]:
-    """Prepare a replay. `against` names a rival: other settings, or None for river's model."""
+    """Prepare a replay. `against` is a name and settings to compare with, or None for river's."""
     period = TimeRange(since_ms or 0, _NEVER_MS if until_ms is None else until_ms)
     if period.since_ms >= period.until_ms:
         raise SettingsError("--since must be before --until")

@@ -15,10 +15,10 @@ class LabelCounts:
     """How many messages had a final label, and how many of those could be judged."""
 
     labelled: int = 0
-    repeats: int = 0  # labelled, but judged on their first delivery only
+    repeats: int = 0  # labelled, but not judged, since the same message had come before
     foreseen: int = 0  # labelled, but not judged, since the model had learned the label first
     published: int = 0  # judged, and a label was published for them
-    contradicted: int = 0  # published, and the final label is another
+    contradicted: int = 0  # published with a label other than the final one
     published_late: int = 0  # published only after the feedback had been sent
 
 
@@ -55,12 +55,12 @@ def settle(timeline: Timeline, ledger: Ledger, published: Published) -> LabelCou
 
 
 def _final_vote(message: Arrival, examples: dict[str, Example]) -> Vote | None:
-    """Find the vote in force on a message, even a forgotten one, unless a machine cast it."""
+    """Find the winning vote on a message, however old. A machine's is not taken as the truth."""
     examples = {key: e for key, e in examples.items() if e.parts and not e.vote.machine}
     if own := own_example(examples, message.source, message.parts):
         return own.vote
-    # Feedback may word the text differently from the message. Accept it if it came after the
-    # message, is no seed, names no source, and no message with another text has this id.
+    # The feedback may have the message's id but a different text. Accept it if it came after the
+    # message, is not a seed, names no source, and no message with another text has this id.
     reworded = examples.get("")
     if reworded and not (reworded.source or reworded.vote.seed or message.shared):
         return reworded.vote if reworded.vote.record_ts >= message.time_ms else None

@@ -57,7 +57,7 @@ _PLAIN_TYPE = re.compile(
 
 
 def is_one_plain_record(body: bytes, headers: dict[bytes, bytes]) -> bool:
-    """Tell quickly whether a body is certain to be one record as it stands."""
+    """Tell quickly whether a body is a single record that needs no unpacking or splitting."""
     return (
         bool(_PLAIN_TYPE.fullmatch(headers.get(b"content-type", b"")))
         and b"content-encoding" not in headers
@@ -176,7 +176,7 @@ def _array_items(array: bytes) -> list[bytes]:
 
 
 def _message(item: bytes) -> bytes | None:
-    """Return an array's object as it is, and a string as its text."""
+    """Turn an array's item into a record: an object unchanged, a string unquoted, else None."""
     if item.startswith(b'"'):
         with suppress(ValueError):
             return str(orjson.loads(item)).encode()

@@ -1,4 +1,4 @@
-"""Publishing records for many requests at once, and hearing what the learner made of them."""
+"""Writing HTTP requests' records to the broker in batches, and awaiting the learner's receipts."""
 
 import asyncio
 import time

@@ -16,7 +16,7 @@ import numpy as np
 from stream_nb.content import FIELD_BREAK
 from stream_nb.core.jit import Array
 
-# A character is `kind << 24 | code point`. Kinds up to MARK continue a word.
+# A table entry is `kind << 24 | code point`. Words are made of the kinds LETTER and MARK.
 LETTER, MARK, UNSPACED, PUNCTUATION, SYMBOL, SPACE, INVISIBLE, BREAK = range(8)
 KIND_SHIFT = 24
 CODE_POINT = (1 << KIND_SHIFT) - 1
@@ -46,7 +46,7 @@ _TATWEEL = 0x0640  # stretches an Arabic word
 
 @cache
 def character_table(version: int) -> Array:
-    """Return the kind and the folded form of each code point, for one version of the tokenizer."""
+    """Return each code point's kind and lower-case form, as one tokenizer version reads it."""
     table = _first_table().copy()
     if version >= 2:
         table[ord(FIELD_BREAK)] = BREAK << KIND_SHIFT | ord(FIELD_BREAK)
@@ -63,9 +63,10 @@ def character_table(version: int) -> Array:
 
 @cache
 def lookalike_table() -> Array:
-    """Return [script, code point]: the letter of that script that looks the same, or zero.
+    """Return a table of look-alike letters, such as Latin "a" and Cyrillic "а".
 
-    One more row has a bit for each letter's own script. Digits have none.
+    `table[script, code point]` is the letter of that script that looks the same, or zero. The row
+    `SCRIPT_BIT` instead has `1 << script` for the letter's own script, and zero for a digit.
     """
     table = character_table(3)
     twins = np.zeros((SCRIPT_BIT + 1, TABLE_SIZE), np.int32)

@@ -51,7 +51,7 @@ _WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
 _LINE_BREAK = ord("\n")
 _USUAL_UNUSABLE_SHARE = 0.05  # warn only above this: even VADER's lexicon has unusable entries
 
-# Every rule of the tokenizer should leave a trace in this message's features.
+# `fingerprint` hashes this message's features, so it should exercise every rule of the tokenizer.
 _PROBE = Document(
     "Don’t go: it's NOT the running generously, happily ｆｒｅｅ fr\u200bee "
     "AT&amp;T cafe\u0301 ΟΔΟΣ "
@@ -77,12 +77,12 @@ _CHARACTER_DIGEST = 0xD1CF242FDF8C01CD
 class Extracted(NamedTuple):
     """One message's features, with what is needed to show where each came from."""
 
-    text: bytes  # normalised, and with any quoted text in its place
+    text: bytes  # the whole text, normalised, in its original order
     features: Array
-    words: int  # how many of `tokens` come from the new text, before any stems and headers
+    words: int  # how many of `tokens` are the writer's own text; stems and headers follow them
     tokens: Array
     chars: Array
-    offsets: Array  # [char]: where in `text` it begins
+    offsets: Array  # for each of `chars`, its byte offset in `text`
 
 
 class Featurizer:
@@ -162,7 +162,7 @@ class Featurizer:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Return a digest of the features of two probe messages.
+        """Hash the features of two fixed messages, to detect a tokenizer that behaves differently.
 
         Older model files hold the digest of `_PROBE` alone. To match them, the second digest is
         XORed with its expected value, so it counts only if characters are handled differently.
@@ -183,7 +183,7 @@ class Featurizer:
         return SEPARATOR.join([self._in_sections(p) if _LINE_BREAK in p else p for p in parts])
 
     def _in_sections(self, text: bytes) -> bytes:
-        """Move any quoted text to the front, and put any stems after each part."""
+        """Put a reply's quoted text before its new text. If stemming, add stems after each."""
         if self._finds_quotes and _LINE_BREAK in text:
             new, quoted = split_quotes(text)
             if quoted:

@@ -71,12 +71,13 @@ class entry[**P, R]:
     After the first call, `call` is the machine code itself. It releases the GIL while it runs.
     """
 
-    # These run at the first cache miss and compile all the rest, so that no later call has to wait.
+    # When one function has to be compiled, these callbacks compile the others too, so that there
+    # is one wait and not many.
     warm_ups: ClassVar[list[Callable[[], None]]] = []
 
     _releases_gil = True
     _has_compiled = False
-    _loaded: Any = None  # keeps the machine code loaded from the cache alive
+    _loaded: Any = None  # holds the cached machine code, so that it is not freed
 
     def __init__(self, function: Callable[P, R]) -> None:
         function.__qualname__ += f"_{_SOURCES:08x}"
@@ -105,7 +106,7 @@ class entry[**P, R]:
 
 
 class brief_entry[**P, R](entry[P, R]):
-    """An `entry` that keeps the interpreter's lock, since it is over in microseconds."""
+    """An `entry` that does not release the GIL, for a function that takes only microseconds."""
 
     _releases_gil = False
 
@@ -183,17 +184,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 def record(**fields: type) -> Array:
-    """Make named numbers that compiled code can change in place, as `record[0].name`."""
+    """Make a zeroed struct, whose fields compiled code can change as `record[0].name`."""
     return np.zeros(1, np.dtype(list(fields.items()), align=True))
 
 
 def native(array: Array, dtype: Any) -> Array:
-    """Return an array as compiled code expects it, copied only if it must be."""
+    """Return an array that is contiguous, aligned and writable, as compiled code needs."""
     return np.require(array, dtype, ["C_CONTIGUOUS", "ALIGNED", "WRITEABLE"])
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
-    """Make zeros that begin on a cache line, or if they are many, on a huge page.
+    """Make an array of zeros that is aligned to a cache line or, if it is large, to a huge page.
 
     numpy asks for huge pages only from 4 MB. Smaller tables read at random gain from them too, so
     they are padded to that size.
@@ -205,7 +206,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
 
 
 def grown(array: Array, length: int) -> Array:
-    """Return a copy of `array` with room for `length` items and half as many again."""
+    """Return a copy of `array`, padded with zeros to 1.5 times `length`."""
     larger = np.zeros(length + length // 2, array.dtype)
     larger[: len(array)] = array
     return larger

@@ -14,7 +14,7 @@ _NEGATED, END_OF_NAME = 0xFE, 0xFF
 
 
 class Names(NamedTuple):
-    """A log of each new feature's spelling. Dropped features stay until `with_room` prunes them."""
+    """An append-only list of features' spellings. `with_room` prunes those no longer counted."""
 
     keys: Array
     text: Array  # UTF-8, each name ending in END_OF_NAME
@@ -35,7 +35,10 @@ class Names(NamedTuple):
         return self.keys[:keys], self.text[:text]
 
     def current(self, counts: Counts) -> tuple[Array, Array]:
-        """Return the names still in `counts`, sorted by key, as log order would leak sentences."""
+        """Return the keys and spellings of the features still in `counts`.
+
+        They are sorted by key, as the order in which words were learned would reveal sentences.
+        """
         keys, text = self.logged()
         keys, firsts = np.unique(keys, return_index=True)
         kept = counts.lookup(keys, np.zeros(MAX_COLUMNS, np.int64))[:, 0] > 0

@@ -16,7 +16,7 @@ _MAX_STEPS = 25
 _MAX_HALVINGS = 20
 _MAX_DIRECTIONS = 20  # conjugate-gradient iterations for each Newton step
 _RESIDUAL = 0.1  # conjugate gradients stop when the squared residual shrinks by this factor
-_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 0.1, 0.0005  # stop when a step would gain less log-loss
+_ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 0.1, 0.0005  # the least gain in log-loss worth a step
 
 
 class Problem(NamedTuple):
@@ -47,7 +47,7 @@ class Problem(NamedTuple):
         return own
 
     def gradient(self, by_score: Array) -> Array:
-        """Turn a derivative by each candidate's score into one by each weight."""
+        """Apply the chain rule: from the loss's gradient in the scores, find it in the weights."""
         flat = by_score.ravel().astype(self.evidence.dtype)
         shared = flat @ self.evidence.reshape(len(flat), self.evidence.shape[2])
         return np.append(shared, self.by_class(by_score, by_score * self.lengths))
@@ -60,7 +60,7 @@ class Pull(NamedTuple):
     """A penalty matrix or Hessian: dense among the shared weights, and diagonal for the rest."""
 
     shared: Array  # [shared weight, shared weight]
-    by_class: Array  # the rest of the diagonal
+    by_class: Array  # the diagonal for the classes' biases, and then for their slopes
 
     def times(self, weights: Array) -> Array:
         size = len(self.shared)

@@ -1,4 +1,4 @@
-"""The starter: sentiment predicted from word ratings alone, for a model with few or no labels."""
+"""The starter: predicts sentiment from a lexicon's word ratings, until there are enough labels."""
 
 import math
 from contextlib import suppress
@@ -39,7 +39,7 @@ def say(examples: float) -> float:
 
 @inlined
 def level(features: Array) -> tuple[int, bool]:
-    """Return the signed size of the sum of a message's ratings, and whether it has any."""
+    """Return a message's summed word ratings as a signed level, and whether any word is rated."""
     for feature in features:
         if group_of(feature.key) == LEXICON and feature.key != NO_SENTIMENT:
             code = i64(feature.key) & 2 * TOTAL - 1

@@ -9,13 +9,13 @@ from stream_nb.content import Content, text_of
 
 _MAX_THREADS = 8  # more threads would only queue for the GIL, which they need to encode texts
 _CHARS_PER_THREAD = 32_000  # less text than this is not worth starting a thread for
-_CHARS_PER_PART = 256_000  # encoded at a time: few enough to stay in the processor's cache
+_CHARS_PER_PART = 256_000  # a batch is scored in parts this small, to fit the processor's cache
 
 
 class Access:
     """A readers-writer lock that costs single-message calls no more than a plain lock would.
 
-    Everything is done under `lock`, except scoring a batch. That takes the lock only to sign in as
+    Everything is done under `lock`, except scoring a batch, which takes it only to register as
     a reader. A writer takes the lock, which keeps new readers out, and waits for current ones.
     """
 
@@ -25,7 +25,7 @@ class Access:
 
     @contextmanager
     def reading(self, prepare: Callable[[], None]) -> Iterator[None]:
-        """Sign in as a reader. `prepare` runs first, under the lock, and may change the model."""
+        """Register as a reader. `prepare` runs first, under the lock, and may change the model."""
         reader = Lock()
         with reader:
             try:

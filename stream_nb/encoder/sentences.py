@@ -35,7 +35,7 @@ _CONFIGS = [
     "1_Pooling/config.json",
     "config_sentence_transformers.json",
 ]
-_MODULES = "modules.json"  # the steps that sentence-transformers would take
+_MODULES = "modules.json"  # lists a sentence-transformers model's steps, such as pooling
 _INPUTS: dict[str, Callable[[NDArray[Any]], Any]] = {  # each is made from the tokens' ids
     "input_ids": lambda ids: ids,
     "attention_mask": np.ones_like,
@@ -94,7 +94,7 @@ class Encoder:
         tokenizer.padding, tokenizer.truncation = None, Truncation(files.max_tokens)
         self.tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # it is faster to give each core a text of its own
+        options.intra_op_num_threads = 1  # one text on each core is faster than sharing each text
         self.session = onnxruntime.InferenceSession(files.graph, options, ["CPUExecutionProvider"])
         self._inputs = [node.name for node in self.session.get_inputs()]
         if unknown := [name for name in self._inputs if name not in _INPUTS]:
@@ -142,7 +142,7 @@ def prefix_for(sha256: str) -> str:
 
 
 def as_array(vectors: Sequence[str]) -> NDArray[np.float64]:
-    """Return a row for each vector, of whole numbers so that sums are exact in any order."""
+    """Decode stored vectors into rows. Values are whole numbers, so their sums are exact."""
     rows = [np.frombuffer(b64decode(vector[_PREFIX_LENGTH:]), np.int8) for vector in vectors]
     small = np.array(rows, np.float64)
     lengths = np.sqrt((small**2).sum(axis=1, keepdims=True))
@@ -189,7 +189,7 @@ def load(settings: ModelSettings) -> Encoder:
 
 
 def _is_folder(name: str) -> bool:
-    """Tell a path from a name on the hub. The settings have made a real folder's path absolute."""
+    """Tell a local path from a Hugging Face name. `ModelSettings` makes folders absolute."""
     return Path(name).is_absolute() or name.startswith((".", "~"))
 
 
@@ -241,7 +241,7 @@ def _files(folder_with: Callable[[str], Path], settings: ModelSettings) -> Encod
         or (_config(tokenizer).get("truncation") or {}).get("max_length")
         or min(general.get("model_max_length", 512), 512)
     )
-    # The hub's cache names a folder by its commit.
+    # In Hugging Face's cache, the folder's name is the revision.
     revision = None if _is_folder(str(settings.encoder)) else folder.name
     modules = (module["type"].rpartition(".")[2] for module in _config(folder / _MODULES))
     steps = [f"a {m} module" for m in modules if m not in ("Transformer", "Pooling", "Normalize")]

@@ -28,12 +28,12 @@ _USUAL_NAMES = {
     ],
     "id": ["id", "idstr", "tweetid", "messageid"],
 }
-WRAPPER_NAMES = frozenset({"data", "results", "items", "records", "rows"})  # hold record lists
+WRAPPER_NAMES = frozenset({"data", "results", "items", "records", "rows"})  # usual keys of a list
 _MAX_NAME_WORDS = 4
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\d]*?[^\W\d_]\S*")
 _SAMPLE_CHARS = 300
 _SENTENCE_WORDS = 3
-_FEWEST_ROWS = 5  # fewer rows than this cannot rule a column out
+_FEWEST_ROWS = 5  # with fewer rows, short cells are no proof that a column is not the text
 _FEWEST_WORDS = 1.5  # a column of text has at least this many words in an average cell
 
 
@@ -75,7 +75,7 @@ def position_of(names: tuple[str, ...], asked: str) -> int | None:
 
 @lru_cache(maxsize=256)
 def candidates(names: tuple[str, ...], role: Role, wanted: Wanted) -> list[list[int]]:
-    """Return the positions that may stand in for the wanted names, in groups, best first."""
+    """Return the positions of the columns with a usual name for a role, in groups, best first."""
     patterns = _USUAL_NAMES[role][: {"nothing": 0, "our name": 1}.get(wanted.otherwise)]
     short = {at: plain(name) for at, name in enumerate(names) if _is_name(name)}
     return [[at for at in short if re.fullmatch(pattern, short[at])] for pattern in patterns]
@@ -113,7 +113,7 @@ def is_note(name: str) -> bool:
 
 
 def check_is_note(name: str, value: object) -> None:
-    """Refuse to skip a column as a note if it could instead hold the texts of the messages."""
+    """Raise if a feedback column, such as `review`, could be either a note or the message."""
     if str(value or "").strip() and not plain(name).endswith("comment"):
         raise BadRecord(
             "no_text",
@@ -136,7 +136,7 @@ class ColumnSample:
         return next(filter(None, self._columns[at]), "")
 
     def texts(self, label_at: int | None, words: float = _SENTENCE_WORDS) -> list[int]:
-        """Return the columns that average at least `words` words, and do not repeat the label."""
+        """Return the columns that average at least `words` words, and are no copy of the labels."""
         return [
             at
             for at in range(len(self.names))

@@ -5,7 +5,7 @@ from stream_nb.errors import BadRecord
 MAX_RECORD_BYTES = 64 * 1024 * 1024
 MAX_JSON_DEPTH = 1024  # enforced by orjson, which has no setting for it
 MAX_VALUES = 2_000_000  # in a JSON record or a row; each becomes a Python object
-MAX_EXPANSION = 500  # the largest unpacked-to-packed ratio, past MAX_UNCHECKED_BYTES
+MAX_EXPANSION = 500  # the largest compression ratio, for data over MAX_UNCHECKED_BYTES
 MAX_UNCHECKED_BYTES = 2 * MAX_RECORD_BYTES
 MAX_MIME_DEPTH = 50
 MAX_MIME_PARTS = 10_000

@@ -1,4 +1,4 @@
-"""What a user can say about the shape of their input."""
+"""Settings for reading records and files: their format, and where the text, label and id are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -89,7 +89,7 @@ class InputSettings(BaseModel):
         return copy
 
     def summary(self) -> list[object]:
-        """List the settings that decide how records are read. The learner's cache must match."""
+        """List the settings for reading records. The learner rebuilds its cache if they change."""
         names = [wanted.names for wanted in self.fields]
         return [self.format, names, self.id_from_key, self.schema_registry is not None]
 

@@ -112,11 +112,11 @@ class EmbeddedBroker:
 
 
 class EmbeddedReader:
-    """Reads topics from given offsets, one topic at each poll and each in its turn."""
+    """Reads topics from given offsets. Each poll reads one topic, and the topics take turns."""
 
     def __init__(self, store: Store, positions: Mapping[Partition, int]) -> None:
         self._store = store
-        self._topics: dict[str, Topic | None] = {}  # as first seen, to detect a recreated topic
+        self._topics: dict[str, Topic | None] = {}  # kept to detect a topic being recreated
         self.seek(positions)
 
     def poll(self, timeout_s: float, max_records: int) -> list[Record]:
@@ -182,18 +182,20 @@ class EmbeddedWriter:
 
 
 class _Polled(NamedTuple):
-    committed: int  # the group's offset at the time
-    erasures: int
-    end: int
+    """How things stood when a member polled a batch, to be checked when it commits."""
+
+    committed: int  # the group's offset
+    erasures: int  # the count from `Store.erasures`
+    end: int  # the offset after the batch
 
 
 class EmbeddedMember:
     """One member of a consumer group.
 
     A commit succeeds only if the group's offset is still where the poll found it, and that alone
-    makes delivery exactly once. So that members do not spoil one another's batches, they also take
-    turns: a lock is held from poll to commit, and dies with its process. A holder that makes no
-    progress for a session time-out is taken to be frozen, and ignored.
+    makes delivery exactly once. To avoid working on the same batch, members also take turns: each
+    holds a file lock from poll to commit, which is released if its process dies. If the holder
+    makes no progress for a session time-out, the others ignore the lock.
     """
 
     def __init__(
@@ -272,7 +274,7 @@ class _Turn:
     """The file lock by which a group's members take turns."""
 
     def __init__(self, folder: Path, name: str, patience_s: float) -> None:
-        from filelock import FileLock  # imported late: it is slow, and only scorers need it
+        from filelock import FileLock  # slow to import, and only scorers need it
 
         file = folder / f"group-{hashlib.sha256(name.encode()).hexdigest()[:16]}.lock"
         self._lock, self._patience_s = FileLock(file, mode=0o600, thread_local=False), patience_s

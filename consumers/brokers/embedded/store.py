@@ -25,7 +25,7 @@ from consumers.brokers.base import (
 
 FORMAT_VERSION = 3
 
-# The statements that lead to each format from the one before. A new database runs them all.
+# Each tuple upgrades the database from the format before. A new database runs them all.
 _FORMAT_1 = (
     "CREATE TABLE topics (id INTEGER PRIMARY KEY, name TEXT UNIQUE, start INTEGER, end INTEGER)",
     "CREATE TABLE offsets (grp TEXT, topic TEXT, offset INTEGER, PRIMARY KEY (grp, topic))",
@@ -40,7 +40,7 @@ _FORMAT_3 = (
     "CREATE TABLE erasures AS SELECT 0 AS count",
 )
 _MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
-_MAX_DELETED_BYTES = 16 << 20  # the limit per transaction, as each one blocks other writers
+_MAX_DELETED_BYTES = 16 << 20  # in one transaction, which blocks other writers while it runs
 _RECORD_COLUMNS = (
     "offset INTEGER PRIMARY KEY, timestamp_ms INTEGER, key BLOB, value BLOB, headers TEXT"
 )
@@ -77,7 +77,7 @@ class Store:
         return topic
 
     def refresh(self, topic: Topic) -> Topic:
-        """Read a topic's offsets again, and raise if it has been deleted or made again."""
+        """Read a topic's offsets again, and raise if it has been deleted or recreated."""
         now = self.topic(topic.name)
         if now is None or now.id != topic.id:
             raise made_again(topic.name)
@@ -92,7 +92,7 @@ class Store:
         records, size, name = [], 0, topic.name
         assert self._db is not None
         with self._explained(), self._db:
-            self._execute("BEGIN")  # so that the topic cannot be made again while it is read
+            self._execute("BEGIN")  # so that the topic cannot be recreated while it is read
             self.refresh(topic)
             rows = self._execute(
                 f"SELECT * FROM {topic.table} WHERE offset >= ? LIMIT ?", offset, max_records
@@ -180,7 +180,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Open a write transaction. The methods below, up to `empty_log`, need one."""
+        """Open a write transaction, for the methods from `create_topic` to `next_epoch`."""
         with self._explained():
             db = self._open() or self._create()
             with db:
@@ -349,10 +349,11 @@ def _migrate(db: sqlite3.Connection) -> None:
 
 
 def _adopt_routed_topics(db: sqlite3.Connection) -> None:
-    """Fill in `outputs`, which formats 1 and 2 lacked: the topics each group copied messages to.
+    """Fill the `outputs` table when upgrading from format 1 or 2, so that `erase` finds all copies.
 
-    Copies have a `stream-nb.id` header. If there is only one group, it wrote them all. Otherwise
-    a group counts as a topic's writer if its input holds the same value as the newest copy.
+    The table lists the topics to which each consumer group has routed copies of messages. A copy
+    has a `stream-nb.id` header. If there is only one group, it wrote them all. Otherwise a topic
+    is credited to each group whose input holds the same value as that topic's newest copy.
     """
     tables = {name: f"records_{id}" for id, name in db.execute("SELECT id, name FROM topics")}
     groups = db.execute("SELECT grp, topic FROM offsets").fetchall()

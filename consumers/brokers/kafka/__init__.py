@@ -1,6 +1,6 @@
 """Apache Kafka, through either client library.
 
-`broker` opens the readers of `consumer` and the writers of `producer`, and all three ask `cluster`
-about topics and offsets. They reach a library only through the small interface in `client`, which
-`confluent` and `kafka_python` implement.
+broker.py is the entry point. consumer.py reads, producer.py writes, and cluster.py looks up topics
+and offsets. They use a library only through the interface in client.py, which confluent.py and
+kafka_python.py implement.
 """

@@ -25,7 +25,7 @@ CLOSE_TIMEOUT_S = 2.0
 METADATA_MAX_AGE_MS = 30_000  # how soon a group notices added partitions
 FIRST, END = -2, -1  # special timestamps that ask Kafka for a partition's first or end offset
 
-# Exactly-once delivery needs these options, so users cannot change them. The names are Java's.
+# Exactly-once delivery needs these options, so users cannot change them.
 CONSUMER_RULES = {"enable.auto.commit": False, "isolation.level": "read_committed"}
 PRODUCER_RULES = {"acks": "all", "enable.idempotence": True}
 
@@ -50,7 +50,7 @@ Offsets = dict[Partition, Committed]
 
 
 class Assignment(NamedTuple):
-    """A member's share of a topic. Each generation of the group makes a new object."""
+    """The partitions given to one member of a group. Each rebalance makes a new `Assignment`."""
 
     partitions: list[Partition]
     generation: Any  # the library's group metadata, which is passed to `send_offsets`
@@ -59,18 +59,18 @@ class Assignment(NamedTuple):
 class ClientConsumer(Protocol):
     """Fetches records, from given partitions or as a member of a group."""
 
-    assignment: Assignment | None  # None between generations; it changes only inside `fetch`
+    assignment: Assignment | None  # None during a rebalance; only `fetch` changes it
 
     def subscribe(self, topic: str) -> None: ...
 
     def start(self, positions: Positions) -> None:
-        """Read from these positions. A member reads nothing of a new assignment before this."""
+        """Read from these positions. After a rebalance, nothing is read until this is called."""
 
     def fetch(self, timeout_s: float, max_records: int) -> tuple[list[Record], Positions]:
         """Return the records that have arrived, if any, and the positions after them."""
 
     def pause(self, partitions: AbstractSet[Partition]) -> None:
-        """Stop fetching exactly these partitions."""
+        """Stop fetching these partitions, and resume all others."""
 
     def close(self) -> None: ...
 
@@ -96,7 +96,7 @@ class ClientProducer(Protocol):
     def commit(self) -> None: ...
 
     def close(self) -> None:
-        """Abort an unfinished transaction, if the broker answers soon."""
+        """Close the producer, after trying briefly to abort any unfinished transaction."""
 
 
 class Client(Protocol):
@@ -134,13 +134,13 @@ class Client(Protocol):
     def producer(
         self, transactional_id: str | None, timeout_s: float, *, places: bool
     ) -> ClientProducer:
-        """Open a producer. Only with `places` can it say where its records were stored."""
+        """Open a producer. With `places`, it can report each record's partition and offset."""
 
     def close(self) -> None: ...
 
 
 def shared_options(settings: KafkaSettings) -> dict[str, Any]:
-    """Return the options that we give to both libraries, under Java's names."""
+    """Return the options for both libraries, named as in Kafka's Java client."""
     session_ms = int(settings.session_timeout_s * 1000)
     return {
         "allow.auto.create.topics": False,

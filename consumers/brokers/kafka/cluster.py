@@ -12,11 +12,11 @@ from consumers.brokers.kafka.login import Login
 from consumers.brokers.settings import ClientName, KafkaSettings, KerberosSettings
 
 DEFAULT_LIMIT = 1_048_588  # Kafka's own max.message.bytes
-_BATCH_OVERHEAD_BYTES = 512  # that limit also counts a batch's header and a record's framing
+_BATCH_OVERHEAD_BYTES = 512  # max.message.bytes also counts the framing around a record
 _SETTLE_S = 0.3  # how long to wait for a group's just-committed offsets to become visible
 _SPREAD_S = 1.0  # how long to wait for every broker to learn of a new topic
 
-# The brokers last seen behind each address, so that we can reconnect if the address goes away.
+# For each configured address, the brokers of its cluster, to try if that address stops answering.
 _discovered: dict[str, list[str]] = {}
 
 
@@ -43,8 +43,8 @@ class KafkaCluster:
     ) -> T:
         """Call the client, and retry while a leader or coordinator moves.
 
-        `action` completes "cannot …" in an error. `Missing` is retried too, unless `exists` is
-        false, meaning that the topic or group may really be absent.
+        `action`, such as "look up the cluster", is used in error messages. An unknown topic or
+        group is retried too, as it may be new. Pass `exists=False` if it may really be absent.
         """
         deadline, pause_s = time.monotonic() + self.timeout_s, 0.01
         while True:

@@ -99,9 +99,9 @@ _CONSUMER_FIXED = CONSUMER_RULES | {
 _PRODUCER_DEFAULTS = {
     "message.max.bytes": 100_000_000,  # high, so that only the topic's own limit applies
     "queue.buffering.max.kbytes": 100_000,
-    "retry.backoff.ms": 5,  # each transaction may have to wait for the one before to end
+    "retry.backoff.ms": 5,  # short, as a transaction often retries until the last one has ended
 }
-_PRODUCER_FIXED = PRODUCER_RULES | {"partitioner": "murmur2_random"}  # as Java partitions keys
+_PRODUCER_FIXED = PRODUCER_RULES | {"partitioner": "murmur2_random"}  # the Java client's hash
 _RESERVED = [
     *_CONSUMER_FIXED,
     *_PRODUCER_FIXED,
@@ -129,7 +129,7 @@ _EFFECTS = (
     KafkaError._STATE,
     KafkaError._FATAL,
 )
-_GRACE_S = 0.5  # extra time for the library to report its own time-out, which has more detail
+_GRACE_S = 0.5  # our time-outs are this much later than the library's, whose errors say more
 
 
 def _check_settings(settings: KafkaSettings) -> None:
@@ -293,11 +293,11 @@ class ConfluentClient:
 
     def _consumer_config(self) -> dict[str, Any]:
         config = self._config(self.cluster().brokers.values(), _CONSUMER_DEFAULTS) | _CONSUMER_FIXED
-        config.pop("message.max.bytes", None)  # it limits writes, and would clash with fetch sizes
+        config.pop("message.max.bytes", None)  # for producers; may clash with fetch.max.bytes
         return config
 
     def _ask(self, request: Callable[..., Any], *arguments: object, **options: object) -> Any:
-        """Make an admin request about one thing, and wait for the answer."""
+        """Make an admin request about a single topic, group or cluster, and return its answer."""
         answer = request(*arguments, request_timeout=self._timeout_s, **options)
         return self._await(*answer.values() if isinstance(answer, dict) else [answer])
 
@@ -403,7 +403,7 @@ class ConfluentConsumer:
     def _handle(self, event: Any) -> None:
         """Deal with a message that holds an error instead of a record."""
         code = event.error().code()
-        if code == KafkaError._PARTITION_EOF:  # skip final offsets that compaction has emptied
+        if code == KafkaError._PARTITION_EOF:  # move to the end, past any compacted offsets
             self._advance((event.topic(), event.partition()), event.offset())
         elif code == KafkaError.GROUP_AUTHORIZATION_FAILED and self._group is None:
             pass  # a reader never joins its placeholder group, so it needs no right to it
@@ -435,7 +435,7 @@ class ConfluentProducer:
     ) -> None:
         produce, report = self._producer.produce, None
         with self._first_cause():
-            if topic not in self._known_topics:  # look it up now; the library may wait a second
+            if topic not in self._known_topics:  # or the library may delay the first send by 1 s
                 self._producer.list_topics(topic, self._patience_s)
                 self._known_topics.add(topic)
             for value, key, headers, timestamp_ms in rows:
@@ -485,7 +485,7 @@ class ConfluentProducer:
 
     @contextmanager
     def _first_cause(self) -> Iterator[None]:
-        """Where an error only says that the producer had already failed, raise the cause."""
+        """Raise the producer's first error, in place of later ones that only follow from it."""
         try:
             yield
         except KafkaException as failure:
@@ -500,7 +500,7 @@ class ConfluentProducer:
 
 
 def _metadata(found: TopicPartition) -> str:
-    """Return an offset's metadata, tolerating the junk that the library adds if it has no NUL."""
+    """Return an offset's metadata. Unless it ends in a NUL, the library appends stray bytes."""
     try:
         return found.metadata or ""
     except UnicodeDecodeError as error:
@@ -534,7 +534,7 @@ def _records(messages: list[Message]) -> list[Record]:
 
 
 def _readable_headers(message: Any) -> Any:
-    with suppress(UnicodeDecodeError, SystemError):  # a name that is not UTF-8 must not stop us
+    with suppress(UnicodeDecodeError, SystemError):  # raised if a header's name is not UTF-8
         return message.headers()
     return None
 

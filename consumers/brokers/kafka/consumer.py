@@ -55,7 +55,7 @@ class KafkaReader:
         for topic in {topic for topic, _ in positions} - self._topic_ids.keys():
             self._topic_ids[topic] = self._cluster.existing_topic(topic).id
         self._fetched = dict(positions)
-        self._backlogs: dict[Partition, _Backlog] = {}  # an empty backlog is removed
+        self._backlogs: dict[Partition, _Backlog] = {}  # only for partitions that have records
         self._pile_bytes = MAX_POLL_BYTES // max(len(positions), 2)
         self._paused: set[Partition] = set()
         self._piled_up: set[Partition] = set()
@@ -79,7 +79,8 @@ class KafkaReader:
             for partition, run in groupby(records, itemgetter(0, 1)):
                 self._backlogs.setdefault(partition, _Backlog()).add(list(run))
             self._fetched.update(positions)
-            # Return after a bare transaction marker too: the caller may be waiting for that offset.
+            # Also return if the position moved past a transaction marker and no record came,
+            # since the caller may be waiting for that position.
             if (moved and not records) or time.monotonic() >= deadline:
                 break
         return self._take(max_records)
@@ -102,7 +103,7 @@ class KafkaReader:
             raise
 
     def _check_ids(self, topics: Iterable[str]) -> None:
-        """Raise if a topic has been made again, since the client would read on at old offsets."""
+        """Raise if a topic has been recreated, since the client would keep its old offsets."""
         for topic in topics:
             if self._cluster.existing_topic(topic).id != self._topic_ids[topic]:
                 raise made_again(topic)
@@ -123,7 +124,7 @@ class KafkaReader:
         return taken
 
     def _pause_piles(self) -> None:
-        """Stop fetching a paused partition with a full backlog, until half of that is taken."""
+        """Stop fetching a paused partition whose backlog is full, until it is half empty."""
         piled_up = {
             partition
             for partition, backlog in self._backlogs.items()
@@ -139,11 +140,11 @@ class KafkaReader:
 class _Backlog:
     """One partition's records that are fetched but not yet returned."""
 
-    _OVERHEAD_BYTES = 100  # so that a pile of empty records also counts
+    _OVERHEAD_BYTES = 100  # added to each record's size, so that empty records count too
 
     def __init__(self) -> None:
         self.records: list[Record] = []
-        self._totals = [0]  # the bytes before each record, and after the last
+        self._totals = [0]  # running total of the records' sizes; one more item than `records`
 
     @property
     def size(self) -> int:
@@ -167,7 +168,7 @@ class _Backlog:
 class KafkaMember:
     """Exactly-once consumption in a group.
 
-    Each generation of the group starts from nothing: whatever was fetched is dropped, and reading
+    A rebalance begins a new generation of the group. Whatever was fetched is dropped, and reading
     resumes from the committed offsets, once no open transaction can change them. Offsets are
     committed with the generation in which their records were polled, so the broker refuses a member
     that has been replaced. A member rejoins only inside `poll`, once its last commit has ended, and
@@ -216,7 +217,7 @@ class KafkaMember:
                 self._owes_commit = True
                 return records
             if self._consumer.assignment is self._assignment:
-                self.commit([])  # commit past any markers, which would otherwise look like lag
+                self.commit([])  # pass any transaction markers, or they would look like lag
                 break
         return []
 
@@ -244,7 +245,7 @@ class KafkaMember:
         self._opened.close()
 
     def _anchoring(self) -> Positions:
-        """Return the offset to commit on the anchor topic, if one is due."""
+        """Return an offset on the anchor topic, once a minute. `Broker.member` says why."""
         if self._anchor is None or time.monotonic() < self._anchor_due:
             return {}
         self._anchor_due = time.monotonic() + _ANCHOR_EVERY_S

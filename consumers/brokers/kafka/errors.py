@@ -42,10 +42,10 @@ _ERRORS: dict[int, tuple[type[BrokerError], str]] = {
     32: (BrokerError, "a timestamp is outside what the topic accepts"),
     35: (BrokerError, "the broker is too old"),
     36: (Exists, ""),
-    37: (BrokerError, ""),  # the number of partitions
-    38: (TopicRefused, ""),  # the replication factor
-    40: (SettingRefused, ""),  # a topic's configuration
-    44: (SettingRefused, ""),  # the broker's policy
+    37: (BrokerError, ""),  # invalid number of partitions
+    38: (TopicRefused, ""),  # invalid replication factor
+    40: (SettingRefused, ""),  # invalid topic configuration
+    44: (SettingRefused, ""),  # against the cluster's policy
     47: (Fenced, _TAKEN_OVER),
     50: (BrokerError, "the transaction time-out is above the broker's transaction.max.timeout.ms"),
     53: (Denied, f"not authorized for the transactional id; {_RIGHTS}"),

@@ -72,7 +72,7 @@ _DEFAULTS = {
     "max_request_size": 100_000_000,  # high, so that only the topic's own limit applies
     "metadata_max_age_ms": METADATA_MAX_AGE_MS,
     "metrics_enabled": False,
-    "retry_backoff_ms": 10,  # each transaction may have to wait for the one before to end
+    "retry_backoff_ms": 10,  # short, as a transaction often retries until the last one has ended
 }
 _HOPPING = {"fetch_max_wait_ms": 1, "max_partition_fetch_bytes": 1024}
 _RESERVED = [
@@ -215,7 +215,7 @@ class KafkaPythonClient:
             raise
 
     def _open(self, kind: Any, **options: object) -> Any:
-        """Open a client. Addresses are tried in turn, as the library may wait on a silent one."""
+        """Open a client. Try one address at a time, as the library may hang on a dead one."""
         config = {k: v for k, v in (self._config | options).items() if k in kind.DEFAULT_CONFIG}
         servers, began = list(self._servers), time.monotonic()
         for server in servers:
@@ -340,7 +340,7 @@ class KafkaPythonProducer:
             raise
 
     def flush(self) -> None:
-        """Check every record, since the library would commit although a batch had failed."""
+        """Wait for each record's result, as the library would commit even after a failed send."""
         with suppress(codes.KafkaTimeoutError):
             self._producer.flush(0.1)  # send at once, without waiting for linger_ms
         sent, self._sent = self._sent, []

@@ -69,7 +69,7 @@ def _read_any_header_name(batch: Any, read: Any) -> Any:
 @_patch("kafka.net.transport:KafkaTCPTransport", "_sock_recv")
 @_patch("kafka.net.transport:KafkaSSLTransport", "_sock_recv")
 def _keep_last_answer(transport: Any, receive: Any) -> Any:
-    """Keep what a broker says as it hangs up, or a wrong password would look like an outage."""
+    """Keep the bytes that arrive just before a disconnect, such as the refusal of a password."""
     data, error = receive(transport)
     return data, None if data else error
 

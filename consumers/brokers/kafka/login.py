@@ -1,4 +1,4 @@
-"""TLS files and OAuth tokens, which serve both clients alike."""
+"""Loading TLS files and fetching OAuth tokens, for either Kafka client library."""
 
 import base64
 import json
@@ -19,7 +19,7 @@ _ASSUMED_LIFETIME_S = 300  # for a token whose issuer gives no lifetime
 
 
 class Login:
-    """Holds the TLS context and the OAuth token. It loads both at once, so mistakes show early."""
+    """Holds the TLS context and the OAuth token. Both are loaded up front, to report mistakes."""
 
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings

@@ -9,7 +9,7 @@ from consumers.brokers.kafka.client import BATCH_BYTES, Offsets
 from consumers.brokers.kafka.cluster import KafkaCluster
 from consumers.brokers.kafka.errors import NO_ANSWER, Denied, Missing
 
-_FRAMING_BYTES = 24  # more than Kafka adds to a record, or to a header
+_FRAMING_BYTES = 24  # an upper bound on the bytes that Kafka adds to each record or header
 
 
 class KafkaWriter:
@@ -65,7 +65,7 @@ class KafkaWriter:
                 if self._transactional:
                     producer.commit()
         except BrokerError as error:
-            self._failure = error  # kept in case `_explain` fails too
+            self._failure = error  # set first, in case `_explain` raises
             self._failure = self._explain(error, outgoing, time.monotonic() - began)
             raise self._failure from None
 
@@ -101,10 +101,10 @@ class KafkaWriter:
             return self._name_limit(outgoing)
         if isinstance(error, Fenced) and not self._transactional:
             return Interrupted(str(error))
-        # The broker ends an overdue transaction by fencing its writer, just as a successor would.
+        # Kafka reports a timed-out transaction with the same error as a takeover by another writer.
         if isinstance(error, Fenced) and elapsed_s >= self._timeout_s:
             return Interrupted(f"a transaction was not finished within {self._timeout_s:g} s")
-        if str(error).endswith(NO_ANSWER):  # both clients retry a lack of replicas in silence
+        if str(error).endswith(NO_ANSWER):  # too few replicas looks like a time-out too
             return Interrupted(f"{error}, or too few replicas are up for min.insync.replicas")
         return error
 

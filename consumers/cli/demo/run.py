@@ -43,14 +43,14 @@ from stream_nb.inputs.records.writing import as_json
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.settings import ModelSettings
 
-_ROUNDS = 25
-_ROUND_S = 0.35  # the shortest round on a terminal, so that there is time to read it
+_ROUNDS = 25  # the messages are sent in this many batches
+_ROUND_S = 0.35  # on a terminal, each batch of messages stays on show at least this long
 _SAMPLE = 800
 _MAX_EXAMPLES = 15_000
 _TAUGHT = 300  # labels learned before the console opens; ten for each class, if that is more
 _BACKLOG = 300  # unlabelled messages that await the first reviewer
 _READING_S = 10  # the most time spent reading the user's file
-_MAX_S = 25  # no round begins after this long
+_MAX_S = 25  # the demo sends no further batch after this many seconds
 _NO_LABEL = "(no label)"
 _RECENT = 100
 _BARS = " ▁▂▃▄▅▆▇█"
@@ -190,7 +190,7 @@ def _serve(broker: Broker, settings: Settings, pairs: _Examples, url: str, stop:
 
 
 def _sample_of_file(file: str, options: FileOptions, settings: Settings) -> _Examples:
-    """Draw a shuffled sample, because a file sorted by label would seem to be learned at once."""
+    """Draw a shuffled sample. In a file sorted by label, accuracy would look far too good."""
     model, deadline = new_model(ModelSettings.of(**settings.model)), time.monotonic() + _READING_S
 
     def pairs() -> Iterator[tuple[Content, str]]:

@@ -121,11 +121,11 @@ def batches(
     summary = summary or ReadSummary()
     batch: list[Row | BadRow] = []
     size, most_rows = 0, min(_BATCH_ROWS, _BATCH_PROBABILITIES // max(classes, 1))
-    opened: InputFile | None = None  # the newest file, until it gives a good row
+    opened: InputFile | None = None  # set from a file's opening until its first good row
 
     def hurry() -> None:
         nonlocal size
-        size = _BATCH_CHARS  # a live pipe's rows must not wait for a full batch
+        size = _BATCH_CHARS  # end the batch now, as a pipe's next row may be long in coming
 
     def on_open(file: InputFile) -> None:
         nonlocal opened
@@ -149,7 +149,7 @@ def batches(
                     yield batch
                     batch, size = [], 0
         except BadFile:
-            yield batch  # the rows before the fault are used, as those of earlier batches were
+            yield batch  # the good rows before the error are still used
             raise
         summary.rows += len(batch)
         if batch:

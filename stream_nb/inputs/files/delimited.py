@@ -101,11 +101,11 @@ def split_cells(lines: Iterator[str], delimiter: str) -> NumberedCells:
 
 
 class _PastLimit(Exception):
-    """The lines given to one CSV reader hold more than one row may."""
+    """One CSV reader has been given more cells or characters than a single row may have."""
 
 
 def _up_to_limits(lines: Iterator[str], delimiter: str) -> Iterator[str]:
-    """Yield lines, but raise once their total is too much for a row, as quotes may join them."""
+    """Yield lines, but raise if they add up to more than one row may hold, as quotes join lines."""
     cells = size = 0
     for line in lines:
         cells += line.count(delimiter) + 1

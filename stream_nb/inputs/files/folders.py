@@ -39,18 +39,19 @@ class Tree(NamedTuple):
 
 
 class FolderItem(NamedTuple):
-    """A file, and what its place says about it."""
+    """A file in a folder or archive, with what can be inferred from where it is."""
 
     name: str  # the file's path, as the user knows it
     open: Opener
-    among: Holds
+    among: Holds  # the kind of file that its folder mostly holds
     label: str | None  # the label that its folder gives
     is_deleted: bool
 
 
 def folder_tree(folder: Path) -> Tree:
     root = folder.resolve()
-    # Add any `cur` folder beside the root, so that a root called `new` is seen to be in a Maildir.
+    # A Maildir is recognised by its `cur` folder. If the user named a Maildir's `new` folder,
+    # `cur` is beside it, so list that too.
     cur = root.parent / "cur"
     tree = Tree(str(folder), root, {cur: {}} if cur.is_dir() else {})
     for name, subfolders, files in os.walk(root, onerror=_raise):
@@ -89,7 +90,7 @@ def archive_tree(stream: IO[bytes], name: str, is_zip: bool) -> Iterator[Tree]:
             tar = tarfile.TarFile(fileobj=stream)
             for member in tar:
                 add(member.name, partial(tar.extractfile, member), member.isfile())
-            check_expansion(sum(member.size for member in tar), stream.seek(0, 2))  # sparse files
+            check_expansion(sum(member.size for member in tar), stream.seek(0, 2))  # may be sparse
         tops = {each.relative_to(root).parts[:1] for each in folders if folders[each]} - {
             ("__MACOSX",)
         }
@@ -114,7 +115,7 @@ def input_files(tree: Tree) -> dict[PurePath, list[str]]:
     found = {
         folder: sorted(filterfalse(_NOT_INPUT.match, files))
         for folder, files in tree.folders.items()
-        if is_input(folder) and folder not in maildirs  # a Maildir's own files are indexes
+        if is_input(folder) and folder not in maildirs  # mail is only in its `cur` and `new`
     }
     return {folder: names for folder, names in found.items() if names}
 
@@ -177,7 +178,7 @@ def _not_classes(
 
 
 def mbox_label(path: PurePath) -> str:
-    """Return an mbox's name, less a number or a suffix. Apple Mail exports `Junk.mbox/mbox`.
+    """Return the label that an mbox's name gives. For Apple Mail's `Junk.mbox/mbox`, it is `Junk`.
 
     >>> [mbox_label(PurePath(name)) for name in ("spam.2.mbox.gz", "INBOX.Junk")]
     ['spam', 'INBOX.Junk']
@@ -192,7 +193,7 @@ def printable(name: str) -> str:
 
 
 def _maildirs(tree: Tree) -> set[PurePath]:
-    """Find the folders that hold `cur`. `new` may be a label, so it counts only in a dot-folder."""
+    """Find the Maildirs: folders that hold `cur`, or hidden ones such as `.Junk` with `new`."""
     return {
         folder.parent
         for folder in tree.folders

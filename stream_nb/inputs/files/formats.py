@@ -43,8 +43,8 @@ _JSON_LINES_START = re.compile(
     r'\s*+(?:\{[^\S\r\n]*+["}].*\}|"\{\s*+\\".*\}")[^\S\r\n]*+(?:[\r\n]|\Z)'
 )
 _JSON_START = re.compile(r'\s*+(?:\[\s*+(?:\{|\]\s*+\Z)|\{\s*+")')
-# XML or HTML, Python's dicts, arrays of other things than objects, YAML, SQL, ARFF, and a
-# script that assigns JSON or passes it to a function.
+# The start of a format that is refused: XML or HTML, Python's dicts, arrays of anything but
+# objects, YAML, SQL, ARFF, or a script that assigns JSON or passes it to a function.
 _STRUCTURED_START = re.compile(
     r"""\s*+(?:<[?!]\w|<(\w++)[^<>\n]*+>\s*+<\w|\{\s*+(?:'|\w++\s*+[:=])|\[\s*+(?:\[|["'].*["']\s*+[,\]])"""
     r"|---\s++(?:- )?\w++:|- \w++: .*+\n +\w++:|(?:\w++: .*+\n)++---\s"
@@ -58,7 +58,7 @@ _CODE_LINE = re.compile(
     r"""\s*+(?:[][(){},;]++$|\{?\s*+["'][\w-]++["'] ?:|[\w.]++(?:=| = ["'\[{])|\[+[\w.]++\]+$)"""
     r"""|\s++(?:- )?\w++:(?: |$)|[A-Z-]++[:;]\S|\{?\\[a-z]|.*(?:[\[{]|["'\d] ?[])}][,;])$"""
 )
-# Logs and event streams: two lines running that each end in a JSON object.
+# Logs and event streams: two consecutive lines that each end in a JSON object.
 _JSON_IN_LINES = re.compile(r'\{"\w++":.*\}\s*\n.*\{"\w++":')
 _FOREIGN_FORMATS = {
     b"ARROW1": "an Arrow or Feather file",
@@ -111,7 +111,7 @@ def read_files(
 
 
 def total_bytes(paths: Sequence[str | Path]) -> int | None:
-    """Return what `on_progress` will add up to, or None if that cannot be known."""
+    """Return the total size of the input files, for a progress bar, or None if it is unknown."""
     total = 0
     try:
         for path in map(Path, paths):
@@ -166,7 +166,7 @@ class _Reader:
     archive_depth: int = 0
 
     def file(self, name: str, blocks: Iterator[bytes], entry: FolderItem | None = None) -> Rows:
-        """Return the rows of one file. `entry` is its place in a folder, if it is in one."""
+        """Return the rows of one file. `entry` is given if the file is in a folder or archive."""
         head, blocks = streams.peek(streams.decompress(blocks))
         file = InputFile(name, self.options, self.kind, entry.label if entry else None)
         suffix = _suffix(name)

@@ -116,7 +116,7 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
 def _rows(values: NumberedJson, file: InputFile) -> Rows:
     fields, kind, own_labels = file.options.fields, file.kind, file.has_own_labels
     given_label, options = file.given_label, file.options
-    # If no column flag is given, a JSON record reads as it would from a topic.
+    # `send` can publish a record's original bytes, unless a flag changes which keys are read.
     keeps_raw = not (options.text_column or options.id_column or options.fact_columns)
 
     def read(record: JsonObject, place: tuple[int, bytes | None]) -> Row:
@@ -152,7 +152,7 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
         try:
             yield read_json(raw, read_outermost, (line, raw if keeps_raw else None))
         except BadRecord as error:
-            error.__traceback__ = error.__context__ = None  # these hold the parsed record
+            error.__traceback__ = error.__context__ = None  # frees the parsed record's memory
             may_wrap = error.reason in _MISSING_FIELD and not isinstance(error, Unclear)
             records = records_within(parse_exactly(raw), fields.text) if may_wrap else []
             for number, record in enumerate(records, 1):
@@ -208,7 +208,7 @@ def _survey(records: list[JsonObject], file: InputFile) -> None:
     if shown_label and label[0] in texts + facts:
         raise BadRecord("no_text", f"{label[0]!r} is the label, so it cannot be learned")
     if not records or not POST_KEYS.isdisjoint(records[0]):
-        return  # a post's text is found by its own format's rules
+        return  # tweets and other posts have known keys, so there is no guess to check
 
     names = tuple(islice(dict.fromkeys(chain(*records)), _MAX_KEYS_SURVEYED))
     sample = ColumnSample(
@@ -229,7 +229,7 @@ def _survey(records: list[JsonObject], file: InputFile) -> None:
 
 
 def _objects(values: Iterable[bytes], fields: Fields) -> Iterator[JsonObject]:
-    """Yield the records to survey. A wrapper is replaced by the records within it."""
+    """Parse sample records. From an object like `{"results": [...]}`, yield the list's items."""
     for raw in values:
         with suppress(BadRecord):
             if len(raw) <= MAX_VALUES:

@@ -26,19 +26,19 @@ ColumnNames = tuple[str, ...]
 _OTHER_COLUMNS = Wanted(("ts", "source", "headers", "answer", *MARKS))
 _MAX_WIDE_TITLES = 5
 _NUMBER = re.compile(r"\d+")
-# As in `review_text`, `ReviewText`, `Customer Review` and `Review text`.
+# Written like a column's name: `review_text`, `ReviewText`, `Customer Review`, `Review text`.
 _WRITTEN_AS_NAME = re.compile(r"\w+[_A-Z]\w+|[A-Z]\w*(?: [A-Z]\w*)+|\w+ text")
 
 
 class Layout(NamedTuple):
-    """Where each thing is in a row, counted from 0."""
+    """Which columns of a table hold the texts, label, id and so on, counted from 0."""
 
     texts: list[int | None]  # None for a field that this file lacks
     label: int | None
     id: int | None
     facts: dict[str, int]
     others: dict[str, int]
-    width: int  # up to the last column that has a name
+    width: int  # the number of columns, not counting unnamed and unused ones at the end
 
 
 def find_layout(top: list[RowCells], file: InputFile) -> tuple[int | None, Layout]:
@@ -81,7 +81,7 @@ def usual_width(rows: list[RowCells]) -> int:
 
 
 def is_usual(name: str, role: Role) -> bool:
-    """Tell whether a name is a usual one for a role, and does not just end in one."""
+    """Tell whether a column's name is a usual one for a role: `tweet` is, `raw_tweet` is not."""
     return any(candidates((name,), role, Wanted())[:2])
 
 
@@ -140,7 +140,7 @@ def _named(names: ColumnNames, wanted: Wanted) -> dict[str, int]:
 
 
 def _likeliest(names: ColumnNames, role: Role, file: InputFile) -> int | None:
-    """Return a column that could have the role, going by the names alone."""
+    """Return the likeliest column for the text, label or id, going by the names alone."""
     wanted = getattr(file.options.fields, role)
     return next(chain(_named(names, wanted).values(), *candidates(names, role, wanted)), None)
 
@@ -198,10 +198,10 @@ def _are_titles(above: list[RowCells], header: RowCells, file: InputFile) -> boo
 
 
 def _has_names(cells: ColumnNames, below: list[RowCells], file: InputFile) -> bool:
-    """Tell whether a row looks like a header, when the columns were given by position.
+    """Tell whether a row looks like a header, when the user gave the columns by position.
 
-    It does if its text cell is a usual column name, or if its label cell is in no other row and
-    either is a usual name or stands beside a one-word text cell.
+    A header's text cell is a usual column name, such as `tweet`. Failing that, its label cell must
+    occur in no other row, and either be a usual name or stand beside a one-word text cell.
     """
     text_at, label_at = _likeliest(cells, "text", file), _likeliest(cells, "label", file)
     text = "" if text_at is None else cells[text_at].strip()
@@ -219,7 +219,7 @@ def _has_names(cells: ColumnNames, below: list[RowCells], file: InputFile) -> bo
 
 
 def _unless_data(at: int, top: list[RowCells], file: InputFile) -> int | None:
-    """Return `at` if that row is the header, or None if it is data. Refuse a row in doubt."""
+    """Return `at` if that row is the header, or None if it is data. Raise if it is unclear."""
     cells, by_position = top[at], _by_position(top[at], file)
     asked = {plain(name) for wanted in file.options.fields for name in wanted.names}
     if not by_position and any(plain(c) in {"text", *asked} and not c.isdecimal() for c in cells):

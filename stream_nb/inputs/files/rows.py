@@ -1,4 +1,4 @@
-"""The rows that reading a file gives, and the file that every format's reader is handed."""
+"""The types that all file readers share: the `InputFile` they take, and the rows they yield."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,8 +29,8 @@ class ItemLine(int):
 class Row(NamedTuple):
     """One message, example or feedback from a file.
 
-    `raw` is its own JSON or mail bytes, if a topic's reader can take them as they are.
-    `marks` holds those of feedback's `by`, `seed`, `random` and `predicted` that are set.
+    `raw` is the original JSON or mail, if it can be published to a topic unchanged.
+    `marks` holds feedback's optional fields, such as `by` and `seed`.
     """
 
     id: str | None
@@ -65,9 +65,9 @@ class InputFile:
 
     format: str = ""
     encoding: str | None = None
-    columns: dict[str, list[str]] = field(default_factory=dict)  # the names taken, by role
-    unused_texts: list[str] = field(default_factory=list)  # not taken, though they look like text
-    absent: list[str] = field(default_factory=list)  # named by the user, but not in the first rows
+    columns: dict[str, list[str]] = field(default_factory=dict)  # the names used as text, label...
+    unused_texts: list[str] = field(default_factory=list)  # unused columns that look like text
+    absent: list[str] = field(default_factory=list)  # columns asked for, but not found
 
     @property
     def has_own_labels(self) -> bool:

@@ -57,7 +57,7 @@ def read_blocks(stream: Any, on_progress: Callable[[int], None] | None = None) -
 
 
 def peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Return enough of the start to tell the format, and all the blocks again.
+    """Return enough of a file's start to tell its format, and an iterator of all its blocks.
 
     One line of JSON is enough, so that a live feed of JSON lines is not held up.
     """
@@ -168,7 +168,7 @@ def _detect(sample: bytes, file: str) -> str:
 
 
 def whole_lines(texts: Iterable[str]) -> Iterator[str]:
-    """Yield blocks that end at a line end. An oversized line keeps only enough to be refused."""
+    """Regroup text into blocks of whole lines. A line is cut short soon after the size limit."""
     pending: list[str] = []
     size = 0
     for text in texts:

@@ -152,9 +152,10 @@ def _with_days_as_seconds(table: NumberedCells, at: int) -> NumberedCells:
 def _unswallowed(
     table: NumberedCells, layout: Layout, top: list[RowCells], delimiter: str
 ) -> NumberedCells:
-    """Split a cell that two stray quotes have filled with whole rows.
+    """Recover rows that were read as one multi-line cell, because they lay between stray quotes.
 
-    Its lines count as rows if each has a label seen in `top` or, with no labels, a numeric id.
+    The cell's lines count as rows if each has a label seen in the file's first rows (`top`) or,
+    if the file has no labels, a numeric id.
     """
     at = layout.id if layout.label is None else layout.label
     if at is None or at in layout.texts:

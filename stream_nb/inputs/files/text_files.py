@@ -16,7 +16,8 @@ from stream_nb.inputs.records.messages import readable_value
 from stream_nb.inputs.settings import DEFAULT_SETTINGS
 
 FASTTEXT_LABEL = re.compile(r"__label__([^\s,]+)\s*+(?:,\s*+)?")
-# Some mboxes leave "From " unescaped in a body, so a separator must have a time or just one word.
+# The line that starts each mail. A body may have a line starting "From " too, so the rest of this
+# line must be a sender and a time, or just one word.
 MBOX_SEPARATOR = re.compile(r"\nFrom (?=\S+ .{0,40}\d:\d\d|\S*+[ \r]*+\n)")
 _ESCAPED_FROM = re.compile(r"\n>(?=>*+From )")
 # Until a mailbox is compacted, a deleted mail stays in it with a flag.

@@ -97,7 +97,7 @@ def check_accepted(answer: Any, label: Wanted) -> None:
 
 
 def marks_in(fields: JsonObject) -> dict[str, Any]:
-    """Return the `MARKS` that are set, ignoring values of other types, such as a `seed` of 42."""
+    """Return the optional fields that are set. One of a wrong type, like `seed: 42`, is ignored."""
     marks: dict[str, Any] = {}
     if fields.keys().isdisjoint(MARKS):
         return marks

@@ -55,10 +55,10 @@ def as_text(value: Any, name: str) -> str | None:
         elif type(node) is str:
             pieces.append(f"\n{node}")
         elif type(node) is dict and (text := text_at(node, *_TEXT_KEYS)) is not None:
-            # Runs of rich text share a line. Items of other kinds, such as comments, do not.
+            # Pieces of one rich-text paragraph are joined. Any other item gets a line of its own.
             is_run = "text" in (node.get("type"), node.get("nodeType"))
             pieces.append(text if is_run else f"\n{text}\n")
-        elif type(node) is dict:  # a block, whose children are followed by a line break
+        elif type(node) is dict:  # a paragraph or the like; the "" adds a line break after it
             pending += ["", *(v for v in reversed(node.values()) if type(v) in (dict, list))]
     text = "".join(pieces).strip()
     if not text and value and type(value) is dict and "type" not in value:
@@ -108,7 +108,7 @@ def ts_ms_if_valid(value: Any) -> int | None:
 
 
 def as_source(value: Any) -> str | None:
-    """Return `value` if it is a `topic:partition:offset`, or else None, as for a tweet's app."""
+    """Return `value` if it is a `topic:partition:offset`. A tweet's own `source` gives None."""
     return value if type(value) is str and _SOURCE.fullmatch(value) else None
 
 

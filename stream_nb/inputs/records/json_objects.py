@@ -18,7 +18,7 @@ from stream_nb.inputs.limits import MAX_JSON_DEPTH, MAX_RECORD_BYTES, MAX_VALUES
 
 JsonObject = dict[str, Any]
 
-# Escaped backslashes and whole pairs are matched too, so that they are stepped over.
+# Group 1 matches an escaped backslash or a valid surrogate pair, which must be left unchanged.
 _LONE_SURROGATE = re.compile(
     r"(\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE
 )
@@ -55,7 +55,7 @@ def check_size(value: bytes) -> None:
         raise too_large()
     if sum(map(value.count, b",[{")) <= MAX_VALUES:
         return
-    # Count again without the commas and brackets inside strings. Each match ends at one outside.
+    # Count again, exactly: each match ends at a comma or opening bracket outside any string.
     stretches = _UP_TO_NEXT_VALUE.finditer(value)
     if next(islice(stretches, MAX_VALUES, None), None):
         raise BadRecord("too_large", f"the JSON holds more than {MAX_VALUES:,} values")

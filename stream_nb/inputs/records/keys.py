@@ -38,7 +38,10 @@ _ADDRESS = re.compile(r"[^\s@]++@\S++")
 def id_and_content(
     record: JsonObject, fields: Fields, is_feedback: bool = False
 ) -> tuple[str | None, Content | None]:
-    """Return a record's id and content. In feedback with an id, a labeller's note is skipped."""
+    """Return a record's id and content.
+
+    In feedback that has an id, a key such as `comment` is taken for a note, and not for the text.
+    """
     if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), is_feedback)):
         id, text = record.get(keys[0]), record[keys[1]]
         if type(text) is str and type(id) is not dict:
@@ -64,7 +67,7 @@ def id_and_content(
     if content is None:
         return as_id(id), None
     if is_feedback and not headers and not content.strip():
-        return as_id(id), ""  # blank, so that the original message is used, not just the facts
+        return as_id(id), ""  # with no facts, so that the learner looks up the message itself
     facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
     whole = join_fields([content], facts) if facts else content
     return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
@@ -79,7 +82,7 @@ def keys_of(record: JsonObject) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def evident_keys(keys: tuple[str, ...], is_feedback: bool = False) -> tuple[str, str] | None:
-    """Return the id and text keys if the names alone decide them, for a fast path, or None."""
+    """Return the id's key and the text's, or None if the values must be looked at to choose."""
     ids, texts = (
         next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
     )
@@ -91,7 +94,7 @@ def evident_keys(keys: tuple[str, ...], is_feedback: bool = False) -> tuple[str,
 
 @lru_cache(maxsize=256)
 def may_wrap(keys: tuple[str, ...]) -> bool:
-    """Tell whether an object with these keys could be a wrapper. This only saves time."""
+    """Tell quickly whether an object could wrap a list of messages, as under `results`."""
     return "text" not in keys and ("payload" in keys or bool(WRAPPER_NAMES & {*map(plain, keys)}))
 
 

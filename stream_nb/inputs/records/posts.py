@@ -8,7 +8,7 @@ from stream_nb.inputs.records.json_objects import JsonObject, at_path, parse_exa
 
 Post = tuple[Any, str | None]  # the id, still a JSON value, and the text
 
-# An object with none of these keys is not a post, or has all that we need in `id` and `text`.
+# Keys that show an object to be a post whose id or full text may not be under `id` and `text`.
 POST_KEYS = frozenset(
     {"id_str", "full_text", "extended_tweet", "retweeted_status", "data", "note_tweet", "note_post"}
     | {"referenced_tweets", "referenced_posts", "did", "$type", "event", "account"}

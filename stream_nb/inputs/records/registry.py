@@ -22,7 +22,7 @@ from stream_nb.errors import BadRecord, SettingsError, StreamNBError, needs_extr
 from stream_nb.inputs.records.json_objects import as_object
 from stream_nb.inputs.settings import RegistrySettings
 
-_ID_BYTES = 4, 16  # after a first byte of 0 comes the schema's number, and after 1 its GUID
+_ID_BYTES = 4, 16  # a schema id's size: a number if the record's first byte is 0, a GUID if 1
 _MAX_SCHEMA_ID = 2**31 - 1
 _SCHEMA_NOT_FOUND = 40403
 _TIMEOUT_S = 10
@@ -229,7 +229,7 @@ def _as_dict(message: Any, pool: Any) -> Any:
 
     convert = partial(
         json_format.MessageToDict,
-        always_print_fields_with_no_presence=True,  # or the label 0 would be missing
+        always_print_fields_with_no_presence=True,  # or a field equal to 0 would be left out
         preserving_proto_field_name=True,
         descriptor_pool=pool,
     )

@@ -20,7 +20,7 @@ _ITEMS_LOOKED_AT = 20
 
 
 class Unclear(BadRecord):
-    """The object could be a message or a wrapper."""
+    """A JSON object could be one message, or a wrapper around a list of them."""
 
 
 class InnerList(NamedTuple):
@@ -31,7 +31,7 @@ class InnerList(NamedTuple):
 
 
 def check_is_message(record: JsonObject, has_id: bool, text: Wanted, doubts: bool) -> None:
-    """Raise if an object with a text wraps other messages or, with `doubts`, if it might."""
+    """Raise if an object is really a list of messages. With `doubts`, also if it might be."""
     record = without_envelope(record)
     if not POST_KEYS.isdisjoint(record) and read_post(record)[1] is not None:
         return
