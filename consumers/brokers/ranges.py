@@ -36,7 +36,8 @@ def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Re
 
 
 def read_between(broker: Broker, starts: Positions, ends: Positions) -> Generator[list[Record]]:
-    wanted = {partition: end for partition, end in ends.items() if starts[partition] < end}
+    # `starts` lacks a partition that was created just after it was looked up.
+    wanted = {partition: end for partition, end in ends.items() if starts.get(partition, end) < end}
     if not wanted:
         return
     with closing(broker.reader({partition: starts[partition] for partition in wanted})) as reader:

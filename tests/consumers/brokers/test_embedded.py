@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from consumers.brokers.base import BrokerError, Interrupted, Outgoing
+from consumers.brokers.ranges import read_between
 from consumers.brokers.settings import KafkaSettings
 from tests.consumers.brokers.support import Rig, take, values
 
@@ -24,6 +25,13 @@ def folder(tmp_path):
 def rig(folder):
     with Rig(str(folder), None, "p", KafkaSettings(connect_timeout_s=0.5)) as rig:
         yield rig
+
+
+def test_a_topic_that_is_created_between_two_look_ups_reads_as_empty(pipeline):
+    broker, topic = pipeline.broker, pipeline.topics.messages
+    starts = broker.starts(topic)
+    pipeline.send("messages", [{"text": "one"}])
+    assert (starts, list(read_between(broker, starts, broker.ends(topic)))) == ({}, [])
 
 
 def test_reading_creates_nothing_and_sees_what_comes_later(rig, folder):
