@@ -23,6 +23,15 @@ def group_positions(broker: Broker, group: str, topic: str) -> Positions:
     return starts | broker.committed(group, topic) if starts else {}
 
 
+def newest(starts: Positions, ends: Positions, room: int) -> Positions:
+    """Find where the newest `room` records begin, taking them evenly from the partitions."""
+    found: Positions = {}
+    for partition in sorted(ends, key=lambda p: ends[p] - starts[p]):
+        share = min(ends[partition] - starts[partition], room // (len(ends) - len(found)))
+        found[partition], room = ends[partition] - share, room - share
+    return found
+
+
 def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Record]]:
     """Yield batches of records until the reader has reached `ends`."""
     heard = time.monotonic()

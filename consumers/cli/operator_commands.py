@@ -24,6 +24,22 @@ def status(settings: Settings, as_json: AsJson = False) -> None:
     (terminal.print_json if as_json else show)(found)
 
 
+@command()
+def themes(settings: Settings, as_json: AsJson = False) -> None:
+    """List groups of recent messages that no class seems to cover, strongest first."""
+    from consumers.review.themes import recent_themes
+
+    with settings.open_broker() as broker:
+        found = recent_themes(broker, settings)
+    if as_json:
+        terminal.print_json([vars(theme) for theme in found])
+    elif found:
+        rows = [(", ".join(t.words), ", ".join(t.ids[-3:]), f"{t.count:,}") for t in found]
+        terminal.console().print(terminal.table(["words", "some ids", "messages"], rows, text=2))
+    else:
+        terminal.note("no theme stands out among the recent messages")
+
+
 _snapshots = subcommands("snapshots", "List checkpoints, or export the model.")
 
 

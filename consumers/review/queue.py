@@ -55,11 +55,11 @@ def fingerprint(text: str) -> int:
     >>> fingerprint("Where is order 17? http://a.example") == fingerprint("where is order 4021")
     True
     """
-    words = _words(text) or text
+    words = plain_words(text) or text
     return int.from_bytes(blake2b(words.encode(errors="replace"), digest_size=7).digest())
 
 
-def _words(text: str) -> str:
+def plain_words(text: str) -> str:
     return _SEPARATORS.sub(" ", _VARYING.sub(" ", text.casefold())).strip()
 
 
@@ -181,7 +181,7 @@ def _varied(messages: list[Candidate], recent: list[Candidate]) -> Iterator[Cand
     """Yield messages in order, but put last those like a recent pick, as they would add little."""
 
     def words(message: Candidate) -> set[str]:
-        return set(_words(text_of(message.content)[:1000]).split())
+        return set(plain_words(text_of(message.content)[:1000]).split())
 
     picked, alike = deque(map(words, recent), _RECENT), []
     for message in messages:

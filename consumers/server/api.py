@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from consumers.review.themes import Theme
 from consumers.server import bodies, console, schemas
 from consumers.server.access import Guard
 from consumers.server.backend import Backend
@@ -117,6 +118,11 @@ def _add_health(app: FastAPI, backend: Backend) -> None:
     async def status() -> dict[str, Any]:
         """The model, lag, accuracy, and feedback that waits or was dropped."""
         return await backend.status()
+
+    @app.get("/v1/themes")
+    async def themes() -> list[Theme]:
+        """Groups of recent messages that no class seems to cover, strongest first."""
+        return await backend.themes()
 
     @app.get("/livez", response_class=PlainTextResponse)
     async def livez() -> str:

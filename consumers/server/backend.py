@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from threading import Event
 from typing import Any
 
@@ -18,6 +19,7 @@ from consumers.journal import Receipt
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.monitor import Monitor
+from consumers.review.themes import Theme, recent_themes
 from consumers.server.errors import Refused, Unavailable
 from consumers.server.mailboxes import Mailboxes
 from consumers.server.publishing import LearnerWatch, Publisher
@@ -57,6 +59,7 @@ class Backend:
         self._learner = LearnerWatch(settings.topics.feedback, is_local="learner" in monitor.heard)
         self.mailboxes, self._is_loaded = Mailboxes(), self.is_fixed
         self._status: tuple[object, asyncio.Future[dict[str, Any]]] | None = None
+        self._themes: asyncio.Future[list[Theme]] | None = None
         self._large_work = asyncio.Lock()
         self.services: list[Service] = []
         if model is None:
@@ -154,8 +157,17 @@ class Backend:
             raise Unavailable("the broker cannot be reached")
         wanted = self.version, int(time.monotonic() / _STATUS_FOR_S)
         if not self._status or (self._status[1].done() and self._status[0] != wanted):
-            self._status = wanted, asyncio.ensure_future(asyncio.to_thread(self._read_status))
+            read = partial(self._ask, lambda broker: status(broker, self.settings, self.state))
+            self._status = wanted, asyncio.ensure_future(asyncio.to_thread(read))
         return await asyncio.shield(self._status[1]) | model_status(self.model, self.version)
+
+    async def themes(self) -> list[Theme]:
+        """Find the themes, which takes seconds. Requests that come meanwhile share the answer."""
+        self.check_writable()
+        if self._themes is None or self._themes.done():
+            read = partial(self._ask, partial(recent_themes, settings=self.settings))
+            self._themes = asyncio.ensure_future(asyncio.to_thread(read))
+        return await asyncio.shield(self._themes)
 
     def check_writable(self) -> None:
         if self.is_fixed:
@@ -217,9 +229,10 @@ class Backend:
             return error
         return id
 
-    def _read_status(self) -> dict[str, Any]:
+    def _ask[T](self, read: Callable[[Broker], T]) -> T:
+        """Read from the broker on a connection of this thread's own."""
         try:
             with self.settings.open_broker() as broker:
-                return status(broker, self.settings, self.state)
+                return read(broker)
         except BrokerError as error:
             raise Unavailable(str(error)) from None

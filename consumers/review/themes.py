@@ -1,0 +1,184 @@
+"""Themes: groups of recent messages that no class seems to cover.
+
+A new kind of message makes the model unsure, and brings words of its own. But every hard message
+has rare words, so the unsure messages are compared with the examples that are as hard: those that
+the model is unsure of when each is left out. If the traffic is like the examples, a term's
+occurrences divide between the two in proportion, and a binomial test finds the terms that do not.
+"""
+
+import re
+import sqlite3
+from collections import deque
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import compress, islice, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.special import bdtrc
+
+from consumers import journal
+from consumers.brokers.base import Broker
+from consumers.brokers.ranges import newest, read_between
+from consumers.journal.follower import current_state
+from consumers.journal.ledger import LEARNED, Ledger
+from consumers.records import read_messages
+from consumers.review.queue import POOL_SIZE, fingerprint, plain_words
+from consumers.settings import Settings
+from stream_nb.content import Content, text_of
+from stream_nb.core import Model
+from stream_nb.settings import ModelSettings
+
+_MAX_EXAMPLES = 20_000
+_MAX_CHARS = 2000  # how much of each text is read
+_UNSURE_SHARE = 0.2  # "unsure" means a confidence as low as that of this share of the examples
+_SURE = 0.99  # a message with this confidence is never unsure
+_PRIOR_EXAMPLES = 20  # steadies the ratio of unsure messages to hard examples, when those are few
+# The limit on a term's p-value times the number of terms. That correction (Bonferroni's) is very
+# cautious with small counts, so false alarms are much rarer than this.
+_SIGNIFICANCE = 0.3
+_FEWEST = 5  # messages in a theme
+_MAX_TERMS = 50  # terms that start or join a theme
+_OVERLAP = 1 / 3  # a term joins a theme that holds this share of its messages
+_WORDS_SHOWN = 5
+# A word is shown only if this share of the theme's messages have it, with this p-value.
+_SHARE_SHOWN, _CHANCE_SHOWN = 1 / 4, 0.1
+
+# Chinese and Japanese have no spaces, so each of their characters counts as a word.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]+")
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass
+class Theme:
+    """Messages that share words, and that the model is unsure of."""
+
+    words: list[str]  # words and pairs of words, the most telling first
+    count: int
+    ids: list[str]
+
+
+def recent_themes(broker: Broker, settings: Settings) -> list[Theme]:
+    """Find the themes among a pipeline's newest messages."""
+    topics = settings.topics
+    if not journal.identity(broker, topics.journal):
+        return []
+    reading = settings.input.for_model(current_state(broker, topics).model.settings)
+    starts, ends = broker.starts(topics.messages), broker.ends(topics.messages, stable=True)
+    messages: list[tuple[str, str]] = []
+    for records in read_between(broker, newest(starts, ends, POOL_SIZE), ends):
+        found = read_messages(records, reading)
+        messages += zip(found.ids, map(_opening, found.contents), strict=True)
+    with closing(sqlite3.connect("")) as db:
+        deque(journal.fill(ledger := Ledger(db), broker, topics.journal), 0)
+        kept = [message for message in messages if not ledger.is_erased(message[0])]
+        return find_themes(examples_in(ledger), kept)
+
+
+def examples_in(ledger: Ledger) -> list[tuple[str, str]]:
+    """Return the text and label of a ledger's examples, or of an even sample if there are many."""
+    step = ledger.count(LEARNED) // (_MAX_EXAMPLES + 1) + 1
+    examples = (kept.example for kept in islice(ledger.all(LEARNED), 0, None, step))
+    return [(_opening(example.text or ""), example.label or "") for example in examples]
+
+
+def find_themes(
+    examples: Iterable[tuple[Content, str]], messages: Iterable[tuple[str, Content]]
+) -> list[Theme]:
+    """Return the themes, strongest first, given examples with labels and ids with messages.
+
+    Copies of a text count once, and not at all if the text is among the examples. The texts are
+    judged by a model made here, so a server's predictions do not wait, and no encoder is run.
+    """
+    model = Model(ModelSettings.of())
+    labelled = _distinct(model, examples)
+    recent = _distinct(model, ((content, id) for id, content in messages))
+    unlabelled = [message for key, message in recent.items() if key not in labelled]
+    if not labelled or not unlabelled:
+        return []
+    known, labels = zip(*labelled.values(), strict=True)
+    texts, ids = zip(*unlabelled, strict=True)
+    model.learn(known, labels)
+    if len(model.classes) < 2:
+        return []
+    usual = model.leave_one_out(known, labels).probabilities.max(axis=1)
+    cut = min(np.quantile(usual, _UNSURE_SHARE), _SURE)
+    is_unsure = model.score(texts).probabilities.max(axis=1) <= cut
+    unsure, hard = list(compress(texts, is_unsure)), list(compress(known, usual <= cut))
+    prior = _PRIOR_EXAMPLES * len(texts) / len(known)
+    terms = _Terms(unsure, hard, (len(unsure) + prior) / (len(hard) + _PRIOR_EXAMPLES))
+    unsure_ids = list(compress(ids, is_unsure))
+    return [
+        Theme(terms.describe(group), int(group.sum()), list(compress(unsure_ids, group)))
+        for group in terms.groups()
+    ]
+
+
+def _opening(content: Content) -> str:
+    return text_of(content)[:_MAX_CHARS]
+
+
+def _distinct(model: Model, pairs: Iterable[tuple[Content, str]]) -> dict[int, tuple[str, str]]:
+    """Key pairs by their texts' fingerprints, and leave out quoted history and signatures."""
+    texts = ((model.new_text(_opening(content)), other) for content, other in pairs)
+    return {fingerprint(text): (text, other) for text, other in texts}
+
+
+class _Terms:
+    """The words and pairs of words in the unsure messages, and how surprising their counts are."""
+
+    def __init__(self, messages: Sequence[str], examples: Sequence[str], ratio: float) -> None:
+        """A term is expected to occur `ratio` times as often in the messages as in the examples."""
+        columns: dict[str, int] = {}
+        cells, starts = [], [0]
+        for text in [*messages, *examples]:
+            words = _WORD.findall(plain_words(text))
+            terms = dict.fromkeys([*words, *map(" ".join, pairwise(words))])
+            cells += [columns.setdefault(term, len(columns)) for term in terms]
+            starts.append(len(cells))
+        table = csr_array(
+            (np.ones(len(cells), int), cells, starts), (len(starts) - 1, len(columns))
+        )
+        is_common = table.sum(axis=0) >= _FEWEST
+        table = table[:, np.flatnonzero(is_common)]
+        self._names, self._share = list(compress(columns, is_common)), ratio / (1 + ratio)
+        self._table = table[: len(messages)].tocsc()  # [message, term]
+        self._in_examples = table[len(messages) :].sum(axis=0)
+
+    def groups(self) -> list[Mask]:
+        """Take the most surprising term's messages, and repeat on the rest while any surprises."""
+        groups: list[Mask] = []
+        free = np.ones(self._table.shape[0], bool)
+        for _ in range(_MAX_TERMS if self._names else 0):
+            counts = free @ self._table
+            chances = np.where(counts >= _FEWEST, self._chances(counts), 1)
+            if chances.min() > _SIGNIFICANCE / len(self._names):
+                break
+            has_term = self._table[:, [chances.argmin()]].toarray()[:, 0] > 0
+            alike = (g for g in groups if (g & has_term).sum() >= _OVERLAP * has_term.sum())
+            if (group := next(alike, None)) is None:
+                groups.append(has_term & free)
+            else:
+                group |= has_term & free
+            free &= ~has_term
+        return groups
+
+    def describe(self, group: Mask) -> list[str]:
+        """Return the terms that most set a group apart, with no word shown twice."""
+        counts = group @ self._table
+        chances = self._chances(counts)
+        is_telling = (counts >= _SHARE_SHOWN * group.sum()) & (chances < _CHANCE_SHOWN)
+        shown: list[str] = []
+        for column in np.argsort(chances, kind="stable"):
+            is_new = set(self._names[column].split()).isdisjoint(" ".join(shown).split())
+            if not shown or (is_new and is_telling[column]):
+                shown.append(self._names[column])
+        return shown[:_WORDS_SHOWN]
+
+    def _chances(self, counts: NDArray[Any]) -> NDArray[Any]:
+        """Return, for each term, the chance of this many messages or more."""
+        return np.asarray(bdtrc(counts - 1, counts + self._in_examples, self._share))
