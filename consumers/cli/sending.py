@@ -16,6 +16,7 @@ from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.records.writing import MAX_RAW_BYTES, feedback_record, message_record
 from stream_nb.inputs.settings import FileOptions, InputSettings, Remembered
 from stream_nb.labels import fold_label
+from stream_nb.settings import NEWEST_TOKENIZER
 
 _MAX_IDS_REMEMBERED = 500_000
 
@@ -72,6 +73,8 @@ def _remembered(broker: Broker, settings: Settings) -> Remembered:
         raise
     except BrokerError:  # a producer need not have the right to read the journal
         progress = Progress()
+    if progress == Progress():  # no model is known, and a new one gets the newest tokenizer
+        progress = Progress(tokenizer=settings.model.get("tokenizer", NEWEST_TOKENIZER))
     named = settings.model.keys() & {"text_fields", "facts"}
     return progress.model_copy(update={key: settings.model[key] for key in named})
 

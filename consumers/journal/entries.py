@@ -125,8 +125,10 @@ class Progress(BaseModel):
     messages: TopicPosition = TopicPosition()
     clock_ms: int = 0
     partial: bool = False  # this commit is part of a long job, such as `relabel`, not yet done
-    text_fields: tuple[str, ...] = ()  # this and `facts` repeat the model's settings, for `send`
+    # Copies of model settings, for `send` to read. Journals with no tokenizer here have 1 or 2.
+    text_fields: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
+    tokenizer: int = 2
 
     waiting: int = 0
     dropped: dict[str, int] = {}  # how much feedback was refused, by reason

@@ -149,6 +149,7 @@ class Committer:
             "clock_ms": mark.clock_ms,
             "text_fields": state.model.settings.text_fields,
             "facts": state.model.settings.facts,
+            "tokenizer": state.model.settings.tokenizer,
             "partial": partial,
             "dropped": dict(reasons + Counter(state.progress.dropped)),
         }

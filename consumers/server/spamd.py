@@ -25,7 +25,7 @@ from stream_nb.content import parts_of
 from stream_nb.errors import BadRecord, SettingsError
 from stream_nb.inputs.limits import MAX_RECORD_BYTES, too_large
 from stream_nb.inputs.records.feedback import Feedback
-from stream_nb.inputs.records.messages import read_message
+from stream_nb.inputs.records.messages import ParsedMessage, read_message
 from stream_nb.inputs.records.writing import feedback_record
 from stream_nb.inputs.settings import InputSettings
 
@@ -166,7 +166,7 @@ class Spamd:
     def _judge(self, user: str, mail: bytes) -> Verdict:
         backend = self._backend
         try:
-            content = read_message(mail, _AS_MAIL).content
+            content = self._read(mail).content
             results, _ = backend.score([content])
             reported = backend.mailboxes.labels(user, parts_of(content)[1])
             backend.gauges.answered("spamd", 1)
@@ -190,16 +190,19 @@ class Spamd:
         label = labels.get(headers.get("message-class", "")) if sets else None
         if sets and (removes or label is None):
             raise _Failure(_EX_PROTOCOL, "Set needs a Message-class of spam or ham, and no Remove")
-        record = await self._backend.compute(len(mail), _feedback, mail, label, headers.get("user"))
+        user = headers.get("user")
+        record = await self._backend.compute(len(mail), self._feedback, mail, label, user)
         [outcome] = await self._backend.send_feedback([record])
         if outcome.status == "refused":
             raise _Failure(_EX_DATAERR, f"{outcome.reason}: {outcome.detail}")
         return b"DidSet: local\r\n" if sets else b"DidRemove: local\r\n"
 
+    def _feedback(self, mail: bytes, label: str | None, user: str | None) -> bytes:
+        id, content = self._read(mail)
+        return feedback_record(Feedback(id, label, content, None, None, user, own_mail=bool(user)))
 
-def _feedback(mail: bytes, label: str | None, user: str | None) -> bytes:
-    id, content = read_message(mail, _AS_MAIL)
-    return feedback_record(Feedback(id, label, content, None, None, user, own_mail=bool(user)))
+    def _read(self, mail: bytes) -> ParsedMessage:
+        return read_message(mail, _AS_MAIL.for_model(self._backend.model.settings))
 
 
 async def _read_request(

@@ -42,6 +42,7 @@ class Wanted(NamedTuple):
 
     names: tuple[str, ...] = ()
     otherwise: Literal["nothing", "our name", "usual names"] = "usual names"
+    is_legacy: bool = False  # read HTML and mail as models with tokenizer 1 or 2 learned them
 
 
 class Fields(NamedTuple):

@@ -13,8 +13,10 @@ from stream_nb.inputs.columns import Fields, Wanted, plain
 
 
 class Remembered(Protocol):
-    """The fields that a model was trained on, as its settings name them."""
+    """The settings of a model that decide how its input is read."""
 
+    @property
+    def tokenizer(self) -> int: ...
     @property
     def text_fields(self) -> Sequence[str]: ...
     @property
@@ -82,7 +84,7 @@ class InputSettings(BaseModel):
 
     def for_model(self, model: Remembered) -> InputSettings:
         """Return these settings, using the model's own fields wherever the user named none."""
-        if not (model.text_fields or model.facts):
+        if not (model.text_fields or model.facts or model.tokenizer < 3):
             return self
         copy = self.model_copy()
         vars(copy)["fields"] = _with_remembered(self.fields, model)
@@ -146,6 +148,7 @@ def _with_remembered(fields: Fields, model: Remembered) -> Fields:
     # for a long tweet's full text, so it is not added.
     if not fields.text.names and list(map(plain, model.text_fields)) != ["text"]:
         fields = fields._replace(text=Wanted(tuple(model.text_fields)))
+    fields = fields._replace(text=fields.text._replace(is_legacy=model.tokenizer < 3))
     # A fact's name is part of its token, so it is spelled as the model learned it.
     spellings = {plain(name): name for name in model.facts}
     names = tuple(spellings.get(plain(name), name) for name in fields.facts.names)

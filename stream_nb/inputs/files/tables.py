@@ -90,7 +90,8 @@ def take_top(table: NumberedCells) -> tuple[list[RowCells], NumberedCells]:
 def _row(cells: RowCells, layout: Layout, label: str | None, file: InputFile, line: int) -> Row:
     texts, label_at, id_at, facts, others, _ = layout
     content: Content | None
-    read = str if "headers" in others and cells[others["headers"]] else field_text
+    is_read = "headers" in others and cells[others["headers"]]  # a row that we wrote has no HTML
+    read = str if is_read or file.options.fields.text.is_legacy else field_text
     if len(texts) == 1 and not facts:
         content = read(cells[texts[0]])  # type: ignore[index]
     else:

@@ -57,7 +57,8 @@ def _row(text: str, file: InputFile, line: int, fasttext: bool) -> Row | BadRow:
             label = file.label_from_place()
     except BadRecord as error:
         return BadRow(file.name, line, error, None)
-    return Row(None, field_text(text), label, None, None, file.name, line, None)
+    text = text if file.options.fields.text.is_legacy else field_text(text)
+    return Row(None, text, label, None, None, file.name, line, None)
 
 
 def _only_label(labels: list[str]) -> str:
@@ -123,7 +124,8 @@ def _mail_row(raw: bytes, file: InputFile, line: int) -> Row | BadRow:
     try:
         label = file.label_from_place()
         mail = readable_value(raw, DEFAULT_SETTINGS).removeprefix(codecs.BOM_UTF8)
-        message_id, content = read_mail(mail, unwrap=file.kind != "messages")
+        is_legacy = file.options.fields.text.is_legacy
+        message_id, content = read_mail(mail, unwrap=file.kind != "messages", is_legacy=is_legacy)
     except BadRecord as error:
         return BadRow(file.name, line, error, raw)
     return Row(message_id, content, label, None, None, file.name, line, raw)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from stream_nb.content import MAX_TEXT_BYTES, Document
+from stream_nb.inputs.flat_html import flat_text
 from stream_nb.inputs.html_text import MAX_MARKUP, Page, read_html
 from stream_nb.inputs.limits import MAX_ID_CHARS
 from stream_nb.inputs.mail.headers import first
@@ -28,11 +29,14 @@ def looks_like_mail(value: bytes) -> bool:
     return _MAIL_START.match(value) is not None
 
 
-def read_mail(raw: bytes, unwrap: bool = False) -> tuple[str | None, Document]:
+def read_mail(
+    raw: bytes, unwrap: bool = False, is_legacy: bool = False
+) -> tuple[str | None, Document]:
     """Return a mail's Message-ID and its content.
 
     With `unwrap`, read the spam attached to a SpamAssassin report instead of the report, which
     would leak the label. Use it only for training, since any sender can forge such a report.
+    With `is_legacy`, read the mail as models with tokenizer 1 or 2 learned it.
     """
     parts = parse_mail(raw)
     parts = (unwrap and wrapped_original(parts)) or parts
@@ -41,7 +45,7 @@ def read_mail(raw: bytes, unwrap: bool = False) -> tuple[str | None, Document]:
     subject = first(headers, "subject", charset)
     if tag := _FILTER_TAG.match(subject):  # an earlier filter's verdict would leak the label
         subject = subject[tag.end() :]
-    pages = list(_pages(shown, charset))
+    pages = list(_legacy_pages(parts) if is_legacy else _pages(shown, charset))
     body = "\n".join([page.text for page in pages if page.text])
     body = body.replace("\r\n", "\n") if "\r" in body else body
     text = f"{subject}\n{body}"[:MAX_TEXT_BYTES].strip()
@@ -51,8 +55,17 @@ def read_mail(raw: bytes, unwrap: bool = False) -> tuple[str | None, Document]:
         message_id = bracketed[0]
     return (
         message_id if 0 < len(message_id) <= MAX_ID_CHARS and message_id != "<>" else None,
-        Document(text, header_tokens(headers, subject, parts, pages)),
+        Document(text, header_tokens(headers, subject, parts, pages, is_legacy)),
     )
+
+
+def _legacy_pages(parts: list[Part]) -> Iterator[Page]:
+    """Yield every text part, whether or not a client shows it."""
+    room = MAX_MARKUP
+    for part in parts:
+        if room > 0 and not part.content_type.startswith("message/"):
+            room -= len(text := decoded(part, room))
+            yield Page(flat_text(text) if part.content_type == "text/html" else text.strip(), text)
 
 
 def _pages(shown: list[Part], charset: str) -> Iterator[Page]:

@@ -40,13 +40,15 @@ _QUOTED_NAME = re.compile(r'"[^"]*+"|\([^()]*+\)')
 _LETTERS = re.compile(r"([a-z0-9]+)")
 
 
-def header_tokens(headers: MailHeaders, subject: str, parts: list[Part], pages: list[Page]) -> str:
+def header_tokens(
+    headers: MailHeaders, subject: str, parts: list[Part], pages: list[Page], is_legacy: bool
+) -> str:
     """Return a mail's distinct tokens, separated by spaces."""
     tokens = [
         *_structure(parts),
         *[_addresses(name, _value(headers, name)) for name in _ADDRESS_HEADERS if name in headers],
-        _sender(_value(headers, "from")),
-        _list_id(_value(headers, "list-id")),
+        "" if is_legacy else _sender(_value(headers, "from")),
+        "" if is_legacy else _list_id(_value(headers, "list-id")),
         _origin(headers),
         *_message_id(headers),
         _subject(subject[:_MAX_VALUE_CHARS]),

@@ -30,7 +30,7 @@ from stream_nb.inputs.records.json_objects import (
 from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_notice, read_post
 
 _SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
-NOTHING_NAMED = Fields()
+NOTHING_NAMED = Fields(), Fields(Wanted(is_legacy=True))
 _MAX_KEY_CHARS = 4000  # the total length of an object's keys
 _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
@@ -42,13 +42,15 @@ def id_and_content(
 
     In feedback that has an id, a key such as `comment` is taken for a note, and not for the text.
     """
-    if fields == NOTHING_NAMED and (keys := evident_keys(keys_of(record), is_feedback)):
+    is_legacy = fields.text.is_legacy
+    if fields in NOTHING_NAMED and (keys := evident_keys(keys_of(record), is_feedback)):
         id, text = record.get(keys[0]), record[keys[1]]
         if type(text) is str and type(id) is not dict:
-            return as_id(id), field_text(text) if "<" in text else text
+            return as_id(id), field_text(text) if "<" in text and not is_legacy else text
 
     inner = without_envelope(record)
-    post_id, post_text = (None, None) if POST_KEYS.isdisjoint(inner) else read_post(inner)
+    is_post = not POST_KEYS.isdisjoint(inner)
+    post_id, post_text = read_post(inner, is_legacy) if is_post else (None, None)
     id = named_value(record, inner, fields.id.names[0]) if fields.id.names else None
     if id is None and fields.id.otherwise == "usual names":
         id = post_id
@@ -57,7 +59,7 @@ def id_and_content(
 
     # A `headers` string marks a record that we wrote, whose HTML has already been made text.
     headers = inner.get("headers")
-    read = str if type(headers) is str and headers else field_text
+    read = str if is_legacy or (type(headers) is str and headers) else field_text
     content = _named_texts(record, inner, fields.text.names, read) if fields.text.names else None
     if content is None and fields.text.otherwise == "usual names":
         content = post_text and read(post_text)

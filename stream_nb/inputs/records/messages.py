@@ -55,7 +55,7 @@ def read_message(
     if form == "json" or (form == "auto" and (value[0] == _BRACE or _JSON_START.match(value))):
         message = read_json(value, message_in, settings.fields)
     else:
-        message = _read_mail_or_text(value.removeprefix(codecs.BOM_UTF8), form)
+        message = _read_mail_or_text(value.removeprefix(codecs.BOM_UTF8), settings)
     if key and settings.id_from_key:
         return ParsedMessage(key_as_id(key), message.content)
     return message
@@ -75,11 +75,11 @@ def read_messages(
     ids: list[str | None] = []
     contents: list[Content] = []
     refused = {}
-    is_json = settings.format in ("auto", "json") and settings.fields == NOTHING_NAMED
+    is_json = settings.format in ("auto", "json") and settings.fields in NOTHING_NAMED
     keys = keys if settings.id_from_key else None
     for start in range(0, len(values), _CHUNK):
         chunk = values[start : start + _CHUNK]
-        if is_json and not keys and (columns := _read_alike(chunk)):
+        if is_json and not keys and (columns := _read_alike(chunk, settings.fields.text.is_legacy)):
             ids += columns[0]
             contents += columns[1]
             continue
@@ -93,7 +93,7 @@ def read_messages(
     return ids, contents, refused
 
 
-def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
+def _read_alike(values: Sequence[Any], is_legacy: bool) -> tuple[list[Any], list[str]] | None:
     """Return the ids and texts of simple JSON records that all have the same keys, or else None.
 
     This is the fast path: it works a column at a time, so that its loops run in C.
@@ -114,7 +114,7 @@ def _read_alike(values: Sequence[Any]) -> tuple[list[Any], list[str]] | None:
     ids, texts = columns.get(keys[0]), columns[keys[1]]
     if set(map(type, texts)) != {str}:
         return None
-    if "<" in "".join(texts):
+    if not is_legacy and "<" in "".join(texts):
         texts = list(map(field_text, texts))
     if ids is None:
         return [None] * len(texts), texts
@@ -155,12 +155,14 @@ def readable_value(value: bytes | None, settings: InputSettings) -> bytes:
     return value
 
 
-def _read_mail_or_text(value: bytes, form: str) -> ParsedMessage:
+def _read_mail_or_text(value: bytes, settings: InputSettings) -> ParsedMessage:
+    form, is_legacy = settings.format, settings.fields.text.is_legacy
     if form == "text" or not looks_like_mail(value):
         if form != "mail":
-            return tuple.__new__(ParsedMessage, (None, field_text(plain_text(value))))
+            text = plain_text(value)
+            return tuple.__new__(ParsedMessage, (None, text if is_legacy else field_text(text)))
         plain_text(value[:8])  # only the start must be text, as a mail's parts may be binary
-    return ParsedMessage(*read_mail(value))
+    return ParsedMessage(*read_mail(value, is_legacy=is_legacy))
 
 
 def message_in(record: JsonObject, fields: Fields) -> ParsedMessage:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from stream_nb.inputs.columns import WRAPPER_NAMES
+from stream_nb.inputs.flat_html import flat_text
 from stream_nb.inputs.html_text import read_html
 from stream_nb.inputs.records.json_objects import JsonObject, at_path, parse_exactly, text_at
 
@@ -27,15 +28,16 @@ _TWITTER_NOTICES = {
 NOTICE_KEYS = frozenset(_TWITTER_NOTICES)
 
 
-def read_post(record: JsonObject) -> Post:
+def read_post(record: JsonObject, is_legacy: bool = False) -> Post:
     if "collection" in (commit := _bluesky_commit(record)):
         parts = [text_at(commit, key) or "" for key in ("did", "collection", "rkey")]
         return "at://" + "/".join(parts), text_at(commit, "record.text")
     if record.get("event") in ("update", "status.update") and "payload" in record:
         payload = record["payload"]
-        return _mastodon(parse_exactly(payload.encode()) if type(payload) is str else payload)
+        status = parse_exactly(payload.encode()) if type(payload) is str else payload
+        return _mastodon(status, is_legacy)
     if "account" in record and "content" in record:
-        return _mastodon(record)
+        return _mastodon(record, is_legacy)
     return _tweet(record)
 
 
@@ -91,10 +93,11 @@ def _bluesky_commit(event: JsonObject) -> JsonObject:
     return event | event["commit"] if isinstance(event.get("commit"), dict) else event
 
 
-def _mastodon(status: Any) -> Post:
+def _mastodon(status: Any, is_legacy: bool) -> Post:
     original = at_path(status, "reblog") or status
     html = text_at(original, "content")
     if html is None:
         return at_path(status, "id"), text_at(status, "text")
     warning = text_at(original, "spoiler_text") or ""
-    return status.get("id"), f"{warning}\n{read_html(html).text}".strip()
+    text = flat_text(html) if is_legacy else read_html(html).text
+    return status.get("id"), f"{warning}\n{text}".strip()
