@@ -132,6 +132,8 @@ class Reference:
         return "outranked" if is_news and new.label != known.votes[0].label else None
 
     def undo(self, id, name, ts, offset):
+        if id not in self.erased and (ts or 0) > self.now + DAY_MS:
+            return self.dead.append((offset, "future_ts"))
         theirs = [
             (vote.stamp, vote.offset, vote, key)
             for key, known in self.known.items()
