@@ -16,6 +16,7 @@ from stream_nb.core import Model
 from stream_nb.encoder import new_model
 from stream_nb.errors import SettingsError
 from stream_nb.evaluation.baseline import RiverModel
+from stream_nb.evaluation.repeats import Repeats, Watched
 from stream_nb.evaluation.run import (
     Classifier,
     Evaluation,
@@ -76,8 +77,9 @@ def evaluation_of_files(
     `against` is (name, settings) of a model to compare with. Settings of None mean river's model.
     """
     model = method.make_model(overrides)
+    repeats, make_ours = Repeats(), partial(method.make_model, overrides)
     makers: list[tuple[str, Callable[[], Classifier]]] = [
-        ("ours", partial(method.make_model, overrides))
+        ("ours", lambda: Watched(make_ours(), repeats))
     ]
     compared = [model.settings]
     notes: list[str] = []
@@ -128,10 +130,12 @@ def evaluation_of_files(
             title=f"{'standard input' if paths[0] == '-' else Path(paths[0]).name}{more}: {method}",
             batches=batches,
             candidates=[(name, partial(schedule, maker)) for name, maker in makers],
-            explainer=partial(schedule, makers[0][1]),
+            explainer=partial(schedule, make_ours),
             in_order=not folds,
             notes=notes,
+            notes_on=lambda metrics: repeats.notes(metrics.judged),
             facts=facts,
+            repeats=repeats,
         )
 
 

@@ -11,6 +11,7 @@ from stream_nb.content import Content
 from stream_nb.core import Results, Steps
 from stream_nb.evaluation.comparison import Difference, Pairs
 from stream_nb.evaluation.metrics import Answers, Array, Classes, Metrics, Tally, joined
+from stream_nb.evaluation.repeats import Repeats
 from stream_nb.labels import Label
 
 
@@ -76,6 +77,7 @@ class Evaluation:
     notes: list[str] = field(default_factory=list)
     notes_on: Callable[[Metrics], Iterable[str]] = lambda _: ()  # notes that need the figures
     facts: dict[str, Any] = field(default_factory=dict)  # for the JSON result
+    repeats: Repeats | None = None  # if given, texts that our model has learned are not judged
 
 
 def with_progress(batches: Iterable[MessageBatch], messages: int) -> Iterator[MessageBatch]:
@@ -132,6 +134,8 @@ def evaluate(evaluation: Evaluation, observers: Sequence[Observer] = ()) -> Scor
     for batch in evaluation.batches():
         truths = classes.numbers(batch.truths)
         answers = classes.aligned([candidate.answer(batch) for candidate in candidates])
+        if evaluation.repeats:
+            truths = evaluation.repeats.set_aside(truths, answers[0].choices)
         messages, judged = messages + len(truths), truths >= 0
         for tally, its in zip(tallies, answers, strict=True):
             tally.add(truths[judged], its.rows(judged))
@@ -148,4 +152,5 @@ def evaluate(evaluation: Evaluation, observers: Sequence[Observer] = ()) -> Scor
             names[1], theirs, differences, pairs.changed, pairs.fixed, pairs.broken
         )
     notes = [*evaluation.notes, *evaluation.notes_on(ours)]
-    return Scorecard(evaluation.title, names[0], messages, ours, against, notes, evaluation.facts)
+    facts = evaluation.facts | ({"repeats": evaluation.repeats.count} if evaluation.repeats else {})
+    return Scorecard(evaluation.title, names[0], messages, ours, against, notes, facts)

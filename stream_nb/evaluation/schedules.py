@@ -58,7 +58,10 @@ class Delayed(Schedule):
 
 
 class Folds:
-    """Splits examples for cross-validation, dealing each class's examples to the folds in turn."""
+    """Splits examples for cross-validation, dealing each class's examples to the folds in turn.
+
+    Copies of a text go to one fold, so that none is learned while another is tested.
+    """
 
     def __init__(self, examples: Iterable[MessageBatch], count: int) -> None:
         self._examples, self._count = examples, count
@@ -69,11 +72,14 @@ class Folds:
 
     def part(self, fold: int, inside: bool) -> Iterator[MessageBatch]:
         dealt: Counter[Label | None] = Counter()
+        folds: dict[int, int] = {}  # by the hash of a text
         for batch in self._examples:
             wanted = []
-            for truth in batch.truths:
-                wanted.append((dealt[truth] % self._count == fold) == inside)
-                dealt[truth] += 1
+            for key, truth in zip(map(hash, batch.contents), batch.truths, strict=True):
+                if key not in folds:
+                    folds[key] = dealt[truth] % self._count
+                    dealt[truth] += 1
+                wanted.append((folds[key] == fold) == inside)
             if any(wanted):
                 columns: Any = (list(compress(column, wanted)) for column in batch[:4])
                 yield MessageBatch(*columns)._replace(fold=fold)

@@ -8,7 +8,7 @@ import pytest
 from consumers.cli.demo.sample import sample
 from tests.consumers.pipeline import json_lines
 from tests.consumers.replay.history import SEEDS, mark, send_in_turn
-from tests.stream_nb.evaluation.support import written
+from tests.stream_nb.evaluation.support import distinct, written
 
 FIGURES = ["accuracy", "macro_f1", "log_loss", "ece", "coverage"]
 
@@ -20,7 +20,7 @@ def strict(tmp_path):
 
 
 def test_evaluate_prints_tables_or_json(pipeline, strict):
-    file = written(pipeline.folder, sample(200))
+    file = written(pipeline.folder, distinct(sample(200)))
     alone = json.loads(pipeline.command("evaluate", file, "--json").stdout)
     both = json.loads(pipeline.command("evaluate", file, "--json", "--against", strict).stdout)
     assert [both[key] for key in FIGURES] == [alone[key] for key in FIGURES]

@@ -15,9 +15,9 @@ from stream_nb.evaluation.run import evaluate
 from stream_nb.evaluation.schedules import Delay
 from tests.consumers.pipeline import SMALL_MODEL, counts
 from tests.consumers.replay.history import AN_HOUR_AGO, SEEDS, mark, send_history, send_in_turn
-from tests.stream_nb.evaluation.support import evaluated, noise, written
+from tests.stream_nb.evaluation.support import distinct, evaluated, noise, written
 
-PAIRS = sample(200)
+PAIRS = distinct(sample(200))
 
 
 def replayed(pipeline, **how):

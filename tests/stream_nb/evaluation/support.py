@@ -26,6 +26,11 @@ def evaluated(path, *arguments, **method):
         return evaluate(found)
 
 
+def distinct(pairs):
+    """The same examples, each with a word of its own, so that none is left out as a repeat."""
+    return [(f"{text} w{n:x}", label) for n, (text, label) in enumerate(pairs)]
+
+
 def noise(size):
     """Random labels, on texts that a model would know at once if it had seen them."""
     chance = random.Random(1)

@@ -13,9 +13,9 @@ from stream_nb.errors import BadFile
 from stream_nb.evaluation.baseline import RiverModel
 from stream_nb.evaluation.schedules import Delay
 from stream_nb.inputs.files import batches as reading
-from tests.stream_nb.evaluation.support import evaluated, noise, written
+from tests.stream_nb.evaluation.support import distinct, evaluated, noise, written
 
-PAIRS = sample(300)
+PAIRS = distinct(sample(300))
 TIMES_S = [1_700_000_000 + 10 * n + random.Random(n).randrange(10) for n in range(len(PAIRS))]
 
 
@@ -85,13 +85,24 @@ def test_a_fixed_model_learns_nothing(tmp_path):
     model = TextClassifier()
     model.learn_many(*zip(*PAIRS[:30], strict=True))
     model.save(tmp_path / "model")
-    right = sum(model.predict_one(text) == label for text, label in PAIRS)
-    found = evaluated(written(tmp_path, PAIRS), model=tmp_path / "model").metrics
-    assert found.accuracy == right / len(PAIRS)
+    right = sum(model.predict_one(text) == label for text, label in PAIRS[30:])
+    found = evaluated(written(tmp_path, PAIRS), model=tmp_path / "model")
+    assert found.metrics.accuracy == right / 270
+    assert found.notes[0].startswith("30 of the 300 texts had already been learned")
+
+
+@pytest.mark.parametrize("preset", ["default", "textbook"])
+@pytest.mark.parametrize("method", [{}, {"delay": Delay(7)}, {"folds": 4}])
+def test_repeated_rows_do_not_flatter(tmp_path, method, preset):
+    rows = noise(499) * 3
+    found = evaluated(written(tmp_path, rows), {"preset": preset}, ("same", {}), **method)
+    assert found.metrics.accuracy == approx(0.5, abs=0.08)
+    assert found.facts["repeats"] == (0 if "folds" in method else 998)
+    assert found.metrics.judged == found.against.metrics.judged == 1497 - found.facts["repeats"]
 
 
 def test_every_fold_has_every_class(tmp_path):
-    alternating = [("fine day", "a"), ("grim night", "b")] * 100
+    alternating = distinct([("fine day", "a"), ("grim night", "b")] * 100)
     assert evaluated(written(tmp_path, alternating), folds=2).metrics.accuracy == 1
 
 

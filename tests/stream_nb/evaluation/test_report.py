@@ -12,7 +12,7 @@ from stream_nb.evaluation.report.page import explain_in_hindsight
 from stream_nb.evaluation.report.plots import drift_points
 from stream_nb.evaluation.run import evaluate
 from stream_nb.evaluation.schedules import Delay
-from tests.stream_nb.evaluation.support import evaluation, written
+from tests.stream_nb.evaluation.support import distinct, evaluation, written
 
 
 class Page(HTMLParser):
@@ -56,7 +56,7 @@ def test_users_text_stays_text(tmp_path, capsys):
     ("pairs", "how", "plots"),
     [
         ([("alone", "a")], {}, 4),
-        ([(f"topic{n % 25}", f"c{n % 25}") for n in range(100)], {"folds": 2}, 3),
+        (distinct((f"topic{n % 25}", f"c{n % 25}") for n in range(100)), {"folds": 2}, 3),
     ],
 )
 def test_one_message_or_many_classes(tmp_path, pairs, how, plots):
@@ -67,7 +67,7 @@ def test_one_message_or_many_classes(tmp_path, pairs, how, plots):
 
 def test_the_timeline_has_times_and_drift(tmp_path):
     pairs = [("fine", "a"), ("grim", "b")] * 200 + [("fine", "b"), ("grim", "a")] * 100
-    page = reported(tmp_path, pairs, range(1_700_000_000, 1_700_036_000, 60))
+    page = reported(tmp_path, distinct(pairs), range(1_700_000_000, 1_700_036_000, 60))
     assert re.search(r"time \(UTC\).*drift", "".join(page.plots()[0].itertext()), re.DOTALL)
 
 

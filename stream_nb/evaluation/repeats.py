@@ -1,0 +1,50 @@
+"""Keeping texts that a model has already learned out of its figures, which they would flatter."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stream_nb.core import Model, Results, Steps
+from stream_nb.evaluation.metrics import Array
+
+
+class Repeats:
+    """Counts the tested texts that had been learned, and how many of those got their label."""
+
+    def __init__(self) -> None:
+        self.count = self._right = 0
+        self.recalled: list[Array] = []  # for each message scored since the last `set_aside`
+
+    def set_aside(self, truths: Array, choices: Array) -> Array:
+        """Return the truths of the messages just scored, with -1 for those that are repeats."""
+        is_repeat, self.recalled = np.concatenate(self.recalled), []
+        self.count += int(is_repeat.sum())
+        self._right += int((truths == choices)[is_repeat].sum())
+        return np.where(is_repeat, -1, truths)
+
+    def notes(self, judged: int) -> Iterator[str]:
+        if self.count:
+            yield (
+                f"{self.count:,} of the {self.count + judged:,} texts had already been learned "
+                f"when they were tested, and {self._right / self.count:.1%} of those got their "
+                f"label. The figures are on the other {judged:,}."
+            )
+
+
+class Watched:
+    """A model that tells `Repeats` which of the texts that it scores it had learned."""
+
+    def __init__(self, model: Model, repeats: Repeats) -> None:
+        self._model, self._repeats = model, repeats
+        self._learned: set[int] = set()
+
+    def run(self, steps: Steps) -> Results:
+        results = self._model.run(steps)
+        recalled = results.recalled.copy()
+        if not self._model.settings.weighted:  # plain counts keep no record of whole texts
+            for at, step in enumerate(steps):
+                recalled[at] = hash(step.content) in self._learned
+                if step.change:
+                    self._learned.add(hash(step.content))
+        self._repeats.recalled.append(recalled[steps.scored])
+        return results
