@@ -5,6 +5,7 @@ import os
 import random
 import time
 from contextlib import closing, suppress
+from itertools import dropwhile
 from threading import Event
 from types import SimpleNamespace
 
@@ -69,6 +70,7 @@ class Machine:
         self.values, self.sources = {}, {}  # by key
         self.messages = []  # all that were sent: id, source and value
         self.topic = []  # those in the present topic: offset, id and true time
+        self.misdated = set()  # the items of `topic` that were sent with a wrong clock
         self.offsets = {"messages": 0, "feedback": 0}
         self.sent, self.to_repeat, self.checkpoints = [], [], {0: (0, {})}
         self.oldest_version, self.version_times = 0, {}
@@ -268,7 +270,9 @@ class Machine:
         [first] = pipeline.broker.starts(pipeline.topics.messages).values()
         if self.rescoring is None:
             since = reference.now - rng.randrange(200_000)
-            self.rescoring = RescoreReference(since, self.topic[first:], self.scored)
+            # With no earlier message to go by, a misdated one's true time cannot be known.
+            held = dropwhile(self.misdated.__contains__, self.topic[first:])
+            self.rescoring = RescoreReference(since, held, self.scored)
         expected, notes, rescorer = self.rescoring, [], None
         expected.pass_over(first, self.erased)
 
@@ -413,6 +417,7 @@ class Machine:
         self.messages.append((id, self.sources[key], value))
         offset = self._publish(value, stamp=stamp, role="messages")
         self.topic.append((offset, id, self.reference.now))
+        self.misdated |= {self.topic[-1]} if stamp else set()
         self.reference.message(key, value)
 
     def _send_feedback(self, key, fields, seed=False, stamp=None):

@@ -91,6 +91,14 @@ def test_an_undo_with_its_labels_ts_can_be_sent_twice(pipeline):
     assert pipeline.has_learned(("one", "a"))
 
 
+def test_a_message_that_came_twice_is_found_by_id_after_a_change_of_fields(pipeline):
+    pipeline.send("messages", [ONE | {"subject": "other words"}] * 2)
+    pipeline.learn({"id": 1, "label": "a", "source": f"{pipeline.topics.messages}:0:1"})
+    pipeline.configure(input={"text_path": "subject"})
+    assert outcomes(pipeline, {"id": 1, "label": "b"}) == ["learned"]
+    assert pipeline.has_learned(("one", "b"))
+
+
 def test_a_label_that_was_sent_twice_needs_one_undo(pipeline):
     pipeline.learn(*(ONE | {"label": label, "by": "team-a"} for label in "abb"))
     pipeline.learn({"id": 1, "by": "team-a", "undo": True})
