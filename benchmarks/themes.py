@@ -21,11 +21,10 @@ SIZES = 2000, 20_000
 def run(data):
     train, test = (pairs(data, f"splits/banking77.{part}") for part in ("train", "test"))
     # The constants were chosen on the other half of the classes.
-    classes = sorted({label for _, label in train})[::2]
-    left_out = shuffled(classes, 0)[:TRIALS]
+    left_out = sorted({label for _, label in train})[::2]
     table(
         f"A class left out of Banking77, as {NEW_MESSAGES} of the messages",
-        ["Examples", f"Trials of {TRIALS} in which it is most of one of the first three themes"],
+        ["Examples", f"Classes of {len(left_out)} that are most of one of the first three themes"],
         (
             (name, sum(is_found(shuffled(train, 0)[:size], train, test, c) for c in left_out))
             for name, size in [("All", None), ("3,000", 3000)]
