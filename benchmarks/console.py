@@ -12,7 +12,7 @@ import orjson
 from benchmarks.common import TWEETS, load, table
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
-from tests.consumers.server.console.support import chromium
+from tests.consumers.server.console.support import chromium, needs
 
 SIZE = 1_000_000
 UNLABELLED = 30_000  # of the texts; the others are used again and again, under new ids
@@ -48,7 +48,7 @@ def run(data, size=SIZE):
         fill(pipeline, *load(data, TWEETS), size)
         server = pipeline.spawn("run", "--serve", "--port", "0")
         server.says("http://")
-        with chromium() as browser:
+        with chromium(needs("chromium", "google-chrome")) as browser:
             page = browser.new_page(base_url=re.search(r"http://\S+", server.log)[0])
             table(
                 f"The console, with {size:,} labels and {size:,} messages",

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
 from consumers.brokers.base import Broker, Partition, Positions, Reader, Record
@@ -11,6 +11,7 @@ log = logging.getLogger(__name__)
 
 BATCH = 10_000
 _PATIENCE_S = 5
+_WORTH_A_SEEK = 1000  # offsets; to reach a record that is nearer, reading on is quicker
 
 
 def reached(positions: Positions, ends: Positions) -> bool:
@@ -53,6 +54,20 @@ def read_between(broker: Broker, starts: Positions, ends: Positions) -> Generato
         for records in read_to(broker, reader, wanted):
             if inside := [record for record in records if record.offset < wanted[record[:2]]]:
                 yield inside
+
+
+def records_at(reader: Reader, partition: Partition, offsets: Sequence[int]) -> list[Record]:
+    """Read the records at some ascending offsets, with a `hopping` reader. A marker gives none."""
+    wanted, found = set(offsets), []
+    for offset in offsets:
+        position = reader.positions().get(partition)
+        is_passed = offset == offsets[0] and position is not None and position > offset
+        if position is None or is_passed or offset - position > _WORTH_A_SEEK:
+            reader.seek({partition: offset})
+        while (position := reader.positions()[partition]) <= offset:
+            last = offsets[-1] if offsets[-1] - position < _WORTH_A_SEEK else offset
+            found += [r for r in reader.poll(0.05, last + 1 - position) if r.offset in wanted]
+    return found
 
 
 def first_record(broker: Broker, starts: Positions, ends: Positions) -> Record | None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from consumers.journal.entries import Body, Change, Erased, LeftOut, Renamed
 from consumers.journal.examples import Example, Kept, id_hash
 from consumers.journal.senders import FEW
+from stream_nb.content import Content, content_of
 
 LEARNED = "label NOT NULL AND text NOT NULL"  # in SQL, the examples that the model counts
 
@@ -39,9 +40,9 @@ class Ledger:
     """
 
     def __init__(
-        self, db: sqlite3.Connection, fingerprint: Callable[[str], int] | None = None
+        self, db: sqlite3.Connection, fingerprint: Callable[[Content], int] | None = None
     ) -> None:
-        """If a `fingerprint` function is given, each text's hash is stored in that column."""
+        """If a `fingerprint` function is given, each content's hash is stored in that column."""
         self._db, self._fingerprint = db, fingerprint
         db.executescript(_SCHEMA)
         self.renamed: dict[str, str] = dict(db.execute("SELECT * FROM renamed"))
@@ -182,10 +183,11 @@ class Ledger:
 
     def _row(self, key: tuple[str, str], example: Example) -> tuple[object, ...]:
         vote, text, spot_check = example.vote, example.text, example.spot_check
+        content = None if text is None else content_of(text, example.headers)
         return (
             *(*key, example.label, vote.by, vote.time, vote.seed, vote.machine),
             *(spot_check and spot_check.predicted, example.source, example.waiting_since),
-            self._fingerprint(text) if self._fingerprint and text is not None else None,
+            self._fingerprint(content) if self._fingerprint and content is not None else None,
             text,
             msgspec.json.encode(replace(example, text=None)).decode(),
         )

@@ -1,16 +1,16 @@
 """What the learner's decisions read from the broker: old journal entries, and single messages."""
 
-import math
 from collections.abc import Iterable, Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from consumers import journal
 from consumers.brokers.base import Broker, Reader, Record
+from consumers.brokers.ranges import records_at
 from consumers.controls import Rollback
 from consumers.settings import Topics
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.records.fields import as_source
-
-_WORTH_A_SEEK = 1000  # seek to a record further ahead than this; read up to a nearer one
 
 
 class Lookups:
@@ -51,13 +51,8 @@ class Lookups:
         if not wanted:
             return found
         reader = self._reader = self._reader or broker.reader({}, hopping=True)
-        for number, offset in wanted:
-            partition = topic, number
-            if offset - reader.positions().get(partition, -math.inf) > _WORTH_A_SEEK:
-                reader.seek({partition: offset})
-            while reader.positions()[partition] <= offset:
-                records = reader.poll(0.05, _WORTH_A_SEEK)
-                found += [record for record in records if record[1:3] in places]
+        for number, alike in groupby(wanted, itemgetter(0)):
+            found += records_at(reader, (topic, number), [offset for _, offset in alike])
         reader.seek({})
         return found
 

@@ -6,7 +6,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ _HOLD_S = 600
 _ALIKE, _RECENT = 0.6, 20
 
 _VARYING = re.compile(r"https?://\S+|www\.\S+|@\w+|^rt\b|\d+")
+_SENDER_OR_FACT = re.compile(r"(?<!\S)(?:from:address|[^\s:=]+)=\S+")
 _SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~。，！？、…’]+")
 
 
@@ -38,6 +39,7 @@ class Candidate(NamedTuple):
     source: str
     content: Content
     fingerprint: int
+    envelope: Sequence[tuple[str, str]] = ()  # a mail's headers, for people to read
 
 
 # A filter that keeps the unlabelled messages.
@@ -49,13 +51,15 @@ class Pick(NamedTuple):
     why: Literal["unsure", "random"]
 
 
-def fingerprint(text: str) -> int:
-    """Hash a text, ignoring case, punctuation, numbers, handles and links.
+def fingerprint(content: Content) -> int:
+    """Hash a message's words, sender and facts. Case, punctuation, numbers and links are ignored.
 
     >>> fingerprint("Where is order 17? http://a.example") == fingerprint("where is order 4021")
     True
     """
-    words = plain_words(text) or text
+    words = plain_words(text := text_of(content)) or text
+    if not isinstance(content, str):
+        words = "\n".join([words, *sorted(_SENDER_OR_FACT.findall(content.headers))])
     return int.from_bytes(blake2b(words.encode(errors="replace"), digest_size=7).digest())
 
 
@@ -83,10 +87,10 @@ class ReviewQueue:
     def __len__(self) -> int:
         return len(self._pool)
 
-    def add(self, messages: Iterable[tuple[str, str, Content]]) -> None:
-        """Take each message's id, source and content, oldest first."""
-        for id, source, content in messages:
-            message = Candidate(id, source, content, fingerprint(text_of(content)))
+    def add(self, messages: Iterable[tuple[Any, ...]]) -> None:
+        """Take each message's id, source, content and any envelope, oldest first."""
+        for id, source, content, *envelope in messages:
+            message = Candidate(id, source, content, fingerprint(content), *envelope)
             self._remove(message.fingerprint)
             self._pool[message.fingerprint] = message
             self._chars += len(text_of(content))
@@ -108,8 +112,12 @@ class ReviewQueue:
         if again and len(picks) < limit:
             chosen = {pick.message.fingerprint for pick in picks}
             picks += self._choose(model, limit - len(picks), unlabelled, chosen)
-        self._held |= {pick.message.fingerprint: now + _HOLD_S for pick in picks}
+        self.hold(pick.message.fingerprint for pick in picks)
         return picks
+
+    def hold(self, fingerprints: Iterable[int]) -> None:
+        """Keep messages from being picked for the next ten minutes."""
+        self._held |= dict.fromkeys(fingerprints, time.monotonic() + _HOLD_S)
 
     def has_held(self, unlabelled: Unlabelled) -> bool:
         """Tell whether any message that was picked is still unlabelled."""

@@ -10,6 +10,7 @@ import hmac
 import re
 from functools import lru_cache
 from typing import Self
+from urllib.parse import urlencode
 
 from starlette.requests import Request, cookie_parser
 from starlette.responses import RedirectResponse, Response
@@ -17,11 +18,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from consumers.server.backend import LARGE_BYTES
-from consumers.server.errors import EXPECTED_ERRORS, Refused, handle_error
+from consumers.server.errors import EXPECTED_ERRORS, Refused, handle_error, to_root, wants_page
 from consumers.server.settings import ServerSettings, is_loopback
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
 
-_COOKIE = "stream_nb_session"
 _COOKIE_S = 30 * 86400
 _PROBES = "/livez", "/healthz", "/metrics"
 _OPEN_PATHS = re.compile("|".join([*_PROBES, "/login", "/static/.*"]))
@@ -40,18 +40,25 @@ def sign_in(request: Request, response: Response, typed: str) -> bool:
     if not hmac.compare_digest(typed.strip().encode(errors="replace"), token):
         return False
     secure = request.headers.get("origin", "").startswith("https:")
+    # With no path, the browser keeps the cookie to the folder in which a proxy shows the console.
     response.set_cookie(
-        _COOKIE, _session(token), _COOKIE_S, secure=secure, httponly=True, samesite="lax"
+        *_cookie(token), _COOKIE_S, path=None, secure=secure, httponly=True, samesite="lax"
     )
     return True
+
+
+def sign_out(request: Request, response: Response) -> None:
+    response.set_cookie(_cookie(_token(request.app.state.settings))[0], max_age=0, path=None)
 
 
 def _token(settings: ServerSettings) -> bytes:
     return settings.token.get_secret_value().encode() if settings.token else b""
 
 
-def _session(token: bytes) -> str:
-    return hmac.new(token, b"console session", "sha256").hexdigest()
+def _cookie(token: bytes) -> tuple[str, str]:
+    """Return the cookie's name and value. Ports share cookies, so each token has its own name."""
+    digest = hmac.new(token, b"console session", "sha256").hexdigest()
+    return f"stream_nb_session_{digest[:8]}", digest
 
 
 class BytesInHand:
@@ -91,8 +98,8 @@ class Guard:
             self._check_site(scope, headers)
             if self._token and not self._has_token(headers):
                 if not _OPEN_PATHS.fullmatch(scope["path"]):
-                    if scope["method"] == "GET" and b"text/html" in headers.get(b"accept", b""):
-                        return await RedirectResponse("/login", 303)(scope, receive, send)
+                    if scope["method"] == "GET" and wants_page(scope):
+                        return await _to_login(scope)(scope, receive, send)
                     raise Refused(401, "unauthorized", "send server.token as a bearer token")
                 limit = _MAX_ANONYMOUS_BYTES
             with BytesInHand() as held:
@@ -121,7 +128,10 @@ class Guard:
         if not self._is_our_host(host) and not (
             scope["path"] in _PROBES and _ADDRESS.fullmatch(_name_in(host))
         ):
-            raise Refused(403, "foreign_host", "this host name is not in server.allowed_hosts")
+            name = _name_in(host) or "this host name"
+            raise Refused(403, "foreign_host", f"{name} is not in server.allowed_hosts")
+        if headers.get(b"sec-fetch-site") == b"same-origin":
+            return  # only the browser can set this header, and it holds if a proxy changes Host
         if origin is not None:
             site = origin.partition(b"://")[2]
             is_ours = site.lower() == host.lower() or _name_in(site) in self._listed
@@ -131,7 +141,10 @@ class Guard:
             )
             is_ours = follows_link or headers.get(b"sec-fetch-site") not in _OTHER_SITES
         if not is_ours:
-            raise Refused(403, "foreign_origin", "requests from other sites' pages are refused")
+            advice = (
+                "if the page is this console behind a proxy, list its name in server.allowed_hosts"
+            )
+            raise Refused(403, "foreign_origin", f"other sites' pages are refused; {advice}")
 
     def _check_host(self, host: bytes) -> bool:
         name = _name_in(host)
@@ -141,8 +154,16 @@ class Guard:
         scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() == b"bearer":
             return hmac.compare_digest(given.strip(), self._token)
-        cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(_COOKIE, "")
-        return hmac.compare_digest(cookie.encode(), _session(self._token).encode())
+        name, value = _cookie(self._token)
+        cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(name, "")
+        return hmac.compare_digest(cookie.encode(), value.encode())
+
+
+def _to_login(scope: Scope) -> Response:
+    """Send a browser to sign in. The address is relative, since a proxy may add a prefix."""
+    asked = b"?".join(filter(None, [scope["raw_path"][1:], scope["query_string"]]))
+    query = f"?{urlencode({'next': asked})}" if asked else ""
+    return RedirectResponse(f"{to_root(scope)}login{query}", 303)
 
 
 def _name_in(host: bytes) -> str:

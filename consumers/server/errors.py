@@ -1,14 +1,25 @@
 """Why a request was not carried out, and the HTTP answer that says so."""
 
+from collections.abc import Mapping
+from html import escape
 from http import HTTPStatus
+from typing import Any
 
 import orjson
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 
 from stream_nb.errors import BadRecord, StreamNBError
 from stream_nb.inputs.records.registry import RegistryUnavailable
+
+# The page has its own style, because a request for the console's might be refused too.
+_PAGE = """<!doctype html>
+<html lang="en" style="color-scheme: light dark; font: 1rem/1.5 system-ui, sans-serif">
+<meta name="viewport" content="width=device-width"><title>stream-nb</title>
+<main style="max-width: 36rem; margin: 20vh auto; padding: 1rem; background: Canvas">
+<h1>This page cannot be shown</h1><p>{words}.</p><p><a href="{root}">Go to the console</a></p>
+</main>"""
 
 
 class Refused(StreamNBError):
@@ -34,12 +45,27 @@ def status_for(reason: str | None) -> int:
     return 413 if reason == "too_large" else 400
 
 
-async def handle_error(_: object, error: Exception) -> Response:
-    """Return the JSON answer for an error."""
+def wants_page(scope: Mapping[str, Any]) -> bool:
+    """Tell whether a request comes from a person's browser, and not from a program or a script."""
+    return b"text/html" in dict(scope["headers"]).get(b"accept", b"")
+
+
+def to_root(scope: Mapping[str, Any]) -> str:
+    """Return the relative address of the server's root, which holds behind any proxy."""
+    return "../" * (scope["raw_path"].count(b"/") - 1) or "./"
+
+
+async def handle_error(scope: Mapping[str, Any], error: Exception) -> Response:
+    """Return the answer for an error: JSON, or a page if a person's browser asked."""
     status, reason, detail = _describe(error)
-    body = orjson.dumps({"reason": reason, "detail": detail.encode(errors="replace").decode()})
-    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
-    return Response(body, status, getattr(error, "headers", headers), "application/json")
+    detail = detail.encode(errors="replace").decode()
+    usual = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}.get(status)
+    headers = getattr(error, "headers", usual)
+    if wants_page(scope) and not scope["path"].startswith("/v1/"):
+        words = "There is no page at this address" if status == 404 else f"Refused: {detail}"
+        return HTMLResponse(_PAGE.format(words=escape(words), root=to_root(scope)), status, headers)
+    body = orjson.dumps({"reason": reason, "detail": detail})
+    return Response(body, status, headers, "application/json")
 
 
 def _describe(error: Exception) -> tuple[int, str, str]:

@@ -24,6 +24,7 @@ class ServerSettings(SettingsTable):
     port: Annotated[int, Field(ge=0, le=65535)] = 8080
     token: Annotated[SecretStr, AfterValidator(_trimmed)] | None = None
     allowed_hosts: tuple[str, ...] = ()
+    banner: str = ""
     workers: PositiveInt = 1
     client_timeout: Seconds = 30
 

@@ -55,6 +55,10 @@ _NO_LABEL = "(no label)"
 _RECENT = 100
 _BARS = " ▁▂▃▄▅▆▇█"
 
+_BANNER = (
+    "This is a demo of stream-nb, which learns to sort messages into classes. Give a few messages "
+    "their classes in Review, then look at Overview. Nothing is kept when the demo ends."
+)
 _NEXT = """
 Next, with your own labelled file (CSV, JSON lines, xlsx, mail folders, ...):
   stream-nb demo FILE                    watch it learn
@@ -216,7 +220,7 @@ def _temporary_pipeline(settings: Settings, kafka: str | None) -> Iterator[tuple
             client=settings.client,
             kafka=settings.kafka,
             model=settings.model,
-            server=settings.server,
+            server=settings.server.model_copy(update={"banner": settings.server.banner or _BANNER}),
         )
         broker = stack.enter_context(own.open_broker())
         stack.callback(broker.delete_group, own.scorer.group)

@@ -1,29 +1,34 @@
-"""The routes that answer in JSON: the review queue, and what the console's script shows."""
+"""The routes that answer in JSON: the review queue, and what the console's scripts ask for."""
 
+import re
 from contextlib import suppress
-from itertools import groupby
 from typing import Annotated, Any, Literal
 
 import orjson
+import webencodings
 from fastapi import FastAPI, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from consumers.review.queue import Pick
+from consumers.controls import RECEIPT
+from consumers.journal import Kept
+from consumers.review.queue import Candidate, Suspect
 from consumers.server.backend import Backend
+from consumers.server.console import views
 from consumers.server.console.cache import ConsoleCache
-from stream_nb.content import FIELD_BREAK, Content, parts_of
-from stream_nb.core import Model
-from stream_nb.errors import BadRecord
-from stream_nb.explanation import Explanation
+from consumers.server.console.examples import Filter, Place, place
+from consumers.times import now_ms
+from stream_nb.content import content_of, parts_of
+from stream_nb.inputs.mail.message import looks_like_mail
+from stream_nb.inputs.records.feedback import read_feedback
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.label_records import labelled
 
-_SHADES = 4
-_FULL_PUSH = 0.4  # the least evidence (`push`) for which a word can get the darkest shade
-_FEATURES = 10
 _LOADING_S = 20
+_PAGE = 30
+_CHARSET = re.compile(r"""(?i)(?<=charset=)["']?([\w.:-]+)["']?""")
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
+_Typed = Annotated[str, Field(max_length=1000)]
 
 
 class ReviewItem(BaseModel):
@@ -41,6 +46,32 @@ class ReviewItem(BaseModel):
     reason: str | None = None
 
 
+class _Shown(BaseModel):
+    """A message on a page: an example by its `variant`, or else one from the review queue."""
+
+    id: str
+    variant: str | None = None
+    source: str = ""
+    key: int = 0  # the message's fingerprint
+
+
+class _Page(BaseModel):
+    """What an open page shows, and wants to be kept up to date on."""
+
+    shown: list[_Shown] = Field([], max_length=1000)
+    held: list[int] = Field([], max_length=1000)  # fingerprints to keep from other reviewers
+    sent: list[tuple[int, int]] = []  # the partitions and offsets of feedback not yet answered
+    labellers: bool = False
+
+
+class _Search(BaseModel):
+    search: _Typed = ""
+    label: _Typed = ""
+    by: _Typed = ""
+    suspect: bool = False
+    before: Place | None = None
+
+
 def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
     @app.get("/v1/review", response_model=list[ReviewItem])
     def review(limit: Limit = 10) -> Response:
@@ -49,76 +80,120 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
         With the label for one whose `why` is `random`, send `"random": true` and the answer given
         here as `predicted`. Those labels measure the model's accuracy.
         """
-        cache.refresh(loading_s=_LOADING_S)
+        cache.require_examples(_LOADING_S)
         picks = cache.take(limit, again=True)
         messages = [pick.message for pick in picks]
         results, version = backend.score([message.content for message in messages])
         ids, sources = [m.id for m in messages], [m.source for m in messages]
         records = labelled(results, ids, sources, version, backend.settings.output.top)
         pairs = zip(picks, records, strict=True)
-        return _json([_fields(pick) | orjson.loads(record) for pick, record in pairs])
+        return _json(
+            [_fields(p.message) | {"why": p.why} | orjson.loads(record) for p, record in pairs]
+        )
 
     @app.get("/console/next", include_in_schema=False)
     def next_messages(limit: Limit, again: bool = False) -> Response:
-        cache.refresh()
-        picks, model = cache.take(limit, again), backend.model
-        messages = [_fields(pick) | _answer(model, pick.message.content) for pick in picks]
-        return _json(
+        picks = cache.take(limit, again)
+        items = [
             {
-                "messages": messages,
-                "empty": None if picks else cache.why_empty(),
-                "classes": classes_of(model),
-                "examples": sum(model.class_counts.values()),
+                "subject": {"id": m.id, "source": m.source, "key": str(m.fingerprint)},
+                "record": _fields(m),
+                "why": why,
+                **views.answer(backend.model, m.content, m.envelope),
             }
-        )
+            for m, why in picks
+        ]
+        return _json({"items": items, "empty": None if picks else cache.why_empty()})
+
+    @app.post("/console/examples", include_in_schema=False)
+    def examples(asked: _Search) -> Response:
+        cache.require_examples()
+        wanted, model = Filter(asked.search.strip(), asked.label, asked.by), backend.model
+
+        def item(kept: Kept, suspect: Suspect | None = None) -> dict[str, Any]:
+            id, variant, example = kept
+            text, headers = example.text or "", example.headers
+            return {
+                "subject": {"id": id, "variant": variant},
+                "record": {"id": id, "text": text} | ({"headers": headers} if headers else {}),
+                "message": views.message(model, content_of(text, headers), wanted.marked(text)),
+                "stored": views.stored(example),
+                "doubt": suspect and suspect._asdict(),
+            }
+
+        if asked.suspect:
+            found, checked = cache.examples.doubtful(model, wanted)
+            return _json({"items": [item(*pair) for pair in found], "checked": checked})
+        rows = cache.examples.newest(wanted, _PAGE + 1, asked.before)
+        older = place(rows[_PAGE - 1]) if len(rows) > _PAGE else None
+        return _json({"items": list(map(item, rows[:_PAGE])), "older": older})
+
+    @app.post("/console/send", include_in_schema=False)
+    async def send(request: Request) -> Response:
+        """Publish one feedback record. `/console/state` later says what the learner made of it."""
+        backend.check_writable()
+        body, topic = request.scope["body"], backend.settings.topics.feedback
+        id = read_feedback(body, backend.input).id
+        backend.check_fits(topic, body, id)
+        [source] = await backend.publish(topic, [body], [id], [(RECEIPT, b"")])
+        return _json([int(number) for number in source.split(":")[-2:]])
+
+    @app.post("/console/state", include_in_schema=False)
+    def state(page: _Page) -> Response:
+        """Say what is stored now. Every open page asks for this every second or so."""
+        found: dict[str, Any] = {"outcomes": [], "stored": []}
+        if page.shown or page.sent or page.labellers:
+            cache.follow()
+            cache.hold(page.held)
+            # Outcomes are read first, so that what follows includes each action that they report.
+            found["outcomes"] = [cache.outcome(*where) for where in page.sent]
+            found["stored"] = [cache.stored(s.id, s.variant, s.source, s.key) for s in page.shown]
+            found["labellers"] = page.labellers and cache.is_loaded and cache.examples.labellers()
+        return _json(found | overall(backend))
 
     @app.post("/console/try", include_in_schema=False)
     def try_text(request: Request) -> Response:
-        """The body is read as the messages topic would read it, or failing that as plain text."""
-        body: bytes = request.scope["body"]
-        content: Content = body.decode(errors="replace")
-        with suppress(BadRecord):
-            content = read_message(body, backend.input)[1]
-        return _json(_answer(backend.model, content) | {"headers": parts_of(content)[1]})
+        """The body is read, or refused, as the messages topic would do it."""
+        raw = _as_sent(request.scope["body"].decode(errors="replace"))
+        content = read_message(raw, backend.input).content
+        return _json(views.answer(backend.model, content, views.envelope_of(raw)))
 
 
-def classes_of(model: Model) -> list[str]:
-    """List the classes that a person can choose from, including any with no example yet."""
-    return list(model.settings.labels or map(str, model.classes))
-
-
-def _fields(pick: Pick) -> dict[str, Any]:
-    (id, source, content, _), why = pick
-    text, headers = parts_of(content)
-    mail = {} if headers is None else {"headers": headers}
-    return {"id": id, "text": text, **mail, "source": source, "why": why}
-
-
-def _answer(model: Model, content: Content) -> dict[str, Any]:
-    """Describe the model's answer for a page. With under two classes, `favoured` is None."""
-    found = model.explain(content)
-    if found.rival is None:
-        text = parts_of(content)[0].replace(FIELD_BREAK, "\n")
-        return {"favoured": None, "probabilities": [], "features": [], "pieces": [(text, 0)]}
-    ranked = sorted(found.probabilities.items(), key=lambda pair: -pair[1])
+def overall(backend: Backend) -> dict[str, Any]:
+    """Describe the model's classes and the server's health, for the scripts of every page."""
+    with backend.one_version() as (model, version):
+        settings, counts = model.settings, {str(c): n for c, n in model.class_counts.items()}
+        classes = list(settings.labels or map(str, model.classes))
     return {
-        "favoured": str(found.favoured),
-        "rival": str(found.rival),
-        "abstains": found.label is None,
-        "probabilities": [(str(label), probability) for label, probability in ranked],
-        "features": [(f.name, f.group, f.push) for f in found.features[:_FEATURES]],
-        "pieces": _shaded(found),
+        "version": version,
+        "journal": backend.state.journal_id,
+        "classes": classes,
+        "counts": list(counts.items()),
+        "isClosed": bool(settings.labels),
+        "aliases": [*settings.aliases.items(), *settings.renamed.items()],
+        "hasBroker": backend.is_ready,
+        "hasLearner": backend.is_fixed or backend.learner_running,
+        "now": now_ms(),
     }
 
 
-def _shaded(found: Explanation) -> list[tuple[str, int]]:
-    """Split the text into pieces, shaded from -4 (for the runner-up) to 4 (for the winner)."""
-    full = max(_FULL_PUSH, *(abs(span.push) for span in found.spans), 0)
-    runs = groupby(found.spans, lambda span: round(_SHADES * span.push / full))
-    return [
-        ("".join(span.text for span in spans).replace(FIELD_BREAK, "\n"), shade)
-        for shade, spans in runs
-    ]
+def _as_sent(pasted: str) -> bytes:
+    """Return a pasted message's bytes. A mail is put back in the character set that it names."""
+    mail = pasted.lstrip()
+    if not looks_like_mail(mail.encode()):
+        return pasted.encode()
+    if (named := _CHARSET.search(mail)) and (encoding := webencodings.lookup(named[1])):
+        with suppress(UnicodeEncodeError):
+            if looks_like_mail(raw := encoding.codec_info.encode(mail)[0]):
+                return bytes(raw)
+    return _CHARSET.sub("utf-8", mail).encode()
+
+
+def _fields(message: Candidate) -> dict[str, Any]:
+    """Return the fields by which feedback names a message."""
+    text, headers = parts_of(message.content)
+    mail = {} if headers is None else {"headers": headers}
+    return {"id": message.id, "text": text, **mail, "source": message.source}
 
 
 def _json(value: object) -> Response:

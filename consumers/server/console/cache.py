@@ -6,16 +6,21 @@ on the journal is followed, and messages are read when a reviewer wants more.
 
 import sqlite3
 import time
+from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import closing
+from itertools import compress
 from threading import Condition, Event, Lock
+from typing import Any
 
 from consumers import journal
 from consumers.brokers.base import Broker, BrokerError, Positions
-from consumers.brokers.ranges import read_between
+from consumers.brokers.ranges import newest, read_between
 from consumers.monitor import lag
 from consumers.records import read_messages
-from consumers.review.queue import POOL_SIZE, Pick, ReviewQueue
+from consumers.review.queue import POOL_SIZE, Candidate, Pick, ReviewQueue
 from consumers.server.backend import Backend
+from consumers.server.console import views
 from consumers.server.console.examples import SearchableLedger
 from consumers.server.errors import Refused, Unavailable
 from stream_nb.inputs.records.registry import RegistryUnavailable
@@ -25,60 +30,100 @@ _PATIENCE_S = 3
 _RETRY_S = 10
 _FEW = 1000  # up to this many new messages are read as soon as a reviewer asks
 _READING_SHARE = 0.2  # larger reads are spaced out to take at most this fraction of the time
+_RECEIPTS = 50_000  # how many of the learner's latest receipts are remembered
 
 
 class ConsoleCache:
     """Keeps the console's ledger and review queue up to date, on a thread of its own.
 
-    The threads that answer requests call `refresh`, `take` and `why_empty`.
+    Only `run` belongs to that thread. The other public methods are for those that answer requests.
     """
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self.gauges = backend, backend.monitor.gauges("console")
         self.examples = SearchableLedger()
+        self.is_loaded = False  # whether `examples` has reached the journal's end yet
         self._queue, self._queue_lock = ReviewQueue(), Lock()
         self._journal_position: journal.Position | None = None
+        self._receipts: OrderedDict[tuple[int, int], tuple[int, journal.Receipt]] = OrderedDict()
+        self._feedback_read: dict[int, int] = {}  # the learner's offset in each partition
         self._messages_read: tuple[str | None, Positions] = None, {}  # the topic's id, and how far
         self._many_due = 0.0
         self._failure = ""  # why the last read did not work
         self._turn = Condition()
-        self._asked = self._answered = 0  # counts of requests to refresh
-        self._is_loaded = False
+        self._asked = self._answered = 0  # counts of requests to catch up
+        self._wants_messages = 0  # the latest of those requests that is for messages too
 
-    def refresh(self, loading_s: float = _PATIENCE_S) -> None:
-        """Catch up with the broker. If it is down or slow, keep serving what was read before.
-
-        While nothing has been read yet, wait for up to `loading_s`.
-        """
+    def follow(self, messages: bool = False) -> None:
+        """Catch up with the broker. If it is down or slow, keep serving what was read before."""
         if self._backend.is_fixed:
             self._backend.check_writable()
         with self._turn:
             asked = self._asked = self._asked + 1
+            self._wants_messages = asked if messages else self._wants_messages
             self._turn.notify_all()
             if self._backend.connected:
-                patience_s = _PATIENCE_S if self._is_loaded else loading_s
-                self._turn.wait_for(lambda: self._answered >= asked, patience_s)
-        if not self._is_loaded:
-            if not self._backend.connected:
-                raise Unavailable("the broker cannot be reached")
+                self._turn.wait_for(lambda: self._answered >= asked, _PATIENCE_S)
+
+    def require_examples(self, patience_s: float = 1) -> None:
+        """Catch up, and raise `Refused` unless every example has been read within this time."""
+        self.follow()
+        with self._turn:
+            self._turn.wait_for(lambda: self.is_loaded or self._failure, patience_s)
+        if not self.is_loaded:
             self._report_failure()
-            raise Refused(503, "loading", "the labels and the newest messages are being read")
+            raise Refused(503, "loading", "the labels so far are being read")
 
     def take(self, limit: int, again: bool) -> list[Pick]:
         """Pick messages to label. With `again`, reach `limit` by repeating ones already shown."""
+        self.follow(messages=True)
         with self._queue_lock:
-            picks = self._queue.take(self._backend.model, limit, self.examples.unlabelled, again)
-        if not picks:
+            picks = self._queue.take(self._backend.model, limit, self._unlabelled, again)
+        if not picks and (self._failure or not self.is_loaded):
             self._report_failure()
         return picks
 
+    def hold(self, keys: Iterable[int]) -> None:
+        with self._queue_lock:
+            self._queue.hold(keys)
+
     def why_empty(self) -> str:
+        if not self._backend.connected:
+            raise Unavailable("the broker cannot be reached")
+        if not self.is_loaded or self._answered < self._wants_messages:
+            return "loading"
         with self._queue_lock:
             if not self._queue:
                 return "no_messages"
-            return "all_held" if self._queue.has_held(self.examples.unlabelled) else "all_labelled"
+            return "all_held" if self._queue.has_held(self._unlabelled) else "all_labelled"
+
+    def outcome(self, partition: int, offset: int) -> tuple[str, str] | None:
+        """Return what the learner made of a feedback record and why, or None if not yet known."""
+        is_passed = offset < self._feedback_read.get(partition, 0)
+        if found := self._receipts.get((partition, offset)):
+            version, receipt = found
+            is_in_model = version <= self._backend.state.version
+            return (receipt.outcome, receipt.detail) if is_in_model and self.is_loaded else None
+        return ("unknown", "") if is_passed and self.is_loaded else None
+
+    def stored(self, id: str, variant: str | None, source: str, key: int) -> dict[str, Any] | None:
+        """Describe a message's label, or return None if that is not yet known."""
+        is_loaded, examples = self.is_loaded, self.examples
+        if examples.is_erased(id):
+            return views.stored(None) | {"isErased": True}
+        return views.stored(examples.find(id, variant, source, key)) if is_loaded else None
+
+    def _unlabelled(self, messages: list[Candidate]) -> list[Candidate]:
+        """Drop the labelled messages. Until all are read, ask the model which texts it has seen."""
+        messages = self.examples.unlabelled(messages)
+        if self.is_loaded or not messages:
+            return messages
+        results, _ = self._backend.score([message.content for message in messages])
+        return list(compress(messages, ~results.recalled))
 
     def _report_failure(self) -> None:
+        if not self._backend.connected:
+            raise Unavailable("the broker cannot be reached")
         if failure := self._failure:
             raise Refused(503, "unreadable", failure)
 
@@ -95,7 +140,7 @@ class ConsoleCache:
                 stop.wait(_RETRY_S)
 
     def _forget_examples(self) -> None:
-        self._is_loaded, self._journal_position = False, None
+        self.is_loaded, self._journal_position = False, None
         self.examples = SearchableLedger()
 
     def _follow(self, broker: Broker, stop: Event) -> None:
@@ -103,43 +148,59 @@ class ConsoleCache:
             self._await_request(stop)
             if stop.is_set():
                 return
-        topic = self._backend.settings.topics.journal
+        topic, self._failure = self._backend.settings.topics.journal, ""
         with closing(journal.JournalReader(broker, topic, self._journal_position)) as reader:
             while not stop.is_set():
                 asked = self._asked
-                for entries in reader.to_end():
-                    self._apply([body for _, body in entries])
+                for batch, entries in enumerate(reader.to_end()):
+                    self._apply(entries)
                     self._journal_position = reader.position
                     if stop.is_set():
                         return
-                if asked > self._answered:
-                    self._failure = ""
-                    try:
-                        self._read_messages(broker, stop)
-                    except (BrokerError, RegistryUnavailable) as error:
-                        self._failure = f"the messages cannot be read: {error}"
-                self._is_loaded = True
-                self._answer(asked)
+                    # Do not keep reviewers waiting through a long read. A base lists the erased
+                    # ids in its first entries, so those are known by now.
+                    if batch and not self.is_loaded:
+                        self._reply(self._asked, broker, stop)
+                self.is_loaded = True
+                self._reply(asked, broker, stop)
                 self._await_request(stop)
+
+    def _reply(self, asked: int, broker: Broker, stop: Event) -> None:
+        """Answer the requests up to number `asked`, reading messages if any was for those."""
+        if self._answered < self._wants_messages:
+            self._failure = ""
+            try:
+                self._read_messages(broker, stop)
+            except (BrokerError, RegistryUnavailable) as error:
+                self._failure = f"the messages cannot be read: {error}"
+        self._answer(asked)
 
     def _answer(self, asked: int) -> None:
         with self._turn:
-            self._answered = asked
+            self._answered = max(self._answered, asked)
             self._turn.notify_all()
 
     def _await_request(self, stop: Event) -> None:
-        """Wait until someone asks for a refresh, or it is time to look at the journal anyway."""
+        """Wait until someone asks to catch up, or it is time to look at the journal anyway."""
         self.gauges.working()
         due = time.monotonic() + _FOLLOW_EVERY_S
         with self._turn:
             while self._asked == self._answered and time.monotonic() < due and not stop.is_set():
                 self._turn.wait(0.1)
 
-    def _apply(self, bodies: list[journal.Body]) -> None:
-        self.examples.write(bodies)
-        if any(isinstance(body, journal.Erased) for body in bodies):
-            with self._queue_lock:
-                self._queue.discard(self.examples.is_erased)
+    def _apply(self, entries: list[journal.Entry]) -> None:
+        # Hold the lock, so as not to compete with a reviewer's choice for the GIL.
+        with self._queue_lock:
+            self.examples.write(body for _, body in entries)
+            for version, body in entries:
+                if type(body) is journal.Erased:
+                    self._queue.discard(self.examples.is_erased)
+                elif type(body) is journal.Receipt:
+                    self._receipts[body.partition, body.offset] = version, body
+                elif type(body) is journal.Progress:
+                    self._feedback_read = body.feedback.offsets
+        while len(self._receipts) > _RECEIPTS:
+            self._receipts.popitem(last=False)
         self.gauges.working()
 
     def _read_messages(self, broker: Broker, stop: Event) -> None:
@@ -150,9 +211,10 @@ class ConsoleCache:
             starts = {p: max(start, read.get(p, 0)) for p, start in starts.items()}
         if lag(starts, ends) > _FEW and began < self._many_due:
             return
-        for records in read_between(broker, _newest(starts, ends, POOL_SIZE), ends):
-            ids, contents, sources, _ = read_messages(records, self._backend.input)
-            messages = zip(ids, sources, contents, strict=True)
+        for records in read_between(broker, newest(starts, ends, POOL_SIZE), ends):
+            found = read_messages(records, self._backend.input)
+            envelopes = [views.envelope_of(record.value) for record in found.readable(records)]
+            messages = zip(found.ids, found.sources, found.contents, envelopes, strict=True)
             with self._queue_lock:
                 self._queue.add(m for m in messages if not self.examples.is_erased(m[0]))
             self.gauges.working()
@@ -160,12 +222,3 @@ class ConsoleCache:
                 return
         self._messages_read = topic_id, ends
         self._many_due = began + (time.monotonic() - began) / _READING_SHARE
-
-
-def _newest(starts: Positions, ends: Positions, room: int) -> Positions:
-    """Find where the newest `room` records begin, taking them evenly from the partitions."""
-    found: Positions = {}
-    for partition in sorted(ends, key=lambda p: ends[p] - starts[p]):
-        share = min(ends[partition] - starts[partition], room // (len(ends) - len(found)))
-        found[partition], room = ends[partition] - share, room - share
-    return found

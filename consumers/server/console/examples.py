@@ -1,23 +1,43 @@
 """The console's copy of the ledger (the table of labelled examples), and its pages' searches."""
 
+import re
 import sqlite3
+import time
 import weakref
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from threading import Lock
 from typing import Any, NamedTuple
 
 import orjson
 
-from consumers.journal import Body, Configured, Kept
+from consumers.journal import Body, Configured, Example, Kept
+from consumers.journal.examples import place_of
 from consumers.journal.ledger import LEARNED, Ledger, kept_in, values_clause
-from consumers.review.queue import Candidate, fingerprint
+from consumers.learner.matching import Subject, find_example
+from consumers.review.queue import Candidate, Suspect, fingerprint, suspects
+from stream_nb.content import content_of, parts_of
+from stream_nb.core import Model
+from stream_nb.errors import BadRecord
 
 _INDEXES = f"""
-    CREATE INDEX by_label ON examples (label, ts) WHERE {LEARNED};
-    CREATE INDEX by_labeller ON examples (by, ts) WHERE {LEARNED} AND by NOT NULL;
+    DROP INDEX by_time;
+    CREATE INDEX by_time ON examples (ts, id, variant) WHERE {LEARNED};
+    CREATE INDEX by_label ON examples (label, ts, id, variant) WHERE {LEARNED};
+    CREATE INDEX by_labeller ON examples (by, ts, id, variant) WHERE {LEARNED} AND by NOT NULL;
     CREATE INDEX by_fingerprint ON examples (fingerprint);
     CREATE INDEX spot_checks ON examples (ts) WHERE {LEARNED} AND predicted NOT NULL;
 """
+_COLUMNS = "id", "variant", "text", "rest"
+_QUOTES = "'’‘ʼ", '"“”„'  # a search for any character of one of these finds the others too
+_SUSPECTS = 100
+_CHECKED, _CHECKED_AT_ONCE, _CHECKING_S = 50_000, 1000, 3
+
+Place = tuple[int, str, str]  # an example's place in the list: its time, id and variant
+
+
+def place(kept: Kept) -> Place:
+    return kept.example.vote.time, kept.id, kept.variant
 
 
 class Filter(NamedTuple):
@@ -26,6 +46,12 @@ class Filter(NamedTuple):
     search: str = ""
     label: str = ""
     by: str = ""
+
+    def marked(self, text: str) -> list[tuple[str, str]]:
+        """Split a text into pieces, and mark the words that were searched for."""
+        words = ["".join(f"[{re.escape(_forms(c))}]" for c in w) for w in self.search.split()]
+        pieces = re.split(f"({'|'.join(words)})", text) if words else [text]
+        return [(piece, "found" * (at % 2)) for at, piece in enumerate(pieces)]
 
 
 class SearchableLedger(Ledger):
@@ -37,6 +63,7 @@ class SearchableLedger(Ledger):
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536")
         super().__init__(db, fingerprint)
         db.executescript(_INDEXES)
+        self._labellers: tuple[int, dict[str, int]] = -1, {}  # as of this many changes
 
     def write(self, bodies: Iterable[Body]) -> None:
         with self._lock:
@@ -46,36 +73,63 @@ class SearchableLedger(Ledger):
                 self._db.execute("VACUUM")  # so that the file keeps no trace of erased texts
 
     def unlabelled(self, messages: Sequence[Candidate]) -> list[Candidate]:
-        """Drop each message that matches an example labelled by a person or in the seed data.
-
-        A match has the same text fingerprint or the same id. An example with a `source` matches
-        only by fingerprint, since it belongs to one record and other messages may share its id.
-        """
-        values, parameters = values_clause([(m.fingerprint, m.id) for m in messages])
+        """Drop each message that a person or a seed has labelled, or that is a near copy of one."""
+        values, parameters = values_clause([(m.fingerprint,) for m in messages])
         query = f"""SELECT column1 FROM ({values}) WHERE EXISTS (SELECT 1 FROM examples
-            WHERE (fingerprint = column1 OR (id = column2 AND source IS NULL))
-            AND {LEARNED} AND NOT machine)"""
+            WHERE fingerprint = column1 AND {LEARNED} AND NOT machine)"""
         labelled = {key for [key] in self._rows(["column1"], query, parameters)}
-        return [message for message in messages if message.fingerprint not in labelled]
+        rest = [message for message in messages if message.fingerprint not in labelled]
+        known = self._with_ids([message.id for message in rest])
+        return [m for m in rest if m.id not in known or not _is_taught(m, known[m.id])]
 
-    def newest(self, wanted: Filter, limit: int, skip: int = 0) -> list[Kept]:
-        tests = {
-            "(text GLOB :pattern OR id = :search)": wanted.search,
-            "label = :label": wanted.label,
-            "by = :by": wanted.by,
-        }
-        where = " AND ".join([LEARNED, *(test for test, value in tests.items() if value)])
-        query = f"""SELECT * FROM examples WHERE {where}
-            ORDER BY ts DESC, rowid DESC LIMIT {limit:d} OFFSET {skip:d}"""
-        parameters = wanted._asdict() | {"pattern": _glob(wanted.search)}
-        rows = self._rows(["id", "variant", "text", "rest"], query, parameters)
-        return [kept_in(*row) for row in rows]
+    def find(self, id: str, variant: str | None, source: str, key: int) -> Example | None:
+        """Return the example with this variant, or else with this source or fingerprint."""
+        examples = self._with_ids([id]).get(id, {})
+        if variant is not None:
+            return examples.get(variant)
+        found = [e for e in examples.values() if place_of(e.source) == source]
+        found += [
+            e for e in examples.values() if e.parts and fingerprint(content_of(*e.parts)) == key
+        ]
+        return found[0] if found else None
+
+    def newest(self, wanted: Filter, limit: int, before: Place | None = None) -> list[Kept]:
+        tests, values = [LEARNED], list[object]()
+        if words := wanted.search.split():
+            tests.append(f"(id = ? OR {' AND '.join(['text GLOB ?'] * len(words))})")
+            values += [wanted.search, *map(_glob, words)]
+        for column, value in ("label", wanted.label), ("by", wanted.by):
+            if value:
+                tests.append(f"{column} = ?")
+                values.append(value)
+        if before:
+            tests.append("(ts, id, variant) < (?, ?, ?)")
+            values += before
+        query = f"""SELECT * FROM examples WHERE {" AND ".join(tests)}
+            ORDER BY ts DESC, id DESC, variant DESC LIMIT {limit:d}"""
+        return [kept_in(*row) for row in self._rows(_COLUMNS, query, values)]
+
+    def doubtful(self, model: Model, wanted: Filter) -> tuple[list[tuple[Kept, Suspect]], int]:
+        """Return the likeliest wrong labels, and how many of the newest examples were checked."""
+        deadline, checked, before = time.monotonic() + _CHECKING_S, 0, None
+        found: list[tuple[Kept, Suspect]] = []
+        while checked < _CHECKED and time.monotonic() < deadline:
+            if not (rows := self.newest(wanted, _CHECKED_AT_ONCE, before)):
+                break
+            checked, before = checked + len(rows), place(rows[-1])
+            rows = [row for row in rows if row.example.learned and not _is_confirmed(row.example)]
+            learned = [pair for row in rows if (pair := row.example.learned)]
+            doubted = suspects(model, [pair[0] for pair in learned], [pair[1] for pair in learned])
+            found += [(rows[suspect.position], suspect) for suspect in doubted]
+            found = sorted(found, key=lambda pair: pair[1].support)[:_SUSPECTS]
+        return found, checked
 
     def labellers(self) -> dict[str, int]:
-        query = (
-            f"SELECT by, count(*) AS n FROM examples WHERE {LEARNED} AND by NOT NULL GROUP BY by"
-        )
-        return dict(self._rows(["by", "n"], query))
+        if self._labellers[0] != (changes := self._db.total_changes):
+            query = f"""SELECT by, count(*) AS n FROM examples
+                WHERE {LEARNED} AND by NOT NULL GROUP BY by"""
+            self._labellers = changes, dict(self._rows(["by", "n"], query))
+        return self._labellers[1]
 
     def random_reviews(self) -> list[tuple[int, bool]]:
         """List when each spot check was labelled and whether the model was right, oldest first."""
@@ -86,6 +140,15 @@ class SearchableLedger(Ledger):
         query = f"SELECT count(*) AS n FROM examples WHERE {LEARNED} AND ts > ? AND ts <= ?"
         return int(self._rows(["n"], query, (after_ms, until_ms))[0][0])
 
+    def _with_ids(self, ids: Sequence[str]) -> dict[str, dict[str, Example]]:
+        """Return the examples that have any of these ids, by id and variant."""
+        found: dict[str, dict[str, Example]] = {}
+        query = f"SELECT * FROM examples WHERE id IN ({'?,' * len(ids)} NULL)"
+        for row in self._rows(_COLUMNS, query, ids):
+            id, variant, example = kept_in(*row)
+            found.setdefault(id, {})[variant] = example
+        return found
+
     def _rows(self, columns: Sequence[str], query: str, parameters: Any = ()) -> list[Any]:
         """Fetch all the rows as one JSON value, so that the GIL is given up only once."""
         in_one = f"SELECT json_group_array(json_array({', '.join(columns)})) FROM ({query})"
@@ -93,11 +156,28 @@ class SearchableLedger(Ledger):
             return list(orjson.loads(self._db.execute(in_one, parameters).fetchone()[0]))
 
 
-def _glob(search: str) -> str:
-    """Make a pattern that finds `search` in either case. SQLite's LIKE folds only ASCII."""
+def _is_taught(message: Candidate, examples: dict[str, Example]) -> bool:
+    """Tell whether a label for this message would replace a person's or a seed."""
+    with suppress(BadRecord):
+        variant, _ = find_example(Subject(parts_of(message.content), message.source), examples, [])
+        example = examples.get(variant)
+        return bool(example and example.learned and not example.vote.machine)
+    return False
 
-    def forms(character: str) -> str:
-        both = "".join(c for c in {character, character.lower(), character.upper()} if len(c) == 1)
-        return f"[{both}]" if len(both) > 1 or both in "*?[" else both
 
-    return f"*{''.join(map(forms, search))}*"
+def _is_confirmed(example: Example) -> bool:
+    """Tell whether a named person has given the label that the example already had."""
+    latest, *earlier = example.votes
+    return bool(latest.by and latest.is_persons and earlier and earlier[0].label == latest.label)
+
+
+def _forms(character: str) -> str:
+    """Return the characters that match this one in a search."""
+    cases = "".join(c for c in {character, character.lower(), character.upper()} if len(c) == 1)
+    return next((quotes for quotes in _QUOTES if character in quotes), cases)
+
+
+def _glob(word: str) -> str:
+    """Make a pattern that finds a word in either case. SQLite's LIKE folds only ASCII."""
+    forms = (f"[{one}]" if len(one) > 1 or one in "*?[" else one for one in map(_forms, word))
+    return f"*{''.join(forms)}*"

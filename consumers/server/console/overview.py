@@ -1,27 +1,23 @@
-"""The figures on the Overview page: accuracy as labels grow, traffic, and whether scorers lag."""
+"""The figures on the Overview page: accuracy as labels grow, and what became of the messages."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import orjson
 
-from consumers.brokers.base import Broker, OutOfRange, Positions, Record
-from consumers.brokers.ranges import first_record, group_positions, read_between
+from consumers.brokers.base import Record
 from consumers.controls import has_mark
-from consumers.monitor import lag
 from consumers.rescorer import HEADER as RESCORED
 from consumers.server.console.examples import SearchableLedger
-from consumers.settings import Settings
+from consumers.server.console.traffic import Bar
 
 _Z = 1.96  # standard errors in a 95% interval
 _POINTS = 24
 _LEAST_REVIEWS = 5
 _WINDOW = 30  # accuracy is over this many spot checks, or a quarter of all if that is more
-_SAMPLE = 500  # records read from each partition for one bar of the chart
 
 
 class Accuracy(NamedTuple):
@@ -77,84 +73,76 @@ def learning(examples: SearchableLedger) -> Learning:
     return Learning(total, curve, before(earliest, 0) if earliest >= _LEAST_REVIEWS else None)
 
 
-def scorers_behind(broker: Broker, settings: Settings, now_ms: int) -> bool:
-    """Look for an unscored message over a minute old. Offset lag would count commit markers too."""
-    topic = settings.topics.messages
-    scored = group_positions(broker, settings.scorer.group, topic)
-    return first_record(broker, scored, broker.offsets_at(topic, now_ms - 60_000)) is not None
+class Answer(NamedTuple):
+    """What a label record says, as far as Overview counts it."""
+
+    label: str | None
+    reason: str | None = None
 
 
-class Period(NamedTuple):
-    name: str
-    bars: int
-    minutes: int  # the time that each bar covers
-
-
-PERIODS = {
-    "recent": Period("30 minutes", 30, 1),
-    "day": Period("24 hours", 24, 60),
-    "week": Period("7 days", 28, 360),
-}
-
-Rates = dict[str | None, float]  # messages a minute by label, with None for those given none
-
-
-class Traffic:
-    """Counts labels for the traffic chart. Finished bars are cached, and large ones are sampled."""
-
-    def __init__(self, topic: str) -> None:
-        self._topic = topic
-        self._bars: dict[Period, dict[int, tuple[Positions, Rates]]] = {}  # by starting time
-
-    def read(self, broker: Broker, period: Period, now_ms: int) -> list[Rates]:
-        """Return the rates for each bar of a period, oldest first. The last is still filling."""
-        width_ms, ends = period.minutes * 60_000, broker.ends(self._topic, stable=True)
-        times = [(now_ms // width_ms - back) * width_ms for back in reversed(range(period.bars))]
-        known, bars = self._bars.get(period, {}), {}
-        starts = [known[t][0] if t in known else broker.offsets_at(self._topic, t) for t in times]
-        for time, (start, end) in zip(times, pairwise([*starts, ends]), strict=True):
-            bars[time] = known.get(time) or (start, _rates(broker, start, end, period.minutes))
-        # The last two bars are not cached, since an open transaction may yet add to them.
-        self._bars[period] = {time: bars[time] for time in times[:-2]}
-        return [rates for _, rates in bars.values()]
-
-
-def _rates(broker: Broker, starts: Positions, ends: Positions, minutes: int) -> Rates:
-    sample_ends = {p: min(ends.get(p, start), start + _SAMPLE) for p, start in starts.items()}
-    labels: Counter[str | None] = Counter()
-    with suppress(OutOfRange):  # retention has just deleted these records
-        for records in read_between(broker, starts, sample_ends):
-            labels.update(_label(r) for r in records if not has_mark(r, RESCORED))
-    scale = lag(starts, ends) / max(lag(starts, sample_ends), 1) / minutes
-    return {label: count * scale for label, count in labels.items()}
-
-
-def _label(record: Record) -> str | None:
-    with suppress(ValueError, KeyError, TypeError):  # another program may write here too
-        label = orjson.loads(record.value or b"")["label"]
-        return None if label is None else str(label)
+def answer_in(record: Record) -> Answer | None:
+    """Read a label record. A rescore is not traffic, and nor is what another program wrote."""
+    with suppress(ValueError, KeyError, TypeError):
+        if not has_mark(record, RESCORED):
+            fields = orjson.loads(record.value or b"")
+            label, reason = fields["label"], fields.get("reason")
+            return Answer(None if label is None else str(label), reason and str(reason))
     return None
+
+
+class Letter(NamedTuple):
+    """A dead letter's reason, and the topic of the record that was refused."""
+
+    reason: str
+    topic: str
+
+
+def letter_in(record: Record) -> Letter | None:
+    """Read a dead letter. An undo that is sent twice does no harm, so its letter is left out."""
+    with suppress(ValueError, KeyError, TypeError):
+        fields = orjson.loads(record.value or b"")
+        if fields["reason"] != "nothing_to_undo":
+            return Letter(str(fields["reason"]), str(fields["topic"]))
+    return None
+
+
+def totals[Kind](bars: Sequence[Bar[Kind]]) -> Counter[Kind]:
+    return sum((bar.counts for bar in bars), Counter())
+
+
+def refusals(bars: Sequence[Bar[Letter]]) -> list[tuple[Letter, int, int]]:
+    """List each kind of dead letter with its count and the time of the latest, commonest first."""
+    return [
+        (letter, count, max(bar.latest_ms.get(letter, 0) for bar in bars))
+        for letter, count in totals(bars).most_common()
+    ]
+
+
+def by_label(counts: Counter[Answer]) -> Counter[str | None]:
+    found: Counter[str | None] = Counter()
+    for answer, count in counts.items():
+        found[answer.label] += count
+    return found
 
 
 class Series(NamedTuple):
     name: str
     style: str
-    rates: list[float]
+    counts: list[int]
 
 
-def stacked(bars: Sequence[Rates], colours: int = 6) -> list[Series]:
+def stacked(bars: Sequence[Counter[str | None]], colours: int = 6) -> list[Series]:
     """Return the chart's series: the commonest classes, all other classes, and the unlabelled."""
-    totals: Counter[Any] = Counter()
-    for bar in bars:
-        totals.update({label: rate for label, rate in bar.items() if label is not None})
-    named = sorted(label for label, _ in totals.most_common(colours))
-    groups: list[tuple[str, str, Any]] = [(c, f"c{at}", [c]) for at, c in enumerate(named)]
-    groups += [("other classes", "other", totals.keys() - named), ("no label", "none", [None])]
+    classes = [label for label, _ in sum(bars, Counter()).most_common() if label is not None]
+    groups: list[tuple[str, str, Sequence[str | None]]] = [
+        (label, f"c{at}", [label]) for at, label in enumerate(sorted(classes[:colours]))
+    ]
+    groups += [("other classes", "other", classes[colours:]), ("no label", "none", [None])]
     series = (
-        Series(name, style, [sum(bar.get(label, 0) for label in labels) for bar in bars])
+        Series(name, style, [sum(bar[label] for label in labels) for bar in bars])
         for name, style, labels in groups
     )
-    return [one for one in series if any(one.rates)]
+    return [one for one in series if any(one.counts)]
 
 
 def axis_top(value: float) -> float:

@@ -1,32 +1,28 @@
-"""The routes that answer in HTML. Templates escape every value, and no page has inline code."""
+"""The routes that answer in HTML. Templates escape every value, and no page has inline code.
+
+Every address in a page or a redirect is relative, so that a proxy can put the console under a path.
+"""
 
 import mimetypes
 import re
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
-from urllib.parse import parse_qs, urlencode
+from typing import Annotated, Any
+from urllib.parse import parse_qs
 
-from anyio import from_thread
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from consumers.brokers.base import BrokerError, Interrupted
-from consumers.journal import Kept
-from consumers.review.queue import Suspect, suspects
-from consumers.server.access import sign_in
+from consumers.brokers.base import Broker, BrokerError, Interrupted
+from consumers.server.access import sign_in, sign_out
 from consumers.server.backend import Backend
-from consumers.server.console import overview
-from consumers.server.console.answers import classes_of
+from consumers.server.console import checks, overview
+from consumers.server.console.answers import overall
 from consumers.server.console.cache import ConsoleCache
-from consumers.server.console.examples import Filter, SearchableLedger
-from consumers.server.errors import Refused, Unavailable
-from consumers.times import iso, moment, now_ms
-from stream_nb.content import FIELD_BREAK
-from stream_nb.core import Model
+from consumers.server.console.traffic import PERIODS, Bar, Period, Traffic
+from consumers.times import now_ms
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -38,146 +34,107 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_PAGE = 30
-_SUSPECTS = 100
-_CHECKED, _CHECKED_AT_ONCE, _CHECKING_S = 50_000, 1000, 3
-_EXCERPT = 280
+_SCREENS = "review", "overview", "examples", "try"
+_SCREEN_ADDRESS = re.compile(rf"(?:{'|'.join(_SCREENS)})(?:\?.*)?")
+_COUNTING_S = 1.5  # the longest that one request spends counting one topic
 
-_Typed = Annotated[str, Query(max_length=1000)]
+_Typed = Annotated[str, Query(max_length=4000)]
 
 
-class _Listed(NamedTuple):
-    """One row of the Examples page."""
+class _Scripts(StaticFiles):
+    """Files that a browser checks again at each use, so that an upgrade never mixes versions."""
 
-    kept: Kept
-    suspect: Suspect | None = None
-
-    @property
-    def feedback(self) -> dict[str, str]:
-        """The feedback fields that identify this example. Ids can repeat, so the text is one."""
-        id, _, example = self.kept
-        fields = {"id": id, "text": example.text, "headers": example.headers}
-        return {key: value for key, value in fields.items() if value is not None}
+    def file_response(self, *arguments: Any, **options: Any) -> Response:
+        response = super().file_response(*arguments, **options)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
 
 
 def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
-    templates, traffic = _templates(), overview.Traffic(backend.settings.topics.labels)
+    templates, topics = _templates(), backend.settings.topics
+    answers = Traffic(topics.labels, overview.answer_in)
+    letters = Traffic(topics.dead_letters, overview.letter_in)
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may give .js another type
-    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    app.mount("/static", _Scripts(directory=Path(__file__).parent / "static"))
 
     def render(screen: str, code: int = 200, **values: Any) -> Response:
-        """Render a screen. If `values` has a `reason`, it is shown in place of the content."""
-        template = templates.get_template(f"{'unavailable' if 'reason' in values else screen}.html")
-        html = template.render(
-            values, screen=screen, backend=backend, classes=classes_of(backend.model)
-        )
+        is_useless = backend.is_fixed and screen not in ("try", "login")
+        template = templates.get_template("fixed.html" if is_useless else f"{screen}.html")
+        html = template.render(values, screen=screen, screens=_SCREENS, backend=backend)
         return HTMLResponse(html, code, _HEADERS)
 
-    def render_cached(screen: str, values: Callable[[], dict[str, Any]]) -> Response:
-        try:
-            cache.refresh()
-            return render(screen, **values())
-        except Refused as refusal:
-            code = 200 if backend.is_fixed else refusal.status
-            return render(screen, code, reason=refusal.reason, detail=refusal.detail)
+    def add_screen(path: str, screen: str) -> None:
+        app.get(path, include_in_schema=False)(lambda: render(screen, state=overall(backend)))
 
-    @app.get("/", include_in_schema=False)
-    def first_screen() -> Response:
-        return try_screen() if backend.is_fixed else review_screen()
+    add_screen("/", "try" if backend.is_fixed else "review")
+    for screen in "review", "examples", "try":
+        add_screen(f"/{screen}", screen)
 
-    @app.get("/review", include_in_schema=False)
-    def review_screen() -> Response:
-        return render("review", reason="read_only") if backend.is_fixed else render("review")
+    def figures(period: Period) -> dict[str, Any]:
+        if not backend.connected:
+            raise Interrupted
+        with backend.settings.open_broker() as broker:
+            now = now_ms()
+            lately = _counted(broker, letters, PERIODS["recent"], now)
+            found = checks.run(broker, backend, lately if isinstance(lately, list) else None, now)
+            refused = _counted(broker, letters, period, now) if period.minutes > 1 else lately
+            bars = _counted(broker, answers, period, now)
+        return {"checks": found, "letters": refused, "bars": bars}
 
     @app.get("/overview", include_in_schema=False)
     def overview_screen(period: _Typed = "recent") -> Response:
-        chosen = overview.PERIODS.get(period, overview.PERIODS["recent"])
-
-        def values() -> dict[str, Any]:
-            status = from_thread.run(backend.status)
-            bars, scorers_behind = None, False
-            try:
-                with backend.settings.open_broker() as broker:
-                    scorers_behind = overview.scorers_behind(broker, backend.settings, now_ms())
-                    bars = traffic.read(broker, chosen, now_ms())
-            except Interrupted:
-                raise Unavailable from None
-            except BrokerError:
-                pass  # the server may lack the right to read these topics, so omit the chart
-            return {
-                "status": status,
-                "learning": overview.learning(cache.examples),
-                "periods": overview.PERIODS,
-                "period": chosen,
-                "bars": bars,
-                "scorers_behind": scorers_behind,
-                "series": overview.stacked(bars or []),
-            }
-
-        return render_cached("overview", values)
-
-    @app.get("/examples", include_in_schema=False)
-    def examples_screen(
-        search: _Typed = "",
-        label: _Typed = "",
-        by: _Typed = "",
-        suspect: bool = False,
-        page: Annotated[int, Query(ge=1, le=10**9)] = 1,
-    ) -> Response:
-        wanted = Filter(search.strip(), label, by)
-
-        def link(**changed: object) -> str:
-            query = wanted._asdict() | {"suspect": suspect} | changed
-            return "/examples?" + urlencode({key: value for key, value in query.items() if value})
-
-        def values() -> dict[str, Any]:
-            if suspect:
-                found = _suspects(backend.model, cache.examples, wanted)
-            else:
-                rows = cache.examples.newest(wanted, _PAGE + 1, (page - 1) * _PAGE)
-                found = {"rows": list(map(_Listed, rows[:_PAGE])), "more": len(rows) > _PAGE}
-            asked = {"wanted": wanted, "suspect": suspect, "page": page, "link": link}
-            return found | asked | {"labellers": cache.examples.labellers()}
-
-        return render_cached("examples", values)
-
-    @app.get("/try", include_in_schema=False)
-    def try_screen() -> Response:
-        return render("try")
+        if backend.is_fixed:
+            return render("overview")
+        cache.follow()
+        period = period if period in PERIODS else "recent"
+        try:
+            found = figures(PERIODS[period])
+        except BrokerError:
+            return render("overview", 503, checks=None)
+        learning = overview.learning(cache.examples) if cache.is_loaded else None
+        return render("overview", **found, learning=learning, periods=PERIODS, chosen=period)
 
     @app.get("/login", include_in_schema=False)
     def login_screen() -> Response:
         if backend.settings.server.token:
             return render("login", refused=False)
-        return RedirectResponse("/", 303)
+        return RedirectResponse("./", 303)
 
     @app.post("/login", include_in_schema=False)
-    def login(request: Request) -> Response:
+    def login(request: Request, next: _Typed = "") -> Response:
         typed = parse_qs(request.scope["body"].decode(errors="replace")).get("token", [""])[0]
-        response = RedirectResponse("/", 303)
+        response = RedirectResponse(next if _SCREEN_ADDRESS.fullmatch(next) else "./", 303)
         if sign_in(request, response, typed):
             return response
         return render("login", 401, refused=True)
 
+    @app.post("/logout", include_in_schema=False)
+    def logout(request: Request) -> Response:
+        sign_out(request, response := RedirectResponse("login", 303))
+        return response
 
-def _suspects(model: Model, examples: SearchableLedger, wanted: Filter) -> dict[str, Any]:
-    """Find the likeliest wrong labels, checking the newest examples for a few seconds at most."""
-    deadline, checked, more = time.monotonic() + _CHECKING_S, 0, True
-    found: list[tuple[Suspect, Kept]] = []
-    while more and checked < _CHECKED and time.monotonic() < deadline:
-        rows = examples.newest(wanted, _CHECKED_AT_ONCE, checked)
-        checked, more = checked + len(rows), len(rows) == _CHECKED_AT_ONCE
-        counted, contents, labels = [], [], []
-        for row in rows:
-            if learned := row.example.learned:  # skip those the model does not count
-                counted.append(row)
-                contents.append(learned[0])
-                labels.append(learned[1])
-        doubted = suspects(model, contents, labels)
-        found += [(suspect, counted[suspect.position]) for suspect in doubted]
-        found = sorted(found, key=lambda pair: pair[0].support)[:_SUSPECTS]
-    listed = [_Listed(example, suspect) for suspect, example in found]
-    return {"rows": listed, "checked": checked, "more": more}
+    def add_redirect(screen: str) -> None:
+        """Drop a last slash. The framework's own redirect would lose a proxy's prefix."""
+        app.get(f"/{screen}/", include_in_schema=False)(lambda: RedirectResponse(f"../{screen}"))
+
+    for screen in _SCREENS:
+        add_redirect(screen)
+
+
+def _counted[Kind: Hashable](
+    broker: Broker,
+    traffic: Traffic[Kind],
+    period: Period,
+    now: int,
+    is_wanted: Callable[[Kind], bool] = lambda _: True,
+) -> list[Bar[Kind]] | str:
+    """Return a period's bars, or a word for why there are none: `counting` or `refused`."""
+    try:
+        return traffic.read(broker, period, now, _COUNTING_S, is_wanted) or "counting"
+    except Interrupted:
+        raise
+    except BrokerError:
+        return "refused"
 
 
 def _templates() -> Environment:
@@ -190,15 +147,15 @@ def _templates() -> Environment:
     )
     templates.filters |= {
         "number": _number,
-        "percent": "{:.0%}".format,
+        "percent": _percent,
         "place": "{:.2%}".format,
-        "axis_top": overview.axis_top,
-        "iso": iso,
-        "moment": moment,
         "ago": _ago,
-        "excerpt": _excerpt,
+        "axis_top": overview.axis_top,
+        "by_label": overview.by_label,
+        "totals": overview.totals,
+        "refusals": overview.refusals,
+        "stacked": overview.stacked,
     }
-    templates.globals["now_ms"] = now_ms
     return templates
 
 
@@ -210,20 +167,20 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
 
 
+def _percent(share: float) -> str:
+    """Never round a share to all or to none.
+
+    >>> [_percent(share) for share in (0, 0.001, 0.015, 0.171, 0.999, 1)]
+    ['0%', '<1%', '1.5%', '17%', '>99%', '100%']
+    """
+    if 0 < share < 0.01 or 0.99 < share < 1:
+        return "<1%" if share < 0.5 else ">99%"
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
 def _ago(then_ms: int) -> str:
     minutes = (now_ms() - then_ms) // 60_000
-    for size, unit in (525_600, "year"), (1440, "day"), (60, "hour"), (1, "minute"):
+    for size, unit in (1440, "day"), (60, "hour"), (1, "minute"):
         if (count := minutes // size) >= 1:
             return f"{count} {unit}{'s' * (count > 1)} ago"
     return "just now"
-
-
-def _excerpt(text: str, search: str) -> tuple[str, str, str, bool]:
-    """Cut a text around its first match: return before, match, after, and whether it was cut."""
-    text = text.replace(FIELD_BREAK, "\n")
-    match = re.search(re.escape(search), text, re.IGNORECASE)
-    start, end = match.span() if match else (0, 0)
-    first = 0 if end <= _EXCERPT else max(start - _EXCERPT // 4, 0)
-    last = max(first + _EXCERPT, end)
-    before, after = "…" * (first > 0) + text[first:start], text[end:last] + "…" * (last < len(text))
-    return before, text[start:end], after, last - first < len(text) or first > 0

@@ -86,7 +86,7 @@ def test_a_token_guards_all_but_health_and_reaches_no_log(pipeline):
         for path in "/livez", "/healthz", "/metrics":
             answer = http.get(path)
             assert answer.status_code == 200 and TOKEN not in answer.text
-        assert http.get("/", headers={"Accept": "text/html"}).headers["location"] == "/login"
+        assert http.get("/", headers={"Accept": "text/html"}).headers["location"] == "./login"
         with connect(http.base_url.port) as broken:
             broken.sendall(f"Authorization: Bearer {TOKEN}\r\n\r\n".encode())
             assert rest_of(broken).startswith(b"HTTP/1.1 400")

@@ -8,6 +8,23 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
+/** Make an element's children like `fresh`, keeping the nodes that match, and so the focus. */
+export function patch(parent, ...fresh) {
+  const nodes = fresh.map((node) => (typeof node === "string" ? new Text(node) : node));
+  for (const extra of [...parent.childNodes].slice(nodes.length)) extra.remove();
+  nodes.forEach((node, at) => {
+    const old = parent.childNodes[at];
+    if (!old) return parent.append(node);
+    if (old.isEqualNode(node)) return;
+    if (old.nodeName !== node.nodeName || !node.attributes) return old.replaceWith(node);
+    for (const name of old.getAttributeNames()) {
+      if (name !== "open" && !node.hasAttribute(name)) old.removeAttribute(name);
+    }
+    for (const { name, value } of node.attributes) old.setAttribute(name, value);
+    patch(old, ...node.childNodes);
+  });
+}
+
 /** A class's name, which may break after an underscore. */
 export function named(label) {
   return element("bdi", {}, ...label.split(/(?<=_)/).flatMap((part) => [part, element("wbr")]));
@@ -18,47 +35,67 @@ export function percent(share) {
   return share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`;
 }
 
-/** The server's answer in JSON. An error has the server's `reason`, and a message for people. */
-export async function ask(path, options) {
+export const number = (count) => count.toLocaleString("en");
+export const sentence = (words) => `${words[0].toUpperCase()}${words.slice(1)}.`;
+export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/** Show the card for one state of a screen, or with none, hide them all. */
+export function showState(state) {
+  for (const card of $("#states").children) card.hidden = card.dataset.state !== state;
+}
+
+export const TIMEOUT_MS = 10_000;
+export let isSigningIn = false;
+
+export function signIn() {
+  const next = location.pathname.split("/").at(-1) + location.search;
+  if (!isSigningIn) location.assign(`login?${new URLSearchParams({ next })}`);
+  isSigningIn = true;
+}
+
+/** The server's answer in JSON. An error has a message for people, and `isFinal` if a retry is no use. */
+export async function ask(path, body) {
+  const isText = typeof body === "string";
+  const post = body !== undefined && {
+    method: "POST",
+    headers: { "Content-Type": isText ? "text/plain" : "application/json" },
+    body: isText ? body : JSON.stringify(body),
+  };
   let response, answer;
   try {
-    response = await fetch(path, options);
+    response = await fetch(path, { ...post, signal: AbortSignal.timeout(TIMEOUT_MS) });
     answer = await response.json();
   } catch {
-    throw new Error(response ? "the server failed" : "the server cannot be reached");
+    if (!response || response.ok) throw new Error("the server cannot be reached");
+    answer = { detail: `the server or its proxy answered with the error ${response.status}` };
   }
-  if (response.status === 401) location.assign("/login");
-  if (!response.ok) throw Object.assign(new Error(answer.detail), { reason: answer.reason });
-  return answer;
+  if (response.ok) return answer;
+  if (response.status === 401) signIn();
+  const isFinal = response.status < 500 && ![401, 408, 429].includes(response.status);
+  throw Object.assign(new Error(answer.detail), { reason: answer.reason, isFinal });
 }
 
-export const sentence = (words) => `${words[0].toUpperCase()}${words.slice(1)}.`;
+// The second half of a double click or tap would land on whatever the first half brought up.
+let lastClick = { timeStamp: -Infinity };
 
-/** Say what went wrong, or with no text, stop saying it. */
-export function notify(text = "") {
-  Object.assign($("#notice"), { textContent: text, hidden: !text });
+function ignoreSecondClick(event) {
+  if (!event.detail || !event.target.closest("button, dialog")) return; // a key's click has no detail
+  const distance = Math.hypot(event.clientX - lastClick.clientX, event.clientY - lastClick.clientY);
+  if (event.timeStamp - lastClick.timeStamp > 500 || distance > 20) return void (lastClick = event);
+  event.preventDefault();
+  event.stopPropagation();
 }
 
-$("#notice").addEventListener("click", () => notify());
+addEventListener("click", ignoreSecondClick, true);
+// A held Enter would press one button after another.
+addEventListener("keydown", (event) => {
+  if (!event.repeat || event.key !== "Enter" || event.target.matches("textarea")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, true);
 
-/** Show a message with its words shaded by how they pushed. */
-export function showMessage({ pieces, headers, favoured, rival, features }) {
-  const shaded = ([text, shade]) =>
-    shade ? element("mark", { className: `${shade > 0 ? "for" : "against"} s${Math.abs(shade)}` }, text) : text;
-  const text = $("#text");
-  text.replaceChildren();
-  for (const piece of pieces) text.append(shaded(piece));
-  text.classList.toggle("long", text.textContent.length > 320);
-  text.scrollTop = 0;
-  Object.assign($("#headers"), { textContent: headers ?? "", hidden: !headers });
-
-  const legend = $("#legend");
-  if (favoured === null) {
-    legend.replaceChildren("The model will start to answer once it has examples of two classes.");
-  } else if (!pieces.some(([, shade]) => shade)) {
-    legend.replaceChildren(features.length ? "No word pushes much either way." : "The model knows none of these words.");
-  } else {
-    const key = (side, label) => element("mark", { className: `${side} s3` }, named(label));
-    legend.replaceChildren("Words push towards ", key("for", favoured), " or ", key("against", rival));
-  }
+/** Whether a key was pressed as a command, and not typed into something. */
+export function isCommand(event) {
+  const held = event.ctrlKey || event.metaKey || event.altKey || event.repeat;
+  return !held && !event.target.closest("input:not([type=checkbox]), select, textarea, dialog");
 }

@@ -1,24 +1,35 @@
-// Overview: the page is fetched again every few seconds, and put in place of the old one.
+// Overview: the page is fetched again every few seconds, and the parts that differ are replaced.
 
-import { $, notify } from "./common.js";
+import { $, TIMEOUT_MS, patch, pause, signIn } from "./common.js";
+import { follow } from "./sync.js";
 
-const EVERY_MS = 5000;
+const EVERY_MS = 4000;
+const WHILE_COUNTING_MS = 300;
 
-function refresh() {
-  if (document.hidden || $("main :focus-visible") || !getSelection().isCollapsed) {
-    return setTimeout(refresh, EVERY_MS);
-  }
-  // Unlike `fetch`, this gives a document without passing a string to the HTML parser.
+/** Unlike `fetch`, this gives a document without passing a string to the HTML parser. */
+function fetchPage() {
   const request = Object.assign(new XMLHttpRequest(), { responseType: "document" });
   request.open("GET", location.href);
-  request.onloadend = () => {
-    const fresh = request.response?.querySelector("main");
-    if (request.status === 401) location.assign("/login");
-    if (fresh) $("main").replaceWith(fresh);
-    notify(fresh ? "" : "The server cannot be reached, so these figures are out of date.");
-    setTimeout(refresh, EVERY_MS);
-  };
   request.send();
+  setTimeout(() => request.abort(), TIMEOUT_MS);
+  return new Promise((resolve) => (request.onloadend = () => resolve(request)));
 }
 
-setTimeout(refresh, EVERY_MS);
+async function keepFresh() {
+  for (let heard = new Date(); ; ) {
+    await pause($("[data-counting]") ? WHILE_COUNTING_MS : EVERY_MS);
+    if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
+    const { status, response } = await fetchPage();
+    const fresh = response?.querySelector("main.overview");
+    if (status === 401) signIn();
+    if (fresh) {
+      patch($("main"), ...fresh.childNodes);
+      heard = new Date();
+    }
+    $("#stale").hidden = Boolean(fresh);
+    $("#stale time").textContent = heard.toLocaleTimeString();
+  }
+}
+
+follow({}); // so that labels given on another screen are still sent and reported
+keepFresh();

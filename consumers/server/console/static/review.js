@@ -1,170 +1,206 @@
 // Review. A few messages are fetched ahead, so a key never waits for the server. More are chosen
 // only once the last answer has been learned, unless the reviewer is about to run out.
 
-import { $, ask, element, named, percent, sentence, showMessage } from "./common.js";
-import { firstClasses, isCommand, labellerName, pickClass, sendFeedback, takesNewClasses } from "./labelling.js";
+import { $, ask, element, isCommand, named, number, patch, percent, sentence, showState } from "./common.js";
+import { legend, messageView, textOf, voter } from "./message.js";
+import { classes, labellerName, pickClass } from "./picker.js";
+import { badge, follow, saving, server, stands, undo, vote } from "./sync.js";
 
 const AHEAD = 4; // with the one on the screen
 const KEYS = 9;
-const HISTORY = 5;
-const RETRY_MS = 2000;
+const LISTED = 6;
+const RETRY_MS = 1000;
 
-const queue = []; // the first is on the screen
-const history = []; // { message, label, by, isSettled }, with no label for a skip
-let classes = firstClasses;
-let state = "starting"; // what to show while the queue is empty
-let fetching = false;
-let unsettled = 0; // labels that the learner has yet to answer for
-let retry;
+let queue = []; // the first is on the screen
+const history = []; // { item, action }, with no action for a skip
+let state = "loading"; // what to show while the queue is empty
+let onScreen;
+let fetchDue = 0; // no messages are fetched before this time
 
 async function fetchMore(again = false) {
-  if (fetching || queue.length >= AHEAD) return;
-  clearTimeout(retry);
-  fetching = true;
-  const wasEmpty = !queue.length;
-  let fetched = 0;
+  fetchDue = Infinity;
+  let items = [];
   try {
-    const found = await ask(`/console/next?limit=${AHEAD - queue.length}&again=${again}`);
-    const isNew = ({ source }) => !queue.some((message) => message.source === source);
-    fetched = found.messages.length;
-    queue.push(...found.messages.filter(isNew));
-    state = found.empty ?? "starting";
-    takeClasses(found.classes);
-    $("#all").textContent = found.examples.toLocaleString("en");
+    const found = await ask(`console/next?limit=${AHEAD - queue.length}&again=${again}`);
+    const known = [...queue, ...history.filter(({ action }) => action?.state === "saving").map(({ item }) => item)];
+    items = found.items.filter(({ subject }) => !known.some((item) => item.subject.key === subject.key));
+    queue.push(...items);
+    state = found.empty ?? "loading";
   } catch (error) {
-    state = error.reason === "loading" ? "loading" : "failed";
+    state = "failed";
     $("#failure").textContent = sentence(error.message);
   }
-  fetching = false;
-  if (wasEmpty || $("#task").hidden) show();
-  if (queue.length < 2) retry = setTimeout(fetchMore, fetched ? 0 : RETRY_MS);
+  fetchDue = items.length ? 0 : Date.now() + RETRY_MS / 2;
+  render();
 }
 
-/** New classes go last, so that each keeps its key. */
-function takeClasses(learned) {
-  const mine = history.filter(({ label, isSettled }) => label && !isSettled).map(({ label }) => label);
-  const all = new Set([...learned, ...mine]);
-  classes = [...new Set([...classes.filter((name) => all.has(name)), ...all])];
+/** The class for each number key. A class keeps its key, in this browser, for as long as it can. */
+function keyedClasses(item) {
+  const all = classes();
+  if (all.length > KEYS) {
+    const ranked = item.probabilities.map(([name]) => name).filter((name) => all.includes(name));
+    return [...new Set([...ranked, ...all])].slice(0, KEYS);
+  }
+  const storage = `keys ${server.journal}`;
+  const keys = JSON.parse(localStorage.getItem(storage) ?? "[]");
+  for (const name of all.filter((name) => !keys.includes(name))) {
+    keys[keys.length < KEYS ? keys.length : keys.findIndex((old) => !all.includes(old))] = name;
+    localStorage.setItem(storage, JSON.stringify(keys));
+  }
+  return keys.map((name) => (all.includes(name) ? name : undefined));
 }
 
-function likeliestFirst(message) {
-  const ranked = message.probabilities.map(([name]) => name).filter((name) => classes.includes(name));
-  return [...new Set([...ranked, ...classes])];
+/** The vote in force on a message, unless it was cast on this page. */
+function othersVote({ stored }) {
+  const isOurs = ({ action }) => action?.record.ts === stored.votes[0].ts;
+  return stored?.label && !history.some(isOurs) ? stored.votes[0] : undefined;
 }
 
-function show() {
-  const [message] = queue;
-  $("#task").hidden = !message;
-  for (const card of $("#states").children) card.hidden = Boolean(message) || card.dataset.state !== state;
-  $("#other").disabled = $("#skip").disabled = !message;
-  const more = classes.length > KEYS;
-  $("#other span").textContent = more ? `All ${classes.length} classes` : "New class";
-  $("#other").hidden = !more && !takesNewClasses;
-  showHistory();
-  if (!message) return;
-
-  const reason = message.why === "unsure" ? "The model is unsure" : "Spot check";
-  $("#why").textContent = message.favoured === null ? "Getting started" : reason;
-  $("#message-id").textContent = message.id;
-  showMessage(message);
-  const probabilities = new Map(message.probabilities);
-  const offered = more ? likeliestFirst(message).slice(0, KEYS) : classes;
-  const buttons = offered.map((name, at) => choice(name, at + 1, probabilities.get(name), name === message.favoured));
-  const first = element("button", { className: "primary", onclick: chooseOther }, "Name the first class");
-  const focused = [...$("#choices").children].indexOf(document.activeElement);
-  const keepFocus = document.activeElement.matches(":focus-visible");
-  $("#choices").classList.toggle("many", more);
-  $("#choices").replaceChildren(...(buttons.length ? buttons : [first]));
-  if (keepFocus) buttons[focused]?.focus();
+function tidyQueue() {
+  for (const entry of history) {
+    if (entry.action?.state !== "failed" || entry.action.undo || entry.isOfferedAgain) continue;
+    entry.isOfferedAgain = true;
+    queue.splice(1, 0, entry.item); // second, since the reviewer may be about to answer the first
+  }
+  // The message on the screen stays, even if erased, so that the next key does not label an unread one.
+  const isTaken = (item) => othersVote(item) && !othersVote(item).machine && !history.some((entry) => entry.item === item);
+  queue = queue.filter((item, at) => !at || !(item.stored?.isErased || isTaken(item)));
 }
 
-function choice(name, key, probability, isFavoured) {
-  const className = isFavoured ? "choice favoured" : "choice";
-  const properties = { className, ariaKeyShortcuts: key, onclick: () => answer(name) };
+function render() {
+  tidyQueue();
+  const [item] = queue;
+  const count = classes().length;
+  $("#task").hidden = $("#skip").disabled = !item;
+  showState(item ? undefined : state);
+  $("#other span").textContent = count > KEYS ? `All ${count} classes` : server.isClosed ? "Find a class" : "New class";
+  $("#other").disabled = !item;
+  $("#undo").disabled = !history.some(isUndoable);
+  $("#all").textContent = number(server.counts.reduce((sum, [, examples]) => sum + examples, 0));
+  $("#mine").textContent = number(history.filter(({ action }) => action?.state === "saved" && stands(action)).length);
+  patch($("#history"), ...listed().reverse().map(historyLine));
+  if (item) showItem(item);
+  else $("#message").replaceChildren((onScreen = ""));
+  if (Date.now() >= fetchDue && queue.length < (saving().length ? 2 : AHEAD)) fetchMore();
+}
+
+function showItem(item) {
+  const isErased = item.stored?.isErased;
+  if (isErased) $("#message").replaceChildren();
+  else if (item !== onScreen) $("#message").replaceChildren(messageView(item.message));
+  if (item !== onScreen) $("#message-id").textContent = item.subject.id;
+  onScreen = item;
+  const reason = item.why === "unsure" ? "Among the least sure" : "Spot check, drawn at random";
+  $("#why").textContent = item.favoured === null ? "Getting started" : reason;
+  const isCurrent = [item.favoured, item.rival].every((name) => !name || server.classes.includes(name));
+  patch($("#legend"), ...(isCurrent && !isErased ? legend(item) : []));
+  const other = othersVote(item);
+  const taken = other ? `Labelled “${other.label}” by ${voter(other)}. Your label would replace that.` : "";
+  $("#taken").textContent = isErased ? "This message has been erased. Skip it." : taken;
+
+  const buttons = keyedClasses(item).flatMap((name, at) => (name === undefined ? [] : [choice(name, at + 1, item)]));
+  const first = element("button", { className: "primary" }, "Name the first class");
+  $("#choices").classList.toggle("many", classes().length > KEYS);
+  patch($("#choices"), ...(isErased ? [] : buttons.length ? buttons : [first]));
+}
+
+function choice(name, key, { favoured, probabilities }) {
+  const probability = new Map(probabilities).get(name);
+  const properties = { className: name === favoured ? "choice favoured" : "choice", value: name, ariaKeyShortcuts: key };
   const button = element("button", properties, element("kbd", {}, key), named(name));
-  if (isFavoured) button.append(element("kbd", {}, "Enter"));
-  if (probability !== undefined) button.append(element("span", {}, percent(probability)));
-  button.style.setProperty("--share", probability ?? 0);
+  if (name === favoured) button.append(element("kbd", {}, "Enter"));
+  if (probability === undefined) return button;
+  button.append(element("span", {}, percent(probability)), element("progress", { value: probability, ariaHidden: true }));
   return button;
 }
 
-function showHistory() {
-  const line = ({ message, label }) =>
-    element(
-      "li",
-      {},
-      element("bdi", { className: label ? "label" : "label skipped" }, label ?? "skipped"),
-      element("bdi", {}, message.text.slice(0, 120)),
-    );
-  $("#history").replaceChildren(...history.slice(-HISTORY).reverse().map(line));
-  $("#mine").textContent = history.filter(({ label }) => label).length.toLocaleString("en");
-  $("#undo").disabled = !history.length;
+/** The latest entries of the history, and any earlier ones that are still saving. */
+function listed() {
+  const isSaving = ({ action }) => (action?.undo ?? action)?.state === "saving";
+  return history.filter((entry, at) => at >= history.length - LISTED || isSaving(entry));
 }
 
-function subject({ id, source, text, headers, why, favoured }) {
-  const measured = why === "random" && favoured !== null;
-  return { id, source, text, headers, ...(measured && { random: true, predicted: favoured }) };
+function historyLine({ item, action }) {
+  const label = element("bdi", { className: action && stands(action) ? "label" : "label void" }, action?.record.label ?? "skipped");
+  const text = item.stored?.isErased ? "This message has been erased." : textOf(item.message).slice(0, 120);
+  const note = element("p", { className: "warning" }, action?.state === "saved" && stands(action) ? storedNote(item, action) : "");
+  return element("li", {}, element("p", {}, label, action ? badge(action) : ""), element("bdi", {}, text), note);
 }
 
-/** Send a label or an undo for a message, after any that is on its way for the same one. */
-async function send(message, action) {
-  unsettled++;
-  message.sent = Promise.resolve(message.sent).then(() => sendFeedback({ ...subject(message), ...action }));
-  const error = await message.sent;
-  if (!--unsettled) fetchMore();
-  return error;
+/** Say how what is stored differs from a saved vote, or whose label the vote replaced. */
+function storedNote({ stored }, { record, undo }) {
+  if (!stored || stored.isErased || undo) return "";
+  const [latest, earlier] = stored.votes;
+  if (stored.label === null) return "It now has no label.";
+  if (stored.label !== record.label) return `Now “${stored.label}”${latest.ts === record.ts ? "" : `, by ${voter(latest)}`}.`;
+  const hasReplaced = latest.ts === record.ts && earlier?.label && earlier.label !== record.label;
+  return hasReplaced ? `It replaced “${earlier.label}”, by ${voter(earlier)}.` : "";
 }
 
 /** Label the message on the screen, or with no label, skip it. */
-async function answer(label) {
-  const entry = { message: queue.shift(), label, by: labellerName() };
-  history.push(entry);
-  if (label && !classes.includes(label)) classes.push(label);
-  show();
-  if (!label || queue.length < 2) fetchMore();
-  if (!label) return;
-  const error = await send(entry.message, { label, by: entry.by });
-  entry.isSettled = true;
-  if (!error || !history.includes(entry)) return;
-  history.splice(history.indexOf(entry), 1);
-  // It goes second, since the reviewer may be about to answer the first.
-  if (error.reason !== "erased") queue.splice(1, 0, entry.message);
-  show();
+function answer(label) {
+  const item = queue.shift();
+  const isMeasured = item.why === "random" && item.favoured !== null;
+  const record = { ...item.record, ...(isMeasured && { random: true, predicted: item.favoured }) };
+  history.push({ item, action: label && vote(record, label, labellerName()) });
+  render();
 }
 
-async function undo() {
-  const entry = history.pop();
-  const { message, label, by } = entry;
-  queue.unshift(message);
-  show();
-  if (!label || !(await send(message, { undo: true, by })) || queue[0] !== message) return;
-  history.push(entry); // the label still stands
-  queue.shift();
-  show();
+const isUndoable = ({ item, action }) => !item.stored?.isErased && (!action || stands(action));
+
+function undoLatest() {
+  const entry = history.findLast(isUndoable);
+  if (entry.action) undo(entry.action);
+  else history.splice(history.indexOf(entry), 1);
+  queue = [entry.item, ...queue.filter((item) => item !== entry.item)];
+  render();
 }
 
+/** The picker opens even with no message, so that the letters typed into it are not taken as commands. */
 async function chooseOther() {
-  const [message] = queue;
-  const label = await pickClass(likeliestFirst(message), new Map(message.probabilities));
-  if (label && queue[0] === message) answer(label);
+  const [item] = queue;
+  const label = await pickClass(new Map(item?.probabilities));
+  if (label && item && queue[0] === item) answer(label);
 }
 
+$("#choices").onclick = ({ target }) => {
+  const button = target.closest("button");
+  if (button) button.value ? answer(button.value) : chooseOther();
+};
 $("#other").onclick = chooseOther;
 $("#skip").onclick = () => answer();
-$("#undo").onclick = undo;
+$("#undo").onclick = undoLatest;
 $("#again").onclick = () => fetchMore(true);
 // A button that was clicked gives the focus back, so that Enter does not press it again.
 document.addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
 
+function pressed(key) {
+  const press = (selector) => $(selector)?.checkVisibility() && $(selector).click();
+  const scroll = (pages) => $("#message .text")?.scrollBy(0, pages * $("#message .text").clientHeight);
+  if (/^[1-9]$/.test(key)) return () => press(`.choice[aria-keyshortcuts="${key}"]`);
+  return {
+    enter: () => press(".favoured, #choices .primary"),
+    "/": chooseOther,
+    s: () => press("#skip"),
+    u: () => press("#undo"),
+    arrowdown: () => scroll(0.5),
+    arrowup: () => scroll(-0.5),
+    pagedown: () => scroll(0.9),
+    pageup: () => scroll(-0.9),
+  }[key];
+}
+
 document.addEventListener("keydown", (event) => {
   if (!isCommand(event) || (event.key === "Enter" && event.target.closest("a, button"))) return;
-  const key = event.key.toLowerCase();
-  const selector = { enter: ".favoured, #choices .primary", "/": "#other", n: "#other", s: "#skip", u: "#undo" }[key];
-  const button = /^[1-9]$/.test(key) ? $(`.choice:nth-child(${key})`) : selector && $(selector);
-  if (!button?.checkVisibility()) return;
-  event.preventDefault();
-  button.click();
+  const command = pressed(event.key.toLowerCase());
+  if (command) event.preventDefault();
+  command?.();
 });
 
-show();
-fetchMore();
+follow({
+  render,
+  watched: () => ({
+    items: [...queue, ...listed().map(({ item }) => item)].slice(0, 1000),
+    held: queue.map(({ subject }) => subject.key),
+  }),
+});

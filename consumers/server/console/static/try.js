@@ -1,24 +1,27 @@
-// Try: the answer follows the text as it is typed.
+// Try: the answer follows the text as it is typed, and the model as it learns.
 
-import { $, ask, element, named, notify, percent, sentence, showMessage } from "./common.js";
+import { $, ask, element, named, percent, sentence } from "./common.js";
+import { legend, messageView } from "./message.js";
+import { follow, server } from "./sync.js";
 
 const CLASSES = 8;
 const typed = $("#typed");
-let asking = false;
+let answered; // the text and the model's version that the answer on the screen is for
+let isAsking = false;
 
 async function update() {
-  if (asking) return;
-  asking = true;
   const text = typed.value;
-  try {
-    if (text.trim()) show(await ask("/console/try", { method: "POST", body: text }));
-    else $("#answer").hidden = true;
-    notify();
-  } catch (error) {
-    $("#answer").hidden = true;
-    notify(sentence(error.message));
-  }
-  asking = false;
+  const wanted = `${server.version} ${text}`;
+  if (isAsking || wanted === answered) return;
+  isAsking = true;
+  const found = text.trim() ? await ask("console/try", text).catch((error) => ({ error })) : {};
+  isAsking = false;
+  answered = found.error && !found.error.isFinal ? undefined : wanted;
+  $("#refused").hidden = !found.error?.isFinal;
+  $("#refused p").textContent = found.error ? sentence(found.error.message) : "";
+  $("#untrained").hidden = found.error || server.classes.length > 1 && found.favoured !== null;
+  $("#answer").hidden = !found.favoured;
+  if (found.favoured) show(found);
   if (typed.value !== text) update();
 }
 
@@ -28,28 +31,26 @@ function bar(name, value, figure, className = "") {
 }
 
 function show(answer) {
-  const { favoured, abstains, probabilities, features } = answer;
-  $("#untrained").hidden = favoured !== null;
-  $("#answer").hidden = favoured === null;
-  if (favoured === null) return;
+  const { favoured, rival, abstains, probabilities, phrases } = answer;
   const sureness = percent(new Map(probabilities).get(favoured));
   $("#label").replaceChildren(named(abstains ? "No label" : favoured));
   $("#sureness").textContent = abstains ? `${favoured}, at ${sureness}, is not sure enough` : `${sureness} sure`;
-  showMessage(answer);
+  $("#message").replaceChildren(messageView(answer.message));
+  $("#legend").replaceChildren(...legend(answer));
 
-  const likely = ([name, share]) => bar(element("bdi", {}, name), share, percent(share));
+  const likely = ([name, share]) => bar(named(name), share, percent(share));
   $("#probabilities").replaceChildren(...probabilities.slice(0, CLASSES).map(likely));
-  const strongest = Math.max(...features.map(([, , push]) => Math.abs(push)), 1e-9);
-  const evidence = ([name, group, push]) =>
-    bar(
-      element("bdi", {}, name, " ", element("small", {}, group)),
-      Math.abs(push) / strongest,
-      `${push < 0 ? "−" : "+"}${Math.abs(push).toFixed(2)}`,
-      push < 0 ? "against" : "",
-    );
+  const evidence = ([text, isQuoted, push]) => {
+    const name = isQuoted ? element("q", {}, element("bdi", {}, text)) : element("em", {}, text);
+    return bar(name, Math.abs(push / phrases[0][2]), "", push < 0 ? "against" : "");
+  };
+  const side = (label, sign) => {
+    const rows = phrases.filter(([, , push]) => Math.sign(push) === sign).map(evidence);
+    return rows.length ? [element("li", { className: "hint" }, "For ", named(label)), ...rows] : [];
+  };
   const none = element("li", { className: "hint" }, "None, so the answer is a guess.");
-  $("#features").replaceChildren(...(features.length ? features.map(evidence) : [none]));
+  $("#evidence").replaceChildren(...(phrases.length ? [...side(favoured, 1), ...side(rival, -1)] : [none]));
 }
 
-typed.addEventListener("input", update);
-update();
+typed.oninput = update;
+follow({ render: update });

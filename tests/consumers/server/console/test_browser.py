@@ -1,102 +1,27 @@
-"""The console in a real browser. Every test also fails on a script's error, on a breach of the
-content security policy, and on a request to another host."""
+"""The console's ordinary use, in a real browser."""
 
-import os
 import re
 from urllib.parse import urlencode
 
-import orjson
 import pytest
 from playwright.sync_api import expect
 
-from consumers.cli.demo.sample import sample
-from consumers.review.queue import fingerprint
 from stream_nb import TextClassifier
-from tests.consumers.brokers.support import until
-from tests.consumers.server.console.support import chromium, find_chromium
-from tests.consumers.server.support import served
+from tests.consumers.server.console.support import (
+    CLASSES,
+    MESSAGES,
+    PAIRS,
+    TAUGHT,
+    click,
+    examples,
+    has_labels,
+    name_class,
+    press,
+    shown,
+)
 
-PAIRS = list({fingerprint(text): (text, label) for text, label in sample(900)}.values())
-TAUGHT = [{"id": f"t{n}", "text": t, "label": y} for n, (t, y) in enumerate(PAIRS[:300])]
-MESSAGES = [{"id": f"m{n}", "text": text} for n, (text, _) in enumerate(PAIRS[300:])]
-CLASSES = ["billing", "delivery", "praise", "technical"]
 SCREENS = ["/review", "/overview", "/examples", "/examples?suspect=true", "/try"]
 MARKUP = """<img src=x onerror="document.title='x'"></p><script>alert(1)</script>'"&{{7*7}}"""
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not find_chromium():
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("no Chromium on PATH")
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def visit(browser, serve):
-    """Open a path of a server, each time as another person."""
-    faults, contexts = [], []
-
-    def visit(http, path="/", **options):
-        url = str(http.base_url)
-        contexts.append(browser.new_context(base_url=url, **options))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", faults.append)
-        page.on("dialog", faults.append)
-        page.on("console", lambda m: "Failed to load" in m.text or faults.append(m.text))
-        page.on("request", lambda r: r.url.startswith(url) or faults.append(r.url))
-        page.goto(path)
-        return page
-
-    yield visit
-    for context in contexts:
-        context.close()
-    assert faults == []
-
-
-@pytest.fixture
-def taught(pipeline, serve):
-    pipeline.learn(*TAUGHT)
-    pipeline.send("messages", MESSAGES)
-    return serve()
-
-
-def shown(page):
-    expect(page.locator("#task")).to_be_visible()
-    return page.locator("#message-id").text_content()
-
-
-def press(page, key):
-    """Answer the message on the screen, and return its id."""
-    id = shown(page)
-    page.keyboard.press(key)
-    return id
-
-
-def name_class(page, typed):
-    id = press(page, "/")
-    page.keyboard.type(typed)
-    page.keyboard.press("Enter")
-    return id
-
-
-def examples(pipeline):
-    lines = pipeline.command("examples").stdout.splitlines()
-    return {example["id"]: example for example in map(orjson.loads, lines)}
-
-
-def has_labels(pipeline, labels):
-    """Wait until these ids have these labels, with None for no label."""
-
-    def found():
-        now = examples(pipeline)
-        return {id: now.get(id, {}).get("label") for id in labels}
-
-    until(lambda: found() == labels, 60)
 
 
 def test_from_no_messages_and_no_labels_to_a_model(pipeline, serve, visit):
@@ -127,17 +52,20 @@ def test_labelling_skipping_and_undoing_by_keyboard(pipeline, taught, visit):
     page.keyboard.press("u")
     has_labels(pipeline, {mistaken: "praise", skipped: None, undone: None})
     assert examples(pipeline)[mistaken]["by"] == "night-shift"
-    expect(page.locator("#history .label")).to_have_text(["skipped", "praise"])
+    expect(page.locator("#history .label")).to_have_text(
+        ["delivery", "skipped", "praise", "billing"]
+    )
+    expect(page.locator("#history .badge")).to_have_text(["undone", "saved", "undone"])
     favoured = page.locator(".favoured bdi").text_content()
     has_labels(pipeline, {press(page, "Enter"): favoured})
 
 
-def test_messages_are_chosen_after_the_last_answer_is_learned(pipeline, taught, visit):
+def test_messages_are_chosen_after_the_last_answer_is_learned(slow_learner, taught, visit):
     page = visit(taught)
     shown(page)
-    with page.expect_response(re.compile("/console/next")) as refill:
+    with page.expect_request(re.compile("/console/next")):
         page.keyboard.press("1")
-    assert refill.value.json()["examples"] == len(TAUGHT) + 1
+    assert page.locator("#all").text_content() == str(len(TAUGHT) + 1)
 
 
 def test_spot_checks_alone_are_marked_and_reach_the_overview(pipeline, taught, visit):
@@ -145,7 +73,7 @@ def test_spot_checks_alone_are_marked_and_reach_the_overview(pipeline, taught, v
     drawn, given = {}, {}
     for _ in range(30):
         id = shown(page)
-        if page.locator("#why").text_content() == "Spot check":
+        if "Spot check" in page.locator("#why").text_content():
             drawn[id] = page.locator(".favoured bdi").text_content()
         given[press(page, str(CLASSES.index(truth[id]) + 1))] = truth[id]
     has_labels(pipeline, given)
@@ -154,11 +82,11 @@ def test_spot_checks_alone_are_marked_and_reach_the_overview(pipeline, taught, v
     pipeline.score({"id": "bare"})
     page.get_by_role("link", name="Overview").click()
     right = sum(truth[id] == answer for id, answer in drawn.items())
-    expect(page.locator(".tiles dd").first).to_have_text(f"{right / 6:.0%}")
+    expect(page.locator("#accuracy dd").first).to_have_text(f"{right / 6:.0%}")
     expect(page.locator(".key bdi")).to_have_text(CLASSES)
-    expect(page.locator("section", has_text="dead letters")).to_contain_text("no_text")
+    expect(page.locator("#refused")).to_contain_text("no_text")
     pipeline.send("feedback", [{"text": "one more", "label": "praise"}])
-    expect(page.locator(".tiles")).to_contain_text(str(len(TAUGHT) + 31))  # without reloading
+    expect(page.locator("#learned")).to_contain_text(str(len(TAUGHT) + 31))  # without reloading
 
 
 def test_with_77_classes_the_likeliest_have_keys_and_the_rest_are_found(pipeline, serve, visit):
@@ -171,9 +99,10 @@ def test_with_77_classes_the_likeliest_have_keys_and_the_rest_are_found(pipeline
     expect(page.locator(".choice bdi").first).to_have_text("pink_c")
     press(page, "/")
     expect(page.get_by_role("option")).to_have_count(77)
-    page.keyboard.type("_k gr")
+    page.keyboard.type("k gre")
     found = page.locator("#options bdi").all_text_contents()
-    assert sorted(found[:2]) == ["green_k", "grey_k"] and found[2:] == ["_k gr"]  # a new class
+    assert sorted(found[:2]) == ["green_k", "grey_k"] and found[2:] == ["k gre"]  # a new class
+    page.keyboard.press("ArrowDown")
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     has_labels(pipeline, {"1": found[1]})
@@ -185,7 +114,9 @@ def test_fixed_classes_are_offered_from_the_start_and_no_others(pipeline, serve,
     pipeline.send("messages", MESSAGES[:2])
     page = visit(serve())
     expect(page.locator(".choice bdi")).to_have_text(["Spam", "Ham"])
-    expect(page.locator("#other")).to_be_hidden()
+    name_class(page, "other")
+    expect(page.get_by_text("No class is like that")).to_be_visible()
+    page.keyboard.press("Escape")
     has_labels(pipeline, {press(page, "2"): "Ham"})
 
 
@@ -208,7 +139,7 @@ def test_examples_are_searched_filtered_corrected_and_retracted(pipeline, taught
     rows = page.locator(".rows > li")
     expect(rows).to_have_count(30)
     page.get_by_role("link", name="Older").click()
-    expect(page.get_by_text("Page 2")).to_be_visible()
+    expect(page.get_by_text("Back to the newest")).to_be_visible()
     page.get_by_label("Class", exact=True).first.select_option("praise")
     expect(page.locator(".class")).to_have_text(["praise"] * 30)
     page.get_by_label("Labeller").select_option("team-a")
@@ -216,15 +147,14 @@ def test_examples_are_searched_filtered_corrected_and_retracted(pipeline, taught
     page.goto("/examples")
     page.keyboard.press("/")
     page.keyboard.type("äRGER *\n")
-    expect(page.locator(".rows mark")).to_have_text("Ärger *")
-    page.wait_for_load_state()
+    expect(page.locator(".rows mark")).to_have_text(["Ärger", "*"])
     page.keyboard.press("j")
     page.keyboard.press("Enter")
-    page.keyboard.type("bil\n")
+    page.keyboard.type("billing\n")
     expect(page.locator(".class")).to_have_text("billing")
     assert examples(pipeline)["x"]["label"] == "billing"
     for action, label in ("Undo", "praise"), ("Retract", None), ("Undo", "praise"):
-        page.get_by_role("button", name=action).click()
+        click(page.get_by_role("button", name=action))
         has_labels(pipeline, {"x": label})
     assert examples(pipeline)["x"]["by"] == "team-a"
     page.goto("/examples?search=nothing+like+it")
@@ -236,11 +166,8 @@ def test_a_likely_mistake_is_listed_and_mended_with_one_click(pipeline, taught, 
     pipeline.send("feedback", [{"id": "x", "text": wrong, "label": "praise"}])
     has_labels(pipeline, {"x": "praise"})
     page = visit(taught, "/examples?suspect=true")
-    first, second = page.locator(".rows > li").first, page.locator(".rows > li").nth(1)
+    first = page.locator(".rows > li").first
     expect(first).to_contain_text("Looks like billing")
-    second.get_by_role("button", name="The label is right").click()
-    page.reload()
-    expect(second).to_be_hidden()
     first.get_by_role("button", name="Change it").click()
     has_labels(pipeline, {"x": "billing"})
 
@@ -248,9 +175,9 @@ def test_a_likely_mistake_is_listed_and_mended_with_one_click(pipeline, taught, 
 def test_try_answers_as_the_text_is_typed_and_stores_nothing(pipeline, taught, visit):
     page = visit(taught, "/try")
     page.get_by_label("A message").press_sequentially("my parcel never arrived")
-    expect(page.locator("#text")).to_have_text("my parcel never arrived")
+    expect(page.locator(".text")).to_have_text("my parcel never arrived")
     expect(page.locator("#label")).to_have_text("delivery")
-    expect(page.locator("#text .for", has_text="parcel")).to_be_visible()
+    expect(page.locator(".text .for", has_text="parcel")).to_be_visible()
     expect(page.locator("#probabilities li")).to_have_count(4)
     assert len(pipeline.records("messages")) == len(MESSAGES)
 
@@ -261,7 +188,7 @@ def test_markup_in_any_field_stays_text(pipeline, serve, visit):
     pipeline.learn(*TAUGHT[:20], hostile | {"id": f"{MARKUP}!", "label": label, "by": MARKUP[:44]})
     pipeline.score(hostile | {"text": f"more {MARKUP}"})
     page = visit(serve())
-    expect(page.locator("#text")).to_have_text(f"more {MARKUP}")
+    expect(page.locator(".text")).to_have_text(f"more {MARKUP}")
     assert shown(page) == MARKUP
     assert page.locator("main :is(img, script)").count() == 0
     for screen in "/overview", "/examples?" + urlencode({"search": MARKUP}), "/try":
@@ -280,9 +207,11 @@ def test_no_screen_is_wider_than_a_phone(pipeline, serve, visit):
     page = visit(serve(), **phone)
     page.locator(".choice").first.tap()
     page.get_by_role("button", name="Undo").tap()
+    expect(page.locator(".badge")).to_have_text("undone")
     for screen in [None, *SCREENS[1:]]:
         if screen:
             page.goto(screen)
+            expect(page.get_by_text("Looking…")).to_be_hidden()
         assert page.evaluate("document.documentElement.scrollWidth") <= 340, screen
 
 
@@ -294,17 +223,6 @@ def test_a_narrow_screen_does_not_break_the_names_of_the_classes(taught, visit, 
     assert len(heights) == len(CLASSES) and max(heights) < 32  # one line each
 
 
-def test_a_token_is_typed_once(pipeline, serve, visit):
-    pipeline.send("messages", MESSAGES[:1])
-    page = visit(serve(token="a sécret&1"), "/examples")
-    page.get_by_label("Token").fill("wrong")
-    page.keyboard.press("Enter")
-    expect(page.get_by_text("not this server's token")).to_be_visible()
-    page.get_by_label("Token").fill("a sécret&1")
-    page.keyboard.press("Enter")
-    has_labels(pipeline, {name_class(page, "first"): "first"})
-
-
 def test_with_a_model_file_try_works_and_the_other_screens_say_why_not(serve, visit):
     classifier = TextClassifier()
     classifier.learn_many(*zip(*PAIRS, strict=True))
@@ -314,30 +232,3 @@ def test_with_a_model_file_try_works_and_the_other_screens_say_why_not(serve, vi
     for screen in SCREENS[:-1]:
         page.goto(screen)
         expect(page.get_by_text("This server has a fixed model")).to_be_visible()
-
-
-def test_with_no_learner_labels_are_kept_and_it_says_so(pipeline, serve, visit, monkeypatch):
-    monkeypatch.setattr("consumers.journal.follower._STALLED_AFTER_S", 0.1)
-    pipeline.learn(*TAUGHT)
-    pipeline.send("messages", MESSAGES)
-    page = visit(serve(learner=False))
-    given = {press(page, "1"): "billing" for _ in range(8)}
-    expect(page.get_by_role("alert")).to_contain_text("no learner")
-    page.goto("/overview")
-    expect(page.get_by_text("No learner is running")).to_be_visible()
-    pipeline.learn()
-    has_labels(pipeline, given)
-
-
-def test_a_label_that_is_not_saved_is_reported_and_its_message_comes_back(pipeline, visit):
-    pipeline.learn(*TAUGHT)
-    pipeline.send("messages", MESSAGES[:1])
-    with served(pipeline) as http:
-        page = visit(http)
-        id = shown(page)
-    page.keyboard.press("1")
-    expect(page.get_by_role("alert")).to_have_text(re.compile("not saved.*cannot be reached"))
-    assert shown(page) == id
-    expect(page.locator("#mine")).to_have_text("0")
-    page.keyboard.press("s")
-    expect(page.get_by_text("No messages can be fetched")).to_be_visible()

@@ -1,10 +1,21 @@
+import random
+from collections import Counter
+
 import pytest
 from scipy.stats import binomtest
 
 from consumers.journal import Example, Kept, Vote
-from consumers.server.console import overview
+from consumers.server.console import traffic
 from consumers.server.console.examples import SearchableLedger
-from consumers.server.console.overview import PERIODS, Accuracy, Traffic, learning, stacked
+from consumers.server.console.overview import (
+    Accuracy,
+    answer_in,
+    by_label,
+    learning,
+    stacked,
+    totals,
+)
+from consumers.server.console.traffic import PERIODS, Traffic
 from consumers.times import now_ms
 
 MINUTE = 60_000
@@ -39,48 +50,56 @@ def test_accuracy_is_of_the_latest_random_reviews_against_all_the_labels():
     assert learning(store).curve[-1] == (499, 29, 30)
 
 
-def test_a_rescore_is_not_traffic(pipeline):
-    pipeline.send("labels", [{"label": "a"}])
-    pipeline.send("labels", [{"label": "b"}], headers=[("stream-nb.rescore", b"1")])
-    bars = Traffic(pipeline.topics.labels).read(pipeline.broker, PERIODS["recent"], now_ms())
-    assert [bar for bar in bars if bar] == [{"a": 1}]
-
-
-def test_traffic_is_counted_by_label_and_a_large_bar_is_estimated(anywhere, monkeypatch):
+def test_traffic_is_counted_exactly_by_minute_without_rescores(anywhere):
     now = now_ms() // MINUTE * MINUTE + 1000
+    counter = Traffic(anywhere.topics.labels, answer_in)
 
-    def send(minutes_ago, values):
-        anywhere.send("labels", values, timestamps_ms=[now - minutes_ago * MINUTE] * len(values))
+    def send(minutes_ago, values, **columns):
+        times = [now - minutes_ago * MINUTE] * len(values)
+        anywhere.send("labels", values, timestamps_ms=times, **columns)
+
+    def read(period, now):
+        return [by_label(b.counts) for b in counter.read(anywhere.broker, PERIODS[period], now, 60)]
 
     send(40, [{"label": "old"}])
     send(5, [{"label": "a"}, {"label": "a"}, {"label": None}, b"not ours"])
+    send(5, [{"label": "again"}], headers=[("stream-nb.rescore", b"1")])
     send(0, [{"label": "b"}] * 3000)
-    traffic = Traffic(anywhere.topics.labels)
-    bars = traffic.read(anywhere.broker, PERIODS["recent"], now)
-    assert bars == [{}] * 24 + [{"a": 2, None: 2}] + [{}] * 4 + [{"b": pytest.approx(3000)}]
+    bars = read("recent", now)
+    assert bars == [{}] * 24 + [{"a": 2, None: 1}] + [{}] * 4 + [{"b": 3000}]
     send(0, [{"label": "b"}] * 600)
-    later = traffic.read(anywhere.broker, PERIODS["recent"], now + MINUTE)
-    assert later == [*bars[1:-1], {"b": pytest.approx(3600)}, {}]
-    day = traffic.read(anywhere.broker, PERIODS["day"], now)
-    assert sum(sum(bar.values()) for bar in day) * 60 == pytest.approx(3605)
+    assert read("recent", now + MINUTE) == [*bars[1:-1], {"b": 3600}, {}]
+    assert sum(read("day", now), Counter()).total() == 3604
+
+
+def test_a_sample_is_within_its_margin_for_bursts_cycles_and_rare_kinds(anywhere, monkeypatch):
+    """With a sample of 100 the margin is ten points, where 10,000 gives one."""
+    monkeypatch.setattr(traffic, "SAMPLE", 100)
+    monkeypatch.setattr(traffic, "random", random.Random(0))
+    labels = [None] * 3000 + ["a", "b"] * 6000 + ["rare", "rarer", "rare"] * 50
+    anywhere.send("labels", [{"label": label} for label in labels])
+
+    def shares(counter, **options):
+        bars = None
+        while bars is None:  # with no patience, each call does a little of the work
+            bars = counter.read(anywhere.broker, PERIODS["week"], now_ms(), 0, **options)
+        found = by_label(totals(bars))
+        assert found.total() >= 100 * bars[-1].step
+        return {label: count / found.total() for label, count in found.items()}, bars[-1].step
+
+    found, step = shares(counter := Traffic(anywhere.topics.labels, answer_in))
+    assert step == 64
+    assert [found[k] for k in (None, "a", "b")] == pytest.approx([0.2, 0.4, 0.4], abs=0.1)
+    monkeypatch.setattr(traffic, "_DRAWN_AT_ONCE", 5000)
+    rare, step = shares(counter, is_wanted=lambda answer: "rare" in str(answer.label))
+    assert step == 1 and rare == pytest.approx({"rare": 2 / 3, "rarer": 1 / 3})
 
 
 def test_rare_classes_are_stacked_together():
-    bars = [{"x": 5, "other classes": 4, "z": 1}, {"y": 2, None: 3}]
-    assert [(one.style, one.rates) for one in stacked(bars, colours=2)] == [
+    bars = [Counter({"x": 5, "other classes": 4, "z": 1}), Counter({"y": 2, None: 3})]
+    assert [(one.style, one.counts) for one in stacked(bars, colours=2)] == [
         ("c0", [4, 0]),
         ("c1", [5, 0]),
         ("other", [1, 2]),
         ("none", [0, 3]),
     ]
-
-
-def test_scorers_are_behind_once_a_message_has_waited_a_minute(pipeline):
-    def is_behind(later_ms):
-        return overview.scorers_behind(pipeline.broker, pipeline.settings, now_ms() + later_ms)
-
-    assert not is_behind(2 * MINUTE)
-    pipeline.send("messages", [{"text": "hello"}])
-    assert is_behind(2 * MINUTE) and not is_behind(-MINUTE)
-    pipeline.score()
-    assert not is_behind(2 * MINUTE)

@@ -6,9 +6,10 @@ from unittest.mock import Mock
 import pytest
 
 from consumers.brokers.base import BrokerError
-from consumers.server.console.cache import ConsoleCache, _newest
-from consumers.server.console.pages import _excerpt
+from consumers.brokers.ranges import newest
+from consumers.server.console.cache import ConsoleCache
 from stream_nb import TextClassifier
+from stream_nb.inputs.mail.message import read_mail
 from tests.consumers.brokers.support import until
 from tests.consumers.server.support import EXAMPLES, served
 
@@ -17,9 +18,14 @@ MESSAGES = [{"id": word, "text": f"a good {word} and a bad one"} for word in WOR
 SCREENS = ["/", "/review", "/overview", "/examples", "/examples?suspect=true", "/try"]
 
 
+def listed(http, **search):
+    """The Examples screen's rows, once the server has read what it needs."""
+    until(lambda: http.post("/console/examples", json={}).status_code != 503, 60)
+    return http.post("/console/examples", json=search)
+
+
 def get(http, path):
-    """The answer once the server has read what it needs."""
-    until(lambda: http.get("/examples").status_code != 503, 60)
+    listed(http)
     response = http.get(path)
     assert response.status_code == 200, response.text
     return response
@@ -62,8 +68,12 @@ def test_a_starter_chooses_messages_before_any_label(pipeline, serve):
     pipeline.send("messages", [{"text": "a good day"}])
     http = serve()
     found = get(http, "/console/next?limit=1").json()
-    assert found["classes"] == ["negative", "neutral", "positive"]
-    assert [(m["why"], m["favoured"]) for m in found["messages"]] == [("unsure", "positive")]
+    assert http.post("/console/state", json={}).json()["classes"] == [
+        "negative",
+        "neutral",
+        "positive",
+    ]
+    assert [(m["why"], m["favoured"]) for m in found["items"]] == [("unsure", "positive")]
     assert "It is working" in get(http, "/overview").text
 
 
@@ -86,6 +96,25 @@ def test_a_message_that_shares_a_labelled_ones_id_is_still_offered(pipeline, ser
     assert [item["text"] for item in get(serve(), "/v1/review").json()] == ["quite another"]
 
 
+def test_the_same_words_with_other_facts_or_from_another_sender_are_offered(pipeline, serve):
+    def mail(sender, id, body):
+        return f"From: {sender}@example.org\nMessage-ID: <{id}>\nSubject: Hi\n\n{body}".encode()
+
+    pipeline.configure(input={"facts": ["tier"]})
+    tickets = [{"id": tier, "text": "it is down", "tier": tier} for tier in ("gold", "free")]
+    mails = [mail("a", 1, "pay"), mail("b", 2, "pay"), mail("a", 3, "pay"), mail("a", 1, "other")]
+    text, headers = read_mail(mails[0])[1]
+    pipeline.learn({"id": "<1>", "text": text, "headers": headers, "label": "up"})
+    pipeline.send("messages", [*tickets, *mails])
+    offered = {(item["id"], item["text"]) for item in get(serve(), "/v1/review").json()}
+    assert offered == {
+        ("gold", "it is down"),
+        ("free", "it is down"),
+        ("<2>", "Hi\npay"),
+        ("<1>", "Hi\nother"),
+    }
+
+
 @pytest.mark.parametrize("limit", ["0", "1001", "many"])
 def test_a_bad_limit_is_refused(http, limit):
     response = http.get(f"/v1/review?limit={limit}")
@@ -106,27 +135,28 @@ def test_with_a_token_nothing_that_holds_text_is_open(serve):
     http = serve(token="secret")
     for path in [*SCREENS, "/v1/review", "/console/next?limit=1"]:
         assert http.get(path).status_code == 401
-    assert http.post("/console/try", content="hello").status_code == 401
+    for name in "try", "send", "state", "examples":
+        assert http.post(f"/console/{name}", json={}).status_code == 401
     assert http.get("/login").status_code == http.get("/static/console.css").status_code == 200
 
 
-@pytest.mark.parametrize(
-    ("search", "found"),
-    [("ÉTÉ", "1"), ("*", "2"), ("[a]", "2"), ("?", "2"), ("'%_", "3"), ("3", "3"), ("ß", "3")],
-)
-def test_a_search_is_for_its_own_characters_in_either_case(pipeline, serve, search, found):
-    texts = {"1": "un été", "2": "2 * [A]?", "3": "it'%_s groß"}
+def test_a_search_is_for_all_its_words_in_either_case_and_marks_them(pipeline, serve):
+    texts = {"1": "un été", "2": "2 * [A]?", "3": "it'%_s groß", "4": "I’ve lost my luggage"}
     pipeline.learn(*({"id": id, "text": text, "label": "up"} for id, text in texts.items()))
     http = serve()
-    get(http, "/examples")
-    html = http.get("/examples", params={"search": search}).text
-    assert re.findall(r'class="id">(\w+)<', html) == [found]
-
-
-def test_an_excerpt_shows_a_match_deep_in_a_long_text():
-    before, match, after, is_cut = _excerpt("x" * 1000 + "Needle" + "y" * 1000, "needle")
-    assert (before[:2], match, after[-2:], is_cut) == ("…x", "Needle", "y…", True)
-    assert _excerpt("short", "") == ("", "", "short", False)
+    for search, id, marked in [
+        ("ÉTÉ", "1", ["été"]),
+        ("* [a]", "2", ["*", "[A]"]),
+        ("?", "2", ["?"]),
+        ("’%_", "3", ["'%_"]),
+        ("3", "3", []),
+        ("ß", "3", ["ß"]),
+        ("luggage  lost i've", "4", ["I’ve", "lost", "luggage"]),
+    ]:
+        [item] = listed(http, search=search).json()["items"]
+        assert item["subject"]["id"] == id
+        assert [text for text, style in item["message"]["pieces"] if style] == marked
+    assert listed(http, search="lost été").json()["items"] == []
 
 
 def test_an_erased_message_leaves_the_caches_for_good(pipeline, serve, monkeypatch):
@@ -139,7 +169,7 @@ def test_an_erased_message_leaves_the_caches_for_good(pipeline, serve, monkeypat
     pipeline.send("messages", [*secrets, MESSAGES[0]])
     pipeline.learn(*EXAMPLES, {"id": "s1", "label": "up"})
     http = serve()
-    assert queued(http) == {"s2", "tea"} and "zebra" in get(http, "/examples").text
+    assert queued(http) == {"s2", "tea"} and "zebra" in listed(http).text
     [cache] = caches
     assert b"zebra" in cache.examples._db.serialize()
     old_file = weakref.ref(cache.examples)
@@ -147,12 +177,12 @@ def test_an_erased_message_leaves_the_caches_for_good(pipeline, serve, monkeypat
     pipeline.command("erase", "s1", "s2", "--yes")
     until(lambda: len(cache._queue) == 1, 60)  # though nobody has asked for anything
     until(lambda: old_file() is None, 60)
-    assert set(re.findall("zebra|good tea", get(http, "/examples").text)) == {"good tea"}
+    assert set(re.findall("zebra|good tea", listed(http).text)) == {"good tea"}
     assert b"zebra" not in cache.examples._db.serialize()
     pipeline.send("messages", secrets)  # as Kafka would still hold them
     started_later = serve(learner=False)
     assert queued(http) == queued(started_later) == {"tea"}
-    assert set(re.findall("zebra|good tea", get(started_later, "/examples").text)) == {"good tea"}
+    assert set(re.findall("zebra|good tea", listed(started_later).text)) == {"good tea"}
     stale = http.post("/v1/feedback?wait=true", json=secrets[1] | {"label": "up"})
     assert stale.json()["status"] == "refused"
 
@@ -161,7 +191,7 @@ def test_while_the_broker_is_away_what_was_read_is_still_shown(pipeline, http, m
     pipeline.send("messages", MESSAGES)
     assert queued(http) == set(WORDS)
     monkeypatch.setattr("consumers.server.backend.Backend.connected", False)
-    assert len(http.get("/v1/review").json()) == 10 and "good tea" in http.get("/examples").text
+    assert len(http.get("/v1/review").json()) == 10 and "good tea" in listed(http).text
     overview = http.get("/overview")
     assert overview.status_code == 503 and "The broker cannot be reached" in overview.text
 
@@ -189,4 +219,4 @@ def test_what_stops_the_queue_is_named_and_stops_nothing_else(http, monkeypatch,
 
 def test_partitions_share_the_pool_and_a_short_one_leaves_its_room_to_the_others():
     starts, ends = {"a": 0, "b": 95, "c": 0}, {"a": 1000, "b": 100, "c": 500}
-    assert _newest(starts, ends, 105) == {"a": 950, "b": 95, "c": 450}
+    assert newest(starts, ends, 105) == {"a": 950, "b": 95, "c": 450}
