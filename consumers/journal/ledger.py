@@ -95,7 +95,8 @@ class Ledger:
                 yield kept
                 continue
             shed: Body = LeftOut(id=id, variant=variant)
-            if not old.forgotten or any(vote.seed for vote in old.votes):
+            # A forgotten example with no text was pruned before, so it once had a seed's vote.
+            if not old.forgotten or old.text is None or any(vote.seed for vote in old.votes):
                 left = Example(old.votes[:1], source=old.source, forgotten=old.forgotten)
                 shed = Kept(id, variant, left)
             self.write([shed])

@@ -191,7 +191,8 @@ class Reference:
         for key, known in list(self.known.items()):
             if known.label is None and known.votes[0].stamp < before_ms:
                 self.known[key] = known._replace(votes=known.votes[:1], content=None)
-                if known.forgotten and not any(vote.standing == 1 for vote in known.votes):
+                had_a_seed = not known.content or any(vote.standing == 1 for vote in known.votes)
+                if known.forgotten and not had_a_seed:
                     del self.known[key]
 
     def _set(self, key, known):

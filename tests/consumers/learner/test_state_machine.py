@@ -310,15 +310,16 @@ class Machine:
         state = pipeline.state()  # from the snapshot, which is the learner's own model
         assert state.progress.waiting == sum(k.is_waiting for k in reference.known.values())
         model = state.model
-        exact = trained(model.settings, [(content_of(*e[0]), e[1]) for e in examples])
+        uncapped = model.settings.changed({"max_features": 10**6})
+        exact = trained(uncapped, [(content_of(*e[0]), e[1]) for e in examples])
         if self.cap is None:
             assert counts(model) == counts(exact)
         else:
             assert model.class_counts == exact.class_counts
             assert model.n_features <= self.cap
-            assert all(
-                n <= len(examples) for row in counts(model)[1].values() for n in row.values()
-            )
+            true_counts = counts(exact)[1]
+            for feature, row in counts(model)[1].items():  # eviction can only lower a count
+                assert all(n <= true_counts[feature][label] for label, n in row.items())
         self.checkpoints[state.version] = reference.checkpoint()
         self.version_times[state.version] = reference.now
         return state
