@@ -56,6 +56,10 @@ NO_SENTIMENT = LEXICON_KEY | u64(TOTAL | 15)
 _MAX_ORDINAL = 8
 _STRONG_RATING = 2.0
 
+# The key of the header token "alternatives:reversed". A mail has it if some clients show its new
+# text, and others show only a second alternative, which is read as a quote.
+REVERSED_ALTERNATIVES = u64(0xAC9DA2E703E9232B)
+
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
 _GRAM_TOKENS = _LONG_TEXT // 2  # only this many tokens at each end of a text give character grams

@@ -33,6 +33,7 @@ from stream_nb.core.features import (
     HEADER_PAIRS,
     NO_SENTIMENT,
     QUOTE,
+    REVERSED_ALTERNATIVES,
     TEXTS,
     WORDS,
     group_of,
@@ -417,13 +418,18 @@ def score(
     quote_weight = scoring.weights[QUOTE, LIKELIHOOD]
     log_total = _combine(scoring, scores, informed, words, 1.0, quote_weight)
 
-    # Rescore with the quote at full weight if it looks like spam, or if no new word is known. The
+    # Rescore with more weight on the quote if it looks like spam, or if no new word is known. The
     # new text is weighted by its share of the words, so one innocent line cannot hide quoted spam.
     # If new words are known, keep that result only if it says spam, and more surely than before.
-    if suspect or (quoted and not words):
+    is_alternative = quoted and _has_key(features, REVERSED_ALTERNATIVES)
+    if suspect or is_alternative or (quoted and not words):
         as_usual, share = _spam_probability(scoring, scores), words / max(words + quoted_words, 1)
-        log_total = _combine(scoring, scores, informed, words + quoted_words, share, 1.0)
-        bar = _SURELY_SPAM if scores.known[HEADER_PAIRS] else 0.5
+        weight, bar = 1.0, 0.5
+        if is_alternative:  # some readers see nothing but the quote
+            share = 0.0
+        elif scores.known[HEADER_PAIRS]:  # a mail, whose short footer must not outweigh its body
+            weight, bar = 1 - share, _SURELY_SPAM
+        log_total = _combine(scoring, scores, informed, words + quoted_words, share, weight)
         if words and _spam_probability(scoring, scores) <= max(as_usual, bar):
             log_total = _combine(scoring, scores, informed, words, 1.0, quote_weight)
     if scoring.state[0].has_starter:
@@ -432,6 +438,14 @@ def score(
     if recalled:
         _recall(counts, scoring, text, log_total, scores)
     return informed, recalled
+
+
+@inlined
+def _has_key(features: Array, key: U64) -> bool:
+    found = False
+    for feature in features:
+        found |= feature.key == key
+    return found
 
 
 @compiled

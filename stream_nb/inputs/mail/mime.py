@@ -37,6 +37,7 @@ class Part:
         self.headers, self.depth, self.body = headers, depth, b""
         self.is_mail = False  # whether these are the headers of a whole mail, with its subject
         self.is_aside = False  # in a forwarded mail, or an alternative that only some clients show
+        self.is_reversed = False  # whether it holds alternatives, and the richest is not the last
         written, self.parameters = with_parameters(headers, "content-type")
         self.content_type = (
             found[0] if (found := _TYPE.search(written)) else written or default_type
@@ -83,7 +84,8 @@ def shown_parts(parts: list[Part]) -> list[Part]:
             best = max(reversed(alternatives), key=_best_rank)
             last = next((each for each in reversed(alternatives) if _best_rank(each) > 0), best)
             shown += shown_parts(best)
-            for inner in shown_parts(last) if last is not best else ():
+            part.is_reversed = last is not best
+            for inner in shown_parts(last) if part.is_reversed else ():
                 inner.is_aside = True
                 shown.append(inner)
     return shown

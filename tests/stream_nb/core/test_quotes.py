@@ -127,6 +127,27 @@ def test_spam_cannot_hide_in_a_quote_or_a_signature(form):
     assert clf.predict_one(hidden) == "ham"
 
 
+def as_mail(text, token=""):
+    return Document(text, " ".join([f"has:{n}" for n in range(16)]) + f" {token}")
+
+
+def test_a_mail_is_spam_if_either_alternative_that_clients_show_is():
+    clf = trained([(as_mail(text), label) for text, label in FILTERED])
+    good, spam = "see you at lunch thanks", "claim now"
+    for text in f"{good}\n> {spam}", f"{spam}\n> {good}":
+        assert clf.predict_one(as_mail(text, "alternatives:reversed")) == "spam"
+    assert clf.predict_one(as_mail(f"{good}\n> {spam}")) == "ham"
+    assert clf.predict_one(as_mail(f"{good}\n> {good}", "alternatives:reversed")) == "ham"
+
+
+def test_a_mails_short_footer_does_not_outweigh_its_body():
+    clf = trained([(as_mail(text), label) for text, label in FILTERED])
+    footer = "\n-- \nwin cash prize"
+    assert clf.predict_one(as_mail("thanks" + footer)) == "spam"
+    numbers = " ".join(map(str, range(30)))  # known words that say nothing of the class
+    assert clf.predict_one(as_mail(f"thanks {numbers}{footer}")) == "ham"
+
+
 def test_a_quote_counts_in_full_when_no_new_word_is_known():
     clf = trained([(text, label.upper() + "!") for text, label in FILTERED])
     text = "win cash prize"

@@ -187,6 +187,24 @@ def test_only_the_sending_side_of_the_route_counts():
     assert not [token for token in found if "example.net" in token]
 
 
+def test_tokens_tell_which_hosts_are_in_the_senders_domain():
+    added = b"Received: from pc.example.net by mx\nReply-To: a@example.org.test\n"
+    found = tokens(mail(added, b"see https://www.example.org/a"))
+    assert {token for token in found if token.startswith(("same-", "aligned:"))} == {
+        "aligned:yes,no,yes",
+        "same-message-id:yes",
+        "same-received:no",
+        "same-link:yes",
+        "same-reply-to:no",
+    }
+
+
+def test_a_date_gives_its_form_and_zone_but_not_its_time():
+    dates = b"Fri, 1 Mar 2024 10:00:00 +0100", b"Sun, 22 Dec 2002 23:59:01 +0100"
+    first, second = (tokens(mail(b"Date: %s\n" % date)) for date in dates)
+    assert first == second >= {"date-shape:Aa,_9_Aa_9_9:9:9_+9", "date-zone:+0100"}
+
+
 def test_the_headers_of_a_mailing_list_count_once():
     added = b"List-Id: <l.example.org>\nList-Help: <mailto:h@example.org>\nX-Mailman-Version: 2\n"
     assert tokens(mail(added)) - tokens(mail()) == {"has:list", "list-id:l.example.org"}
@@ -261,12 +279,13 @@ DECOY = b"Content-Type: text/plain\n\nMinutes at https://garden.example.net"
 def test_of_alternatives_only_the_one_that_is_shown_is_read(parts):
     raw = multipart(*parts, kind=b"alternative")
     assert text(raw) == "Offer\nBuy now"
-    assert "link:example.net" not in tokens(raw)
+    assert not {"link:example.net", "alternatives:reversed"} & tokens(raw)
 
 
 def test_a_plain_alternative_after_the_html_is_read_too_as_some_clients_show_the_last():
     raw = multipart(HTML, b"\nCheap pills", kind=b"alternative")
     assert text(raw) == "Offer\nBuy now\n> Cheap pills"
+    assert "alternatives:reversed" in tokens(raw)
 
 
 @pytest.mark.parametrize(
