@@ -8,7 +8,7 @@ from pathlib import Path
 from consumers.cli import tune_process
 
 SECTIONS = [
-    *("accuracy", "disguises", "mail", "mailboxes", "review", "themes", "encoder"),
+    *("accuracy", "disguises", "mail", "mailboxes", "review", "abstaining", "themes", "encoder"),
     *("library", "size", "commands", "pipeline", "latency", "recount", "serving", "console"),
 ]
 

@@ -23,7 +23,22 @@ _RATE_WINDOW_S = 60
 
 def model_status(model: Model, version: int | None) -> dict[str, Any]:
     classes = {str(label): count for label, count in model.class_counts.items()}
-    return {"model_version": version, "classes": classes, "features": model.n_features}
+    found = {"model_version": version, "classes": classes, "features": model.n_features}
+    return found | {"precision": _precision(model)}
+
+
+def _precision(model: Model) -> dict[str, Any] | None:
+    if not model.settings.precision:
+        return None
+    cut = model.tracker.cut
+    return {
+        "target": model.settings.precision,
+        "cut": cut.confidence if cut.confidence <= 1 else None,
+        "labels_needed": cut.labels_needed,
+        "coverage": cut.coverage,
+        "measured": cut.measured and cut.measured[0],
+        "interval": cut.measured and cut.measured[1:],
+    }
 
 
 def status(broker: Broker, settings: Settings, state: JournalState | None = None) -> dict[str, Any]:
@@ -33,6 +48,7 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
     snapshot = next(snapshots.newest_first(broker, topics.snapshots), None)
     scored = group_positions(broker, settings.scorer.group, topics.messages)
     learned = feedback_read(broker, topics.feedback, progress)
+    scored_labels = progress.judged + progress.unanswered
 
     def per_second(topic: str) -> float:
         ends = broker.ends(topic)
@@ -55,6 +71,9 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
             "judged": progress.judged,
             "accuracy": progress.right / progress.judged if progress.judged else None,
             "recent_accuracy": progress.recent_accuracy,
+            "unanswered": progress.unanswered,
+            "coverage": progress.judged / scored_labels if scored_labels else None,
+            "recent_coverage": progress.recent_coverage,
         },
         "drift": {
             "alarms": progress.drift_alarms,
@@ -92,6 +111,42 @@ def _reason(letter: bytes | None) -> str:
         return "written by another program"
 
 
+def _accuracy_rows(feedback: dict[str, Any]) -> dict[str, str]:
+    judged, labels = feedback["judged"], feedback["judged"] + feedback["unanswered"]
+    rows = {"accuracy": "no feedback has been judged yet"}
+    if judged:
+        which = f"all {judged:,} labels" if judged == labels else f"the {judged:,} that it answered"
+        rows["accuracy"] = (
+            f"{feedback['recent_accuracy']:.1%} lately, {feedback['accuracy']:.1%} on {which}, "
+            "each scored before it was learned"
+        )
+    if feedback["recent_coverage"] is not None:
+        rows["coverage"] = (
+            f"{feedback['recent_coverage']:.1%} lately, {feedback['coverage']:.1%} of the "
+            f"{labels:,} labelled messages"
+        )
+    return rows
+
+
+def _precision_rows(precision: dict[str, Any] | None) -> dict[str, str]:
+    if precision is None:
+        return {}
+    if needed := precision["labels_needed"]:
+        cut = f"nothing is answered until {needed:,} more labels have come"
+    elif precision["cut"] is None:
+        cut = "nothing is answered, as no confidence is right that often yet"
+    else:
+        cut = f"an answer needs a confidence of {precision['cut']:.3f}"
+    rows = {"precision": f"the target is {precision['target']:.1%}, so {cut}"}
+    if precision["coverage"] is not None:
+        rows["  answered"] = f"{precision['coverage']:.1%} of recent messages"
+    rows["  measured"] = "no answer has been labelled yet"
+    if precision["measured"]:
+        low, high = precision["interval"]
+        rows["  measured"] = f"{precision['measured']:.1%} (95% interval {low:.1%} to {high:.1%})"
+    return rows
+
+
 def show(found: dict[str, Any]) -> None:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
@@ -110,10 +165,8 @@ def show(found: dict[str, Any]) -> None:
         "feedback": flow(feedback),
         "  waiting": f"{feedback['waiting']:,}",
         "  dropped": listed(feedback["dropped"]),
-        "accuracy": "no feedback has been judged yet"
-        if feedback["accuracy"] is None
-        else f"{feedback['recent_accuracy']:.1%} lately, {feedback['accuracy']:.1%} on all "
-        f"{feedback['judged']:,} labels, each scored before it was learned",
+        **_accuracy_rows(feedback),
+        **_precision_rows(found["precision"]),
         "drift alarms": f"{drift['alarms']}, the last at {drift['last']}"
         if drift["last"]
         else "none",

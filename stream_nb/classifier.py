@@ -113,7 +113,7 @@ class TextClassifier(base.Classifier):
             return self.model.unlearn_one(content, self._class_for(y, self.model.classes))
 
     def predict_one(self, x: Message) -> Label | None:  # type: ignore[override]
-        """Return the label, or None before anything is learned or below `min_confidence`."""
+        """Return the label, or None if nothing has been learned or the model abstains."""
         return self.model.predict_one(x if type(x) is str else as_content(x, self.settings))
 
     def predict_proba_one(self, x: Message) -> dict[Label, float]:  # type: ignore[override]

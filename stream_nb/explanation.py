@@ -43,6 +43,7 @@ class Explanation:
     spans: list[Span]  # the whole text in pieces, each with the push of the features found in it
     fields: dict[str, list[Span]]  # the same pieces by text field, if the message has several
     phrases: list[Phrase]  # the features' pushes, added up for people to read, strongest first
+    unfamiliar: bool = False  # the message is unlike the examples of its likeliest class
 
     @property
     def log_prior_ratio(self) -> float:

@@ -3,15 +3,25 @@
 from typing import Annotated, Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, Field, field_validator, model_validator
 
 from stream_nb.labels import Label
+from stream_nb.precision import TrackRecord
 from stream_nb.settings import Probability
 
 _Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Curvature = Annotated[float, Field(ge=-1e15, le=1e15)]
 _Amount = Annotated[float, Field(ge=0, le=1e15)]
 _FORMAT_1_GROUPS = ("word", "pair", "triple", "gram", "header", "lexicon")
+_LEAST_EXAMPLES = 50
+
+
+def least_familiar(familiarities: NDArray[Any]) -> float | None:
+    """Return the value that one left-out example in 100 falls below. Too few give None."""
+    if len(familiarities) < _LEAST_EXAMPLES:
+        return None
+    return float(np.quantile(familiarities, 0.01, method="lower"))
 
 
 class Weights(BaseModel):
@@ -21,6 +31,10 @@ class Weights(BaseModel):
     classes: list[tuple[Label, _Weight, _Weight]] = []  # (label, bias, slope on message length)
     prior_examples: Annotated[float, Field(ge=0, le=1e6)] = 0  # pseudo-count for class priors
     confidence: Probability | None = None  # mean confidence on the examples used for fitting
+    # A message is unfamiliar if its class has seen less than this share of its words. None means
+    # that there were too few examples to find the share.
+    familiar: Probability | None = 0
+    left_out: TrackRecord | None = None  # how the examples fared, each scored without itself
     encoder: dict[str, _Weight] = {}
     encoder_biases: list[tuple[Label, _Weight]] = []
 

@@ -15,7 +15,7 @@ from stream_nb.core import Results
 
 _CELLS = 8192  # probabilities encoded at a time: few enough to stay in the processor's cache
 
-REASONS = "", "no_evidence", "low_confidence", "untrained"
+REASONS = "", "no_evidence", "unfamiliar", "low_confidence", "too_few_labels", "untrained"
 _REASON_FIELDS = np.array(
     [b',"reason":' + dumps(name) if name else b"" for name in REASONS], object
 )
@@ -69,8 +69,10 @@ def reasons(results: Results) -> NDArray[Any]:
     """Return each message's reason, as an index into `REASONS`. The first that applies is given."""
     applies = {
         "untrained": ~results.trained,
-        "low_confidence": results.choices < 0,
+        "too_few_labels": results.too_few_labels,
         "no_evidence": results.no_evidence,
+        "unfamiliar": results.unfamiliar,
+        "low_confidence": results.choices < 0,
     }
     found = np.zeros(len(results.choices), np.intp)
     for reason, where in reversed(applies.items()):

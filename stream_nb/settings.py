@@ -34,6 +34,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # These act on scores or on incoming labels, so they can change without retraining.
 DECISION_SETTINGS = {"priors", "min_confidence", "thresholds", "labels", "aliases", "max_classes"}
 DECISION_SETTINGS |= {"starter", "text_fields", "facts", "encode_below", "renamed", "spam_classes"}
+DECISION_SETTINGS |= {"precision"}
 
 NEWEST_TOKENIZER = 3
 # Naming a preset resets a model's settings, except these: a new default must not alter them.
@@ -72,6 +73,7 @@ class ModelSettings(BaseModel):
     max_classes: Annotated[int, Field(ge=2, le=10_000)] = 1000
     priors: Literal["learned", "equal"] | dict[str, Annotated[float, Field(gt=0)]] = "learned"
     min_confidence: Probability = 0.0
+    precision: Annotated[float, Field(ge=0.5, lt=1)] | None = None
     encode_below: Literal["auto"] | Probability = "auto"
     thresholds: dict[str, Probability] = {}
     labels: tuple[str, ...] = ()
@@ -201,8 +203,9 @@ class ModelSettings(BaseModel):
                 "the starter answers negative, neutral or positive: name at least two of them in "
                 "labels, or give them aliases"
             )
-        if self.encoder and not self.weighted:
-            raise ValueError("an encoder needs a weighted model, which the textbook preset is not")
+        if (self.encoder or self.precision) and not self.weighted:
+            name = "an encoder" if self.encoder else "precision"
+            raise ValueError(f"{name} needs a weighted model, which the textbook preset is not")
         if len(self.model_dump_json().encode()) > MAX_SETTINGS_BYTES:
             raise ValueError(f"the word lists are too long: at most {MAX_SETTINGS_BYTES} bytes")
         return self

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from consumers.monitor import Monitor
 from consumers.scorer import Scorer
+from stream_nb.label_records import REASONS
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
 
@@ -132,6 +133,7 @@ def test_a_scorer_exports_every_metric_that_the_rules_name(tmp_path):
         pipeline.send("messages", [b"good", b""])
         with pipeline.in_background(Scorer(pipeline.settings, monitor.gauges("scorer"))):
             until(lambda: named <= exported().keys())
+    assert set(re.findall(r'reason="(\w+)"', RULES.read_text())) <= set(REASONS)
     samples = exported()
     assert samples["stream_nb_learner_up"].value == 0
     assert samples["stream_nb_labels_total"].labels.keys() == {"role", "label", "reason"}

@@ -17,6 +17,7 @@ _TOPIC_OPERATIONS = {
     "learner": {
         "messages": ("Read",),
         "feedback": ("Read",),
+        "labels": ("Read",),
         "dead_letters": _WRITE,
         "journal": ("Read", "Write", "Delete", "DescribeConfigs"),
         "snapshots": ("Read", "Write", "Delete", "DescribeConfigs"),

@@ -21,6 +21,9 @@ def show_explanation(why: Explanation, top: int, by_feature: bool) -> None:
     odds = ", ".join(f"{label} {probability:.1%}" for label, probability in ranked[:5])
     answer = "no label" if why.label is None else why.label
     out.print(Text.assemble((terminal.plain(answer), "bold"), terminal.plain(f"  ({odds})")))
+    if why.unfamiliar:
+        doubt = f"This is unfamiliar: it has little in common with the examples of {ranked[0][0]}."
+        out.print(terminal.plain(doubt))
     out.print()
     strongest = max((abs(span.push) for span in why.spans), default=0) or 1
     for name, spans in (why.fields or {"": why.spans}).items():

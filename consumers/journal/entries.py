@@ -16,6 +16,7 @@ from consumers.brokers.base import Positions, Record
 from consumers.journal.examples import UNRECORDED, Example, Kept
 from stream_nb.errors import StreamNBError
 from stream_nb.fitted import Weights
+from stream_nb.precision import TrackRecord
 from stream_nb.settings import StoredSettings, describe
 
 FORMAT = 3
@@ -132,9 +133,11 @@ class Progress(BaseModel):
 
     waiting: int = 0
     dropped: dict[str, int] = {}  # how much feedback was refused, by reason
-    judged: int = 0  # labels that the model was scored against before learning them
+    judged: int = 0  # people's labels whose messages the model answered before learning them
     right: int = 0
+    unanswered: int = 0  # the rest of people's labels, for which it gave no answer
     recent_accuracy: float | None = None
+    recent_coverage: float | None = None
     drift_alarms: int = 0
     last_drift_ms: int | None = None
 
@@ -144,7 +147,7 @@ class Progress(BaseModel):
         return self.feedback.positions
 
 
-_Model = Base | Configured | LeftOut | Renamed | Erased | Weights | Receipt | Progress
+_Model = Base | Configured | LeftOut | Renamed | Erased | Weights | TrackRecord | Receipt | Progress
 Body = Change | Kept | _Model
 
 
@@ -160,6 +163,7 @@ _MODELS: dict[str, type[_Model]] = {
     "renamed": Renamed,
     "erased": Erased,
     "weights": Weights,
+    "track_record": TrackRecord,
     "receipt": Receipt,
     "progress": Progress,
 }

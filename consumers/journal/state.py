@@ -19,6 +19,7 @@ from stream_nb.core import Model, Steps
 from stream_nb.encoder import new_model
 from stream_nb.fitted import Weights
 from stream_nb.model_file import check_fingerprint
+from stream_nb.precision import TrackRecord
 from stream_nb.settings import ModelSettings
 
 _CHANGES_AT_ONCE = 200  # kept small, as a server's requests wait while changes hold the lock
@@ -35,11 +36,12 @@ class Recount(Exception):
         return JournalState(new_model(self.settings, fits_itself=False), self.version)
 
 
-def steps_for(changes: Iterable[Change], judge: bool = False) -> Steps:
+def steps_for(changes: Iterable[Change], by_people: list[int] | None = None) -> Steps:
     """Turn changes into the model's steps.
 
-    With `judge`, a person's label is scored before it is learned, unless a person or a seed has
-    already taught the model this example. Those scores are the accuracy that `status` shows.
+    Given a list `by_people`, an example's first label is scored before it is learned, unless it is
+    a seed, and so is the first that a person gives in place of a machine's. The list gets the
+    positions of people's labels, whose scores are the accuracy that `status` shows.
     """
     steps = Steps()
     for _, _, before, after in changes:
@@ -51,7 +53,10 @@ def steps_for(changes: Iterable[Change], judge: bool = False) -> Steps:
         if before and old:
             steps.unlearn(*old, vector=before.vector)
         if after and new:
-            steps.learn(*new, scored=judge and is_first, vector=after.vector)
+            if by_people is not None and is_first:
+                by_people.append(len(steps))
+            scored = by_people is not None and (is_first or (after.vote.machine and not old))
+            steps.learn(*new, scored=scored, vector=after.vector)
     return steps
 
 
@@ -89,8 +94,8 @@ class JournalState:
         self.lock = Lock()
         self._settled_until = settled_until
 
-    def apply(self, entries: Iterable[Entry], judge: bool = False) -> list[bool]:
-        """Apply entries. With `judge`, return whether the model predicted each new label."""
+    def apply(self, entries: Iterable[Entry], judge: bool = False) -> list[bool | None]:
+        """Apply entries. With `judge`, return the verdicts that `AccuracyTracker` counts."""
         verdicts = []
         for kind, alike in groupby(entries, lambda entry: type(entry.body)):
             run = list(alike)
@@ -112,18 +117,18 @@ class JournalState:
             raise JournalError(f"entry {self.version + 1} belongs to no base. {RECOVERY}")
         self.next_model.run(steps_for(Change(id, key, None, example) for id, key, example in kept))
 
-    def _change(self, changes: Sequence[Change], judge: bool) -> list[bool]:
-        steps = steps_for(changes, judge)
+    def _change(self, changes: Sequence[Change], judge: bool) -> list[bool | None]:
+        rows: list[int] = []
+        steps = steps_for(changes, rows if judge else None)
         results = self.model.run(steps)
         if results.not_unlearned.any() and not self.model.has_evicted:
             raise JournalError(
                 f"after version {self.version}, the counts do not hold an example that is to be "
                 f"unlearned: its text no longer gives the features that it did. {RECOVERY}"
             )
-        if not judge:
-            return []
-        answers = zip(results.answers, steps.labels, results.trained.tolist(), strict=True)
-        return [answer == label for answer, label, had in answers if had and answer is not None]
+        answers, labels = results.answers, steps.labels
+        scored = (row for row in rows if results.trained[row])
+        return [None if answers[row] is None else answers[row] == labels[row] for row in scored]
 
     def _apply_other(self, seq: int, body: Body) -> None:
         settled = seq < self._settled_until
@@ -131,6 +136,8 @@ class JournalState:
             self.progress = body
         elif isinstance(body, Weights) and not settled:
             self.model.set_weights(body)
+        elif isinstance(body, TrackRecord) and not settled:
+            self.model.set_track_record(body)
         elif isinstance(body, Base):
             settings = self.model.settings if settled else body.settings
             self.next_model = new_model(settings, fits_itself=settled)

@@ -20,16 +20,17 @@ from consumers.journal.entries import in_commits
 from consumers.journal.follower import Follower
 from consumers.journal.state import refit
 from consumers.learner import retention
+from consumers.learner.accuracy import AccuracyTracker
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decided
 from consumers.learner.fencing import JournalWriter
+from consumers.learner.traffic import Traffic
 from consumers.learner.vectors import with_vectors
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
 from consumers.settings import Settings
 from consumers.times import now_ms
 from stream_nb.core import Model
-from stream_nb.drift import FallDetector
 from stream_nb.errors import BadRecord
 from stream_nb.labels import warn_of_unused_names
 from stream_nb.settings import ModelSettings
@@ -37,8 +38,6 @@ from stream_nb.settings import ModelSettings
 log = logging.getLogger(__name__)
 
 _COMPACTIONS = 4  # automatic compactions in each period of `learner.keep_history`
-_RECENT = 500  # roughly how many of the latest labels the recent accuracy covers
-_QUIET = 1000  # labels after a drift alarm during which no other is raised
 
 
 class Committer:
@@ -55,7 +54,7 @@ class Committer:
     ) -> None:
         self._settings, self._broker, self._writer = settings, broker, writer
         self._state, self._cache, self._gauges = follower.state, cache, gauges
-        self._accuracy = AccuracyTracker()
+        self._accuracy, self._traffic = AccuracyTracker(), Traffic(broker, settings.topics.labels)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
         self._snapshot_version, self._snapshot_time = 0, time.monotonic()
         self._compact_at_ms: float | None = None
@@ -76,6 +75,9 @@ class Committer:
             entries += self._applied([self._configured(following, state.model.fingerprint)])
         if (state.model.fit_due or decided.request) and (weights := refit(state.model)):
             entries += self._applied([weights])
+        if state.model.update_due:
+            self._traffic.show_to(state.model.tracker)
+            entries += self._applied([state.model.tracker.updated(state.model.n_examples)])
         entries += self._applied(decided.receipts)
         was = state.progress
         moved = mark.feedback != was.feedback or mark.messages.topic_id != was.messages.topic_id
@@ -101,7 +103,10 @@ class Committer:
         if not all(one.settings.counts_alike(settings) for one in (model, unfinished or model)):
             self._write_base(settings)
         elif unfinished or settings != model.settings:
-            self._write(self._applied([self._configured(settings, model.fingerprint)]))
+            entries = self._applied([self._configured(settings, model.fingerprint)])
+            if settings.precision and model.weights and not model.weights.left_out:
+                entries += self._applied(filter(None, [refit(model)]))  # an older release's weights
+            self._write(entries)
 
     def do_upkeep(self, closing: bool = False) -> None:
         self._writer.heartbeat.beat()
@@ -181,7 +186,9 @@ class Committer:
             entries = []
         end = self._configured(model.settings, model.fingerprint)
         end.ends_base, end.weights = True, refit(model)
-        self._write(self._applied([end]), state.progress.model_copy(update={"base": offset}))
+        record = state.model.tracker.record if state.model.settings == model.settings else None
+        closing = self._applied([end, record] if record else [end])
+        self._write(closing, state.progress.model_copy(update={"base": offset}))
         self._write_snapshot()
 
     def _write_snapshot(self) -> None:
@@ -274,27 +281,3 @@ class Committer:
             if request:
                 refusal = BadRecord("not_deleted", f"{consequence}: {error}")
                 self._write([], None, [(request, refusal)])
-
-
-class AccuracyTracker:
-    """Accuracy on labels that were scored before they were learned, and alarms when it falls."""
-
-    def __init__(self) -> None:
-        self._detector = FallDetector()
-        self._quiet_until = 0
-
-    def update(self, progress: Progress, verdicts: Iterable[bool], clock_ms: int) -> None:
-        detector, recent = self._detector, progress.recent_accuracy or 0.0
-        judged, right = progress.judged, progress.right
-        for verdict in verdicts:
-            judged += 1
-            right += verdict
-            recent += (verdict - recent) / min(judged, _RECENT)
-            before = detector.update(verdict)
-            if before is not None and judged > self._quiet_until:
-                log.warning("drift: accuracy on feedback has fallen from %.0f%%", 100 * before)
-                progress.drift_alarms += 1
-                progress.last_drift_ms = clock_ms
-                self._quiet_until = judged + _QUIET
-        progress.judged, progress.right = judged, right
-        progress.recent_accuracy = recent if judged else None

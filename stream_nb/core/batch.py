@@ -100,6 +100,12 @@ class Steps:
         """Return the positions of the steps that score."""
         return np.flatnonzero(self.actions & SCORE)
 
+    def scoring_first(self) -> Self:
+        """Return these steps with every example scored before it is learned."""
+        actions = self.actions
+        actions[actions & LEARN > 0] |= SCORE
+        return self._of(self.contents, self.labels, actions.tobytes(), self.vectors)
+
     def __len__(self) -> int:
         return len(self.contents)
 
@@ -123,6 +129,8 @@ class Results(NamedTuple):
     choices: NDArray[Any]  # an index into `labels`, or -1 for no answer
     trained: NDArray[Any]  # whether the model had two classes to choose from by then
     no_evidence: NDArray[Any]  # no feature was known, so the prior answered
+    unfamiliar: NDArray[Any]  # the message is unlike the examples of its likeliest class
+    too_few_labels: NDArray[Any]  # the `precision` setting could not be vouched for yet
     not_unlearned: NDArray[Any]  # the example could not be subtracted: it was not in the counts
     recalled: NDArray[Any]  # this exact text was learned before, so its labels decided the answer
 
@@ -130,12 +138,28 @@ class Results(NamedTuple):
     def blank(cls, labels: list[Label], size: int, scored: bool = True) -> Results:
         """Make results to fill in. If nothing is `scored`, `probabilities` has no columns."""
         probabilities = np.zeros((size, len(labels) * scored))
-        return cls(labels, probabilities, np.full(size, -1), *np.zeros((4, size), bool))
+        return cls(labels, probabilities, np.full(size, -1), *np.zeros((6, size), bool))
 
     @property
     def answers(self) -> list[Label | None]:
         """Return the label chosen at each step, or None."""
         return list(map([*self.labels, None].__getitem__, self.choices.tolist()))
+
+    @property
+    def sureness(self) -> NDArray[Any]:
+        """Return each likeliest class's probability, or zero where it should not be believed."""
+        believed = self.trained & ~(self.no_evidence | self.unfamiliar)
+        return np.asarray(self.probabilities.max(axis=1, initial=0) * believed)
+
+    def put(self, rows: Sequence[int], part: Results) -> None:
+        """Copy other results, which may have fewer classes, into some rows of these."""
+        number = {label: column for column, label in enumerate(self.labels)}
+        places = np.array([*map(number.__getitem__, part.labels), -1])
+        if part.probabilities.size:
+            self.probabilities[np.array(rows)[:, None], places[:-1]] = part.probabilities
+        self.choices[rows] = places[part.choices]
+        for flags, theirs in zip(self[3:], part[3:], strict=True):
+            flags[rows] = theirs
 
 
 def in_order(labels: Iterable[Label]) -> list[Label]:

@@ -377,6 +377,17 @@ def _place_in_run(counts: Counts, tally: U64, first_column: int) -> int:
     return low
 
 
+@inlined
+def has_class(counts: Counts, tally: U64, column: int) -> bool:
+    """Tell whether a class has seen a feature."""
+    lane = column % LANES
+    tile = _place_in_run(counts, tally, column - lane) if is_pooled(tally) else 0
+    if tile * LANES >= cells_of(tally):
+        return False
+    found, count = cell_at(counts, tally, tile * LANES + lane)
+    return found == column and count > 0
+
+
 @compiled
 def _with_tile(pool: Array, state: Array, tally: U64, place: int, first_column: int) -> U64:
     """Insert a tile of zeros into a run at `place`, and return the run's new tally."""

@@ -22,9 +22,11 @@ from stream_nb.core.characters import (
 from stream_nb.core.features import (
     LISTED,
     MAX_STEM_BYTES,
+    WORDS,
     Recipe,
     Workspace,
     extract,
+    groups_of,
     listed_slot,
     listed_tag,
 )
@@ -42,6 +44,7 @@ from stream_nb.core.tokenizer import (
     tokenize,
 )
 from stream_nb.settings import ModelSettings
+from stream_nb.wordlists import ENGLISH_STOP_WORDS
 
 log = logging.getLogger(__name__)
 
@@ -159,6 +162,12 @@ class Featurizer:
     def new_text(self, text: str) -> str:
         new, quoted = split_quotes(normalised(text)) if self._finds_quotes else (b"", b"")
         return " ".join(new.decode().split()) if quoted else text
+
+    @cached_property
+    def stop_word_keys(self) -> Array:
+        """Return the keys of English stop words and of common punctuation, as word features."""
+        keys = self.extract(ENGLISH_STOP_WORDS + ". , ? !").features["key"]
+        return np.asarray(keys[groups_of(keys) == WORDS])
 
     @cached_property
     def fingerprint(self) -> str:

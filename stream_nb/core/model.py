@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,14 @@ from stream_nb.core.threads import Access, in_parts
 from stream_nb.explanation import Explanation, Summary
 from stream_nb.fitted import Precedent, Weights
 from stream_nb.labels import Label, fold_label
+from stream_nb.precision import Tracker, TrackRecord, is_bulk
 from stream_nb.settings import ModelSettings
 
 _KEPT_BY_EVICTION = 0.9
 _CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # the cap on counts that are not zero
 _CHANGE_BETWEEN_FITS = 1 / 6
+# With too few examples to fit the share of familiar words, this is used, without the stop words.
+_FAMILIAR_AT_FIRST = 1 / 3
 
 
 class Model:
@@ -48,6 +52,7 @@ class Model:
         self.classes: list[Label] = []  # sorted; includes `starter`'s; replaced, never mutated
         self._columns: dict[Label, int] = {}  # each learned class's column in the counts
         self._precedent: Precedent | None = None  # a loaded file's summary of its past fits
+        self.tracker = Tracker()  # used only with the `precision` setting
         self._featurizer = Featurizer(settings)
         self._state = steps.new_state()
         self._state["max_features"] = settings.max_features
@@ -67,6 +72,7 @@ class Model:
             Scores.new(scoring),
         )
         self._use()
+        self._renew_cut()
 
     # What it holds
 
@@ -91,6 +97,10 @@ class Model:
             return self._arrays.counts.n_features
 
     @property
+    def n_examples(self) -> int:
+        return int(self._arrays.counts.examples[: self._arrays.scoring.width].sum())
+
+    @property
     def has_evicted(self) -> bool:
         """Tell whether features were ever dropped to fit the cap. Unlearning is then inexact."""
         return bool(self._state["evicted"][0])
@@ -98,7 +108,7 @@ class Model:
     @property
     def only_mistakes(self) -> bool:
         """Tell whether recent examples look like reports of mistakes, and not a fair sample."""
-        return self._arrays.sample.is_closed(int(self._arrays.counts.examples.sum()))
+        return self._arrays.sample.is_closed(self.n_examples)
 
     @property
     def fingerprint(self) -> str:
@@ -124,7 +134,11 @@ class Model:
 
     def predict_one(self, content: Content) -> Label | None:
         with self.lock:
-            choice = self._step(content, SCORE)[1]
+            if self.settings.precision:
+                choice, sureness, _ = self._judge_one(content)
+                self.tracker.saw_one(sureness)
+            else:
+                choice = self._step(content, SCORE)[1]
             return self.classes[choice] if choice >= 0 else None
 
     def probabilities_one(self, content: Content) -> dict[Label, float]:
@@ -140,7 +154,13 @@ class Model:
 
     def learn_one(self, content: Content, label: Label) -> None:
         with self.lock:
-            self._step(content, LEARN, label)
+            if self.settings.precision:
+                _, sureness, likeliest = self._judge_one(content)
+                self._step(content, LEARN, label)
+                self.tracker.learned_one(sureness, likeliest == label)
+                self._update_if_due()
+            else:
+                self._step(content, LEARN, label)
 
     def unlearn_one(self, content: Content, label: Label) -> bool:
         """Unlearn an example. If the counts show it was never learned, return False instead."""
@@ -158,7 +178,8 @@ class Model:
             )
             self._step(content, SCORE)
             arrays = self._arrays._replace(work=work)
-            return explaining.explain(arrays, message, self.settings.text_fields, answer)
+            why = explaining.explain(arrays, message, self.settings.text_fields, answer)
+            return replace(why, unfamiliar=bool(self._answer([content]).unfamiliar[0]))
 
     def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
         """Return what a subclass adds to each log score, by the names that `explain` shows."""
@@ -170,26 +191,32 @@ class Model:
             examples = dict.fromkeys(self.classes, 0) | self.class_counts
             return explaining.summarise(self._arrays._replace(work=work), examples, top)
 
-    def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int]:
-        """Score, learn or unlearn a message. Return the stop code, and the class's index or -1."""
+    def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int, bool]:
+        """Score, learn or unlearn a message. Return the stop code, the choice, and any doubt."""
         data = self._featurizer.encode(content)
         if self._readers and action != SCORE:
             self._access.await_readers()
         while True:
             column = self._columns.get(label, -1)
-            stop, choice, count = run_one.call(self._packed, data, action, column)
+            stop, choice, count, doubtful = run_one.call(self._packed, data, action, column)
             if stop > NOT_THERE:
                 self._attend(stop, label, count)
             if stop <= steps.EMPTY_CLASS:
-                return stop, choice
+                return stop, choice, doubtful
 
     # Many messages
 
     def score(self, contents: Sequence[Content]) -> Results:
         """Score many messages. A large batch is shared among the cores, with the same results."""
-        return self._score(contents, with_probabilities=True)
+        results = self._answer(contents)
+        if self.settings.precision and self.fits_itself:
+            with self.lock:
+                self.tracker.saw(results.sureness)
+        return results
 
     def predict(self, contents: Sequence[Content]) -> list[Label | None]:
+        if self.settings.precision:
+            return self.score(contents).answers
         return self._score(contents, with_probabilities=False).answers
 
     def learn(self, contents: Sequence[Content], labels: Sequence[Label]) -> None:
@@ -197,10 +224,19 @@ class Model:
 
     def run(self, steps: Steps) -> Results:
         """Take the steps in order. If any content has the wrong type, nothing is done."""
-        actions = steps.actions
-        if (actions == SCORE).all():
-            return self._score(steps.contents, with_probabilities=True)
-        return self._run(steps.contents, actions, steps.labels)
+        if (steps.actions == SCORE).all():
+            return self.score(steps.contents)
+        if not self.settings.precision:
+            return self._take(steps)
+        with self.lock:
+            return self._take_in_parts(steps) if self.fits_itself else self._take_tracked(steps)
+
+    def _answer(self, contents: Sequence[Content]) -> Results:
+        """Score messages. A subclass overrides this and `_take`."""
+        return self._score(contents, with_probabilities=True)
+
+    def _take(self, steps: Steps) -> Results:
+        return self._run(steps.contents, steps.actions, steps.labels)
 
     def leave_one_out(self, contents: Sequence[Content], labels: Sequence[Label]) -> Results:
         """Score learned examples, each as if it alone had not been learned, with today's weights.
@@ -214,11 +250,11 @@ class Model:
             known = [label if label in self._columns else None for label in labels]
             return self._run(contents, np.full(len(contents), SCORE | LEAVE_OUT, np.uint8), known)
 
-    def decide(self, probabilities: Array) -> Array:
-        """Choose a class for each row of probabilities, under thresholds and `min_confidence`."""
+    def decide(self, probabilities: Array, doubtful: Array) -> Array:
+        """Choose a class, or -1 for none, for each row of probabilities."""
         scoring, choices = self._arrays.scoring, np.empty(len(probabilities), np.int64)
         table = native(probabilities, np.float64).reshape(len(choices), len(scoring.classes))
-        decide_each.call(scoring, table, choices)
+        decide_each.call(scoring, table, native(doubtful, np.bool_), choices)
         return choices
 
     def _score(self, contents: Sequence[Content], with_probabilities: bool) -> Results:
@@ -262,6 +298,61 @@ class Model:
                 if stop != steps.DONE:
                     self._attend(stop, labels[index - (stop <= steps.EMPTY_CLASS)], count)
         return results
+
+    # The `precision` setting
+
+    def _take_tracked(self, steps: Steps) -> Results:
+        results = self._take(steps)
+        self.tracker.observe(steps, results)
+        self._update_if_due()
+        return results
+
+    def _take_in_parts(self, steps: Steps) -> Results:
+        """Judge each example before it is learned, and move the cut when `learn_one` would."""
+        learned = np.cumsum(steps.actions & LEARN > 0)
+        if not len(steps.scored) and is_bulk(learned[-1], self.n_examples + learned[-1]):
+            return self._take_tracked(steps)  # these may be sorted, so the next fit judges them
+        self._featurizer.encode_many(steps.contents)  # so that a wrong type stops every part
+        steps, parts, start = steps.scoring_first(), [], 0
+        while start < len(steps):
+            due = (start and learned[start - 1]) + max(self.tracker.until_update, 1)
+            stop = min(int(learned.searchsorted(due)) + 1, len(steps))
+            parts.append((range(start, stop), self._take_tracked(steps[start:stop])))
+            start = stop
+        results = Results.blank(in_order({c for _, part in parts for c in part.labels}), len(steps))
+        for rows, part in parts:
+            results.put(rows, part)
+        return results
+
+    def _judge_one(self, content: Content) -> tuple[int, float, Label | None]:
+        """Score a message. Return the choice, its `Results.sureness`, and the likeliest class."""
+        _, choice, doubtful = self._step(content, SCORE)
+        if len(self.classes) < 2:
+            return choice, 0, None
+        top = self._probabilities.argmax()
+        return choice, 0 if doubtful else self._probabilities.item(top), self.classes[top]
+
+    def _update_if_due(self) -> None:
+        if self.update_due and self.fits_itself:
+            self.set_track_record(self.tracker.updated(self.n_examples))
+
+    @property
+    def update_due(self) -> bool:
+        return bool(self.settings.precision) and self.tracker.until_update <= 0
+
+    def set_track_record(self, record: TrackRecord | None) -> None:
+        with self._access.changing():
+            self.tracker.start_from(record, self.n_examples)
+            self._renew_cut()
+
+    def _renew_cut(self) -> None:
+        if self.settings.precision:
+            left_out = self.weights.left_out if self.weights else None
+            state = self._arrays.scoring.state
+            self.tracker.choose_cut(self.settings.precision, left_out)
+            state["cut"], state["too_few_labels"] = self.tracker.cut[:2]
+        else:
+            self.tracker = Tracker()
 
     # Upkeep
 
@@ -333,6 +424,7 @@ class Model:
         self.classes, scoring = self._scoring()
         self._state["fitted"] = self.weights is not None
         self._use(scoring=scoring, scores=Scores.new(scoring))
+        self._renew_cut()
 
     def _scoring(self) -> tuple[list[Label], Scoring]:
         """Return the classes that can be predicted, and a `Scoring` of the settings and weights."""
@@ -352,6 +444,11 @@ class Model:
             of_group = (fitted.groups.get(name) or default)[:KINDS]
             scoring.weights[GROUP_NAMES.index(name), : len(of_group)] = of_group
         scoring.state["prior_examples"] = fitted.prior_examples
+        if fitted.familiar is not None:
+            scoring.state["familiar"] = fitted.familiar
+        elif len(classes) > 1 and not lines:
+            scoring.state["familiar"] = _FAMILIAR_AT_FIRST
+            scoring = scoring._replace(ignored=self._featurizer.stop_word_keys)
         if by_label := {label: (bias, slope) for label, bias, slope in fitted.classes}:
             scoring.classes[["bias", "slope"]] = [by_label.get(c, (0, 0)) for c in classes]
         scoring.classes["threshold"] = _by_class(settings.following(settings.thresholds), classes)
@@ -410,8 +507,7 @@ class Model:
     def set_weights(self, fitted: Weights) -> None:
         with self._access.changing():
             self.weights = fitted
-            examples = self._arrays.counts.examples.sum()
-            self._state["changes_to_fit"] = max(1, int(examples * _CHANGE_BETWEEN_FITS))
+            self._state["changes_to_fit"] = max(1, int(self.n_examples * _CHANGE_BETWEEN_FITS))
             self._renew_scoring()
 
     # Storing and merging
@@ -433,6 +529,7 @@ class Model:
                 evicted=self.has_evicted,
                 sample=sample.memory,
                 precedent=precedent,
+                track_record=self.tracker.record,
             )
             stored = Stored(
                 overview,
@@ -448,6 +545,7 @@ class Model:
             self._add(stored)
             self._arrays.sample.state[list(Memory._fields)] = stored.overview.sample
             self._state["changes_to_fit"] = stored.overview.changes_to_fit
+            self.set_track_record(stored.overview.track_record)
 
     def merge(self, other: Model) -> None:
         """Add all that `other` has learned. Both models must extract and count features alike."""
@@ -502,6 +600,6 @@ def _compile_everything() -> None:
     model.learn(["one example", "and another"], ["a", "b"])
     model.explain("another example")
     model.summarise(1)
-    model.decide(np.zeros((1, 2)))
+    model.decide(np.zeros((1, 2)), np.zeros(1, bool))
     model.merge(model)
     model._arrays.counts.with_room(10_000, 4)

@@ -20,6 +20,7 @@ from stream_nb.core.counts import (
     cell_at,
     cells_of,
     classes_of,
+    has_class,
     inline_tile,
     is_pooled,
     locate,
@@ -95,6 +96,7 @@ class Scoring(NamedTuple):
     weights: Array  # [group, kind of evidence]
     smoothing: Array  # [group, _PER_ALPHA to _LOG_UNSEEN, column]
     distinctiveness: Array  # [how many classes have seen a feature]; empty if it is not used
+    ignored: Array  # the keys of words that `familiarity` does not count
     state: Array
 
     @classmethod
@@ -103,6 +105,9 @@ class Scoring(NamedTuple):
             alpha=float,
             weighted=bool,
             min_confidence=float,
+            cut=float,  # the confidence that the `precision` setting asks for, or zero
+            too_few_labels=bool,
+            familiar=float,  # the least `familiarity` of a familiar message
             stale=bool,
             prior_examples=float,  # added to every class's examples
             unfixed_share=float,  # the prior probability left for classes with no fixed prior
@@ -118,7 +123,8 @@ class Scoring(NamedTuple):
         distinctiveness = np.zeros(0)
         if settings.weighted and settings.tokenizer > 1 and count >= _MIN_DISTINCTIVE_CLASSES:
             distinctiveness = 1 - np.log(np.arange(count + 1).clip(1)) / math.log(count)
-        return cls(classes, np.zeros((GROUPS, KINDS)), smoothing, distinctiveness, state)
+        weights, ignored = np.zeros((GROUPS, KINDS)), np.zeros(0, np.uint64)
+        return cls(classes, weights, smoothing, distinctiveness, ignored, state)
 
     @property
     def width(self) -> int:
@@ -536,9 +542,41 @@ def _recall(counts: Counts, scoring: Scoring, text: U64, log_total: float, score
 
 
 @inlined
-def decide(scoring: Scoring, probabilities: Array) -> int:
-    """Return the likeliest class that reaches its threshold, or -1 for none."""
-    choice, confidence, top = -1, -1.0, 0.0
+def familiarity(
+    counts: Counts, scoring: Scoring, features: Array, found: Array, scores: Scores
+) -> float:
+    """Return the share of a message's words that its likeliest class has seen. Call `score` first.
+
+    Words come first in `features`, and those that may be known are in `found` in the same order.
+    """
+    column, top = 0, -1.0
+    for c in range(u64(len(scoring.classes))):
+        if scores.probabilities[c] > top:
+            column, top = scoring.classes[c].column, scores.probabilities[c]
+    words, seen, known, at = 0, 0, 0, u64(0)
+    for feature in features:
+        if group_of(feature.key) != WORDS:
+            break
+        counted = True
+        for key in scoring.ignored:
+            counted &= key != feature.key
+        words += counted
+        if known < scores.known[WORDS] and found[at].key == feature.key:
+            known += total_of(counts, found[at].tally) > 0
+            seen += counted & has_class(counts, found[at].tally, column)
+            at += u64(1)
+    return seen / words if words else 1.0
+
+
+@inlined
+def decide(scoring: Scoring, probabilities: Array, doubtful: bool) -> int:
+    """Return the likeliest class that reaches its threshold, or -1 for none.
+
+    A `doubtful` message, which is unfamiliar or has no evidence, gets none if a confidence is set.
+    """
+    state, choice, confidence, top = scoring.state[0], -1, -1.0, 0.0
+    if doubtful and (state.min_confidence or state.cut):
+        return -1
     for c in range(len(scoring.classes)):
         probability = probabilities[u64(c)]
         top = max(top, probability)
@@ -546,10 +584,12 @@ def decide(scoring: Scoring, probabilities: Array) -> int:
             choice, confidence = c, probability
     if confidence < min(top, _PLAUSIBLE) and len(scoring.classes) > 2:
         return -1
-    return choice if confidence >= scoring.state[0].min_confidence else -1
+    if state.cut and confidence < max(top, state.cut):
+        return -1
+    return choice if confidence >= state.min_confidence else -1
 
 
 @entry
-def decide_each(scoring: Scoring, probabilities: Array, choices: Array) -> None:
+def decide_each(scoring: Scoring, probabilities: Array, doubtful: Array, choices: Array) -> None:
     for index in range(len(choices)):
-        choices[index] = decide(scoring, probabilities[index])
+        choices[index] = decide(scoring, probabilities[index], doubtful[index])

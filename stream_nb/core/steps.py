@@ -48,6 +48,7 @@ from stream_nb.core.scoring import (
     Scores,
     Scoring,
     decide,
+    familiarity,
     refresh,
     score,
     weigh,
@@ -188,6 +189,7 @@ class Outcome(NamedTuple):
     choice: int  # a class, or -1
     informed: bool  # whether any feature was known
     recalled: bool  # whether this exact text has been learned
+    unfamiliar: bool
     features: int
     end: int  # where the next message begins
 
@@ -196,12 +198,12 @@ class Outcome(NamedTuple):
 def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Outcome:
     state, examples = arrays.state[0], arrays.counts.examples
     if action & SCORE and state.fits_itself and state.changes_to_fit <= 0:
-        return Outcome(NEEDS_FIT, -1, False, False, 0, at)
+        return Outcome(NEEDS_FIT, -1, False, False, False, 0, at)
     count, quoted, _, end = extract(data, at, arrays.recipe, arrays.work)
     warm(arrays.counts, arrays.work.features[: count + quoted], action != SCORE)
     features, quote = arrays.work.features[:count], arrays.work.features[count : count + quoted]
     stop, choice = DONE, -1
-    informed = recalled = False
+    informed = recalled = unfamiliar = False
     if action & LEAVE_OUT and not _take_out(arrays, features, column):
         stop, action = NOT_THERE, SCORE
     if action & SCORE:
@@ -213,7 +215,11 @@ def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Out
         weighed = _before_whole_text(features) if action & LEAVE_OUT else count
         informed, recalled = _score(arrays, features[:weighed], quote)
         recalled |= weighed < count and is_known(arrays.counts, features[weighed].key)
-        choice = decide(arrays.scoring, arrays.scores.probabilities)
+        scoring, scores = arrays.scoring, arrays.scores
+        if informed and not recalled and scoring.state[0].familiar:
+            share = familiarity(arrays.counts, scoring, features, arrays.work.found, scores)
+            unfamiliar = share < scoring.state[0].familiar
+        choice = decide(scoring, scores.probabilities, unfamiliar or not (informed or recalled))
         if left_out:
             examples[column] += 1
     if action & LEAVE_OUT:
@@ -224,7 +230,7 @@ def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Out
     elif action & UNLEARN:
         there = _take_out(arrays, features, column)
         stop = _unlearn(arrays, features, quote, column) if there else NOT_THERE
-    return Outcome(stop, choice, informed, recalled, count + quoted, end)
+    return Outcome(stop, choice, informed, recalled, unfamiliar, count + quoted, end)
 
 
 class Batch(NamedTuple):
@@ -243,15 +249,18 @@ class Out(NamedTuple):
     choices: Array
     trained: Array
     no_evidence: Array
+    unfamiliar: Array
+    too_few_labels: Array
     not_unlearned: Array
     recalled: Array
 
 
 @brief_entry
-def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, int, int]:
-    """Take one step. Return why it stopped, the class chosen and the number of features."""
+def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, int, int, bool]:
+    """Take one step. Return the stop code, the choice, the feature count, and any doubt."""
     outcome = _step(unpack(packed), data, i64(0), action, column)
-    return outcome.stop, outcome.choice, outcome.features
+    doubtful = outcome.unfamiliar or not (outcome.informed or outcome.recalled)
+    return outcome.stop, outcome.choice, outcome.features, doubtful
 
 
 @entry
@@ -262,13 +271,15 @@ def run_many(
     for index in range(first, len(batch.actions)):
         action = i64(batch.actions[index])
         column = batch.columns[batch.labels[index]] if action != SCORE else -1
-        stop, choice, informed, recalled, count, end = _step(arrays, data, at, action, column)
+        outcome = _step(arrays, data, at, action, column)
+        stop, choice, informed, recalled, unfamiliar, count, end = outcome
         if action & SCORE and stop != NEEDS_FIT:
             for c in range(u64(len(batch.places) if out.probabilities.shape[1] else 0)):
                 out.probabilities[index, u64(batch.places[c])] = arrays.scores.probabilities[c]
             out.choices[index] = batch.places[choice] if choice >= 0 else -1
             out.trained[index], out.recalled[index] = len(batch.places) > 1, recalled
-            out.no_evidence[index] = not (informed or recalled)
+            out.no_evidence[index], out.unfamiliar[index] = not (informed or recalled), unfamiliar
+            out.too_few_labels[index] = arrays.scoring.state[0].too_few_labels
             batch.actions[index] = action & ~SCORE  # so that a second try only learns
         out.not_unlearned[index] = stop == NOT_THERE
         if stop > EMPTY_CLASS:

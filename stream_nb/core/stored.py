@@ -16,6 +16,7 @@ from stream_nb.core.names import END_OF_NAME
 from stream_nb.core.sample import GONE, MEMBER, NO_LIMIT
 from stream_nb.fitted import Precedent, Weights
 from stream_nb.labels import Label
+from stream_nb.precision import TrackRecord
 from stream_nb.settings import Probability
 
 _Count = Annotated[int, Field(ge=0, lt=2**48)]
@@ -34,6 +35,7 @@ class Overview(BaseModel):
     evicted: bool
     sample: tuple[Annotated[int, Field(ge=0, le=NO_LIMIT)], Probability, Probability, int]
     precedent: Precedent | None = None
+    track_record: TrackRecord | None = None
 
 
 class Stored(NamedTuple):

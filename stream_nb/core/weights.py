@@ -13,11 +13,21 @@ from stream_nb.core.counts import Counts, add_example, locate, put_back
 from stream_nb.core.features import GROUP_NAMES, QUOTE, QUOTED_WORDS, TEXTS, WORDS, group_of
 from stream_nb.core.jit import U64, Array, entry, inlined, u64
 from stream_nb.core.regression import Problem, Pull, curvature, minimise
-from stream_nb.core.scoring import KINDS, LIKELIHOOD, Scores, Scoring, damping, length_term, score
+from stream_nb.core.scoring import (
+    KINDS,
+    LIKELIHOOD,
+    Scores,
+    Scoring,
+    damping,
+    familiarity,
+    length_term,
+    score,
+)
 from stream_nb.core.steps import Arrays
 from stream_nb.core.tokenizer import mix
-from stream_nb.fitted import Precedent, Weights
+from stream_nb.fitted import Precedent, Weights, least_familiar
 from stream_nb.labels import Label
+from stream_nb.precision import TrackRecord
 from stream_nb.settings import ModelSettings
 
 # A weight for each kind of evidence: likelihood, rare, lopsided, strongest and distinctive.
@@ -50,6 +60,7 @@ _FEW_EXAMPLES = 200
 # The best weights change as a model grows, so a saved fit's influence is divided by growth ** this.
 _FADING = 2
 _RECENT_LABELS = 8
+_MOST_FAMILIAR = 2 / 3  # however alike the examples are, a few new words are not unfamiliar
 _CANDIDATES = 16  # classes that an example is scored against, its own included
 
 
@@ -71,7 +82,7 @@ _ON_MISTAKES = _Restraint(8, 2, 4, 0.4, 0)
 def defaults(settings: ModelSettings) -> Weights:
     """Return the weights in force until the first fit, and for any group that a fit omits."""
     if settings.weighted:
-        return Weights(groups=_DEFAULTS, prior_examples=_PRIOR_EXAMPLES)
+        return Weights(groups=_DEFAULTS, prior_examples=_PRIOR_EXAMPLES, familiar=None)
     return Weights(groups=dict.fromkeys(_DEFAULTS, (1.0,)))
 
 
@@ -101,6 +112,7 @@ class Fit:
         self._examples = examples = arrays.counts.examples[scoring.classes["column"]]
         self._log_priors = offsets = scoring.classes["softened_log_prior"]
         self._stands_for, self._sampled = held.stands_for, float(len(held.lengths))
+        self._familiar = least_familiar(held.familiarities[~np.isnan(held.familiarities)])
         self._recent = [labels[c] for c in held.classes[0]]
         if past:
             rows = zip(past.weights.classes, past.classes, strict=True)
@@ -185,20 +197,32 @@ class Fit:
         mixed = Pull(*[kept * a + (1 - kept) * b for a, b in zip(firm, pull, strict=True)])
         return mixed.solve(kept * firm.times(old) + (1 - kept) * pull.times(centre)), mixed
 
-    def _confidence(self, weights: Array) -> float:
-        """Return the mean probability of the likeliest class, under the model's own priors."""
+    def _probabilities(self, weights: Array) -> Array:
+        """Return [candidate, example] as the model would score them, under its own priors."""
         problem = self._problem
         problem = problem._replace(
             offsets=self._log_priors[problem.classes] + np.log(self._stands_for)
         )
-        tops = (np.exp(problem.log_probabilities(weights)) / self._stands_for).max(axis=0)
+        return np.exp(problem.log_probabilities(weights)) / self._stands_for
+
+    def _confidence(self, weights: Array) -> float:
+        """Return the mean probability of the likeliest class."""
+        tops = self._probabilities(weights).max(axis=0)
         earlier = self._past and self._past.weights.confidence
         share = len(tops) / self._sampled
         return float(tops.mean() * share + earlier * (1 - share) if earlier else tops.mean())
 
     def _named(self, weights: Array) -> Weights:
         shared, biases, slopes = self._problem.split(weights)
+        table = self._probabilities(weights)
+        left_out = TrackRecord.of_left_out(table.max(axis=0), table.argmax(axis=0) == 0)
+        familiar = self._familiar and min(self._familiar, _MOST_FAMILIAR)
+        past = self._past and self._past.weights
+        if past and past.left_out and past.left_out.labels > left_out.labels:
+            left_out, familiar = past.left_out, past.familiar
         return Weights(
+            familiar=familiar,
+            left_out=left_out,
             groups=dict(zip(self._names, map(tuple, shared.reshape(-1, KINDS)), strict=True)),
             classes=list(zip(self._labels, biases.tolist(), slopes.tolist(), strict=True)),
             prior_examples=_PRIOR_EXAMPLES,
@@ -213,6 +237,7 @@ class _HeldOut(NamedTuple):
     classes: Array  # [candidate, example]
     stands_for: Array  # [candidate, example]: one over its chance of being chosen
     lengths: Array  # [example]
+    familiarities: Array  # [example]; NaN for one that was learned more than once
 
 
 def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:
@@ -225,12 +250,12 @@ def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:
         np.zeros((*shape, len(groups) * KINDS), np.float32),
         np.zeros(shape, np.int64),
         np.ones(shape),
-        np.zeros(len(members)),
+        *np.zeros((2, len(members))),
     )
     count = _weigh_members.call(arrays, members, keys, groups, priorities, out)
-    *tables, lengths = out
+    *tables, lengths, familiarities = out
     evidence, classes, stands_for = (np.ascontiguousarray(table[:, :count]) for table in tables)
-    return _HeldOut(evidence, classes, stands_for, lengths[:count])
+    return _HeldOut(evidence, classes, stands_for, lengths[:count], familiarities[:count])
 
 
 @entry
@@ -250,11 +275,13 @@ def _weigh_members(
         add_example(counts, own, member.column, -1)
         scoring.state[0].stale = True
         informed, _ = score(counts, scoring, own, quote, found, scores)
+        share = familiarity(counts, scoring, own, found, scores)
         put_back(counts, own, member.column)
         if informed:
             _choose_candidates(arrays, member.hash, member.column, priorities, out, example)
             _copy_evidence(scoring, scores, groups, member.column, out, example)
             out.lengths[example] = length_term(scores.known[WORDS])
+            out.familiarities[example] = share if member.copies == 1 else math.nan
             example += 1
     return example
 

@@ -26,7 +26,7 @@ class Gaussian:
     >>> gaussian = Gaussian()
     >>> gaussian.add(np.array([[9.0, 1], [7, 0], [0, 8], [1, 9]]), ["x", "x", "y", "y"])
     >>> gaussian.solved().evidence(np.array([[6.0, 2]])).round(1).tolist()
-    [[0.0, -1.1]]
+    [[-0.1, -1.2]]
     """
 
     def __init__(self) -> None:
@@ -125,9 +125,8 @@ class Solved(NamedTuple):
         return self._evidence(distances, sizes)
 
     def _evidence(self, distances: Table, sizes: Table) -> Table:
-        """Return log-likelihoods less the best, allowing for the error in a small class's mean."""
-        scores = -0.5 * self.freedom * distances * sizes / (sizes + 1)
-        return np.asarray(scores - scores.max(axis=1, keepdims=True))
+        """Return log-likelihoods, allowing for the error in a small class's mean."""
+        return np.asarray(-0.5 * self.freedom * distances * sizes / (sizes + 1))
 
 
 def _squared(rows: Table) -> Table:

@@ -14,12 +14,14 @@ from stream_nb.encoder import fitting, stored
 from stream_nb.encoder.fitting import DEFAULT_WEIGHTS, EncodedExample, EncodedSample
 from stream_nb.encoder.gaussian import Gaussian, Table
 from stream_nb.encoder.sentences import as_array, load, prefix_for
-from stream_nb.fitted import Weights
+from stream_nb.fitted import Weights, least_familiar
 from stream_nb.labels import Label
+from stream_nb.precision import TrackRecord
 from stream_nb.settings import ModelSettings
 
 # With the `starter` setting, the encoder's weight grows with the examples: it is half at this many.
 _STARTER_EXAMPLES = 40
+_FITTED_WITH_VECTORS = "encoder", "encoder_biases", "left_out"  # fields of `Weights`
 _TINY = 1e-300
 _CHUNK = 4096  # vectors that are held as floats at a time
 
@@ -40,7 +42,7 @@ class EncoderModel(Model):
 
     # Scoring
 
-    def score(self, contents: Sequence[Content]) -> Results:
+    def _answer(self, contents: Sequence[Content]) -> Results:
         return self._score_with(contents, {})
 
     def _score_with(self, contents: Sequence[Content], vectors: dict[int, str]) -> Results:
@@ -49,7 +51,7 @@ class EncoderModel(Model):
 
         def encode_unsure() -> tuple[Results, list[int]]:
             with self.lock:
-                results = Model.score(self, contents)
+                results = Model._answer(self, contents)
                 rows = self._unsure(results, contents)
             new = [row for row in rows if row not in vectors]
             texts = [self.new_text(contents[row]) for row in new]
@@ -71,14 +73,16 @@ class EncoderModel(Model):
         if len(self._vector_columns()) < 2:
             return []
         below = self.settings.encode_below
-        if below == "auto":  # also encode whatever `min_confidence` or a threshold could reject
+        if below == "auto":  # also encode whatever a setting could leave unanswered
             fitted = self.weights.encoder if self.weights else {}
             below = max(
                 fitted.get("encode_below", 1),
                 self.settings.min_confidence,
+                self.tracker.cut.confidence,
                 *self.settings.thresholds.values(),
             )
-        unsure = (results.probabilities.max(axis=1) <= below) | (results.no_evidence & (below > 0))
+        doubtful = results.no_evidence | results.unfamiliar
+        unsure = (results.probabilities.max(axis=1) <= below) | (doubtful & (below > 0))
         rows = np.flatnonzero(unsure & ~results.recalled).tolist()
         return [row for row in rows if text_of(contents[row]).strip()]
 
@@ -99,7 +103,9 @@ class EncoderModel(Model):
             scores = trust * scores + (1 - trust) * np.log(counted + _TINY)
         total = np.minimum(counted.sum(axis=1, keepdims=True), 1)
         results.probabilities[cells] = total * softmax(scores, axis=1)
-        results.choices[rows] = self.decide(results.probabilities[rows])
+        # New words may say a familiar thing, so the vector decides: is it near any class's mean?
+        results.unfamiliar[rows] = evidence[1].max(axis=1) < fitted.encoder.get("familiar", -np.inf)
+        results.choices[rows] = self.decide(results.probabilities[rows], results.unfamiliar[rows])
         results.no_evidence[rows] = False
 
     def _vector_columns(self) -> list[int]:
@@ -114,7 +120,7 @@ class EncoderModel(Model):
         return self.predict([content])[0]
 
     def probabilities_one(self, content: Content) -> dict[Label, float]:
-        results = self.score([content])
+        results = self._answer([content])
         return dict(zip(results.labels, results.probabilities[0].tolist(), strict=True))
 
     def log_scores_one(self, content: Content) -> dict[Label, float]:
@@ -126,7 +132,7 @@ class EncoderModel(Model):
     def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
         """Return how far asking the encoder moved each class's score."""
         with self.lock:
-            shares, counted = super().other_shares(content), Model.score(self, [content])
+            shares, counted = super().other_shares(content), Model._answer(self, [content])
             if not self._unsure(counted, [content]):
                 return shares | {"encoder": dict.fromkeys(self.classes, 0.0)}
             scores, joint = super().log_scores_one(content), self.probabilities_one(content)
@@ -142,10 +148,8 @@ class EncoderModel(Model):
     def unlearn_one(self, content: Content, label: Label) -> bool:
         return not self.run(Steps([Step(content, label, change=-1)])).not_unlearned[0]
 
-    def run(self, steps: Steps) -> Results:
+    def _take(self, steps: Steps) -> Results:
         listed = self._with_vectors(list(steps))
-        if all(step.scored and not step.change for step in listed):
-            return self.score(steps.contents)
         with self.lock:
             labels = {label for label in steps.labels if label is not None}
             every = in_order({*self.classes, *labels})
@@ -154,7 +158,7 @@ class EncoderModel(Model):
                 some = [listed[row] for row in rows]
                 if scoring:
                     known = {at: step.vector for at, step in enumerate(some) if step.vector}
-                    _copy(self._score_with([step.content for step in some], known), results, rows)
+                    results.put(rows, self._score_with([step.content for step in some], known))
                 else:
                     changes = [step._replace(scored=False) for step in some]
                     results.not_unlearned[rows] = self._change(changes)
@@ -179,7 +183,7 @@ class EncoderModel(Model):
 
     def _change(self, steps: list[Step]) -> NDArray[Any]:
         """Learn and unlearn. Returns which steps could not be unlearned."""
-        failed = super().run(Steps(steps)).not_unlearned
+        failed = super()._take(Steps(steps)).not_unlearned
         examples = [
             (EncodedExample(step.content, step.label, step.vector), step.change)
             for step, bad in zip(steps, failed, strict=True)
@@ -206,19 +210,19 @@ class EncoderModel(Model):
             before, weights = self.weights, super().fit()
             self.set_weights(weights)
             if before and (self.only_mistakes or self._examples.is_awaited()):
-                found = before.encoder, before.encoder_biases
+                found = {name: getattr(before, name) for name in _FITTED_WITH_VECTORS}
             else:
                 found = self._fit_encoder()
-            weights = weights.model_copy(update={"encoder": found[0], "encoder_biases": found[1]})
+            weights = weights.model_copy(update=found)
             self.set_weights(weights)
             return weights
 
-    def _fit_encoder(self) -> tuple[dict[str, float], list[tuple[Label, float]]]:
+    def _fit_encoder(self) -> dict[str, Any]:
         sizes, columns = self.gaussians[0].sizes, self._vector_columns()
         # Skip a class's only example: leaving it out would leave the class empty.
         sample = [e for e in self._examples.chosen() if sizes.get(e.label, 0) > 1]
         if len(sample) < fitting.MIN_EXAMPLES or len(columns) < 2:
-            return {}, []
+            return {}
         contents, labels, vectors = zip(*sample, strict=True)
         classes = [self.classes[column] for column in columns]
         truths = np.array(list(map(classes.index, labels)))
@@ -240,7 +244,11 @@ class EncoderModel(Model):
         joint = softmax(evidence[fair] @ weights + log_priors + biases, axis=1)
         named = dict(zip(DEFAULT_WEIGHTS, weights.tolist(), strict=True))
         named["encode_below"] = fitting.confidence_to_ask_below(counted[fair], joint)
-        return named, list(zip(classes, biases.tolist(), strict=True))
+        if (familiar := least_familiar(kinds[1].max(axis=1)[fair])) is not None:
+            named["familiar"] = familiar
+        record = TrackRecord.of_left_out(joint.max(axis=1), joint.argmax(axis=1) == truths[fair])
+        found = named, list(zip(classes, biases.tolist(), strict=True)), record
+        return dict(zip(_FITTED_WITH_VECTORS, found, strict=True))
 
     def extra_bytes(self, with_sample: bool) -> bytes:
         with self.lock:
@@ -272,13 +280,3 @@ def _stretches(steps: list[Step]) -> Iterator[tuple[bool, list[int]]]:
     )
     for scoring, stretch in groupby(tasks, lambda task: task[0]):
         yield scoring, [row for _, row in stretch]
-
-
-def _copy(part: Results, whole: Results, rows: list[int]) -> None:
-    """Copy results into some rows of `whole`, which may have more classes."""
-    number = {label: column for column, label in enumerate(whole.labels)}
-    places = np.array([*map(number.__getitem__, part.labels), -1])
-    whole.probabilities[np.array(rows)[:, None], places[:-1]] = part.probabilities
-    whole.choices[rows] = places[part.choices]
-    for name in "trained", "no_evidence", "recalled":
-        getattr(whole, name)[rows] = getattr(part, name)

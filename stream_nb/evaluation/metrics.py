@@ -61,6 +61,7 @@ def joined(parts: Sequence[Answers]) -> Answers:
 
 
 BINS = 10
+_CUTS = 1 / (1 + np.exp(-np.linspace(-8, 24, 1601)))  # the confidences that may serve as a cut
 _LEAST_PROBABILITY = 1e-15  # log-loss clips probabilities to this, as river does
 
 
@@ -90,6 +91,10 @@ class Metrics(NamedTuple):
     auc: float | None  # only for two classes
     coverage: float
     answered_accuracy: float
+    # The most that one cut on confidence, chosen in hindsight, would answer at each precision.
+    coverage_at_90: float
+    coverage_at_95: float
+    coverage_at_99: float
     majority_baseline: float
     untrained: int
     classes: dict[str, ClassMetrics]
@@ -124,6 +129,7 @@ class Tally:
         self._loss = 0.0
         self._untrained = 0
         self._bins = np.zeros((3, BINS))  # messages, their confidence, and how many were right
+        self._by_cut = np.zeros((2, len(_CUTS) + 1))  # messages, and how many were right
         self._log_odds = [array("f"), array("f")]  # of class 1 over class 0, by true class
 
     def add(self, truths: Array, answers: Answers) -> None:
@@ -145,6 +151,8 @@ class Tally:
         right = trained & (np.where(on_top, choices, probabilities.argmax(axis=1)) == truths)
         bins = np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(confidence)
         self._bins += [np.bincount(bins, weights, BINS) for weights in (None, confidence, right)]
+        cuts = _CUTS.searchsorted(confidence)
+        self._by_cut += [np.bincount(cuts, weights, len(_CUTS) + 1) for weights in (trained, right)]
 
         if len(self._names) <= 2:
             logs = np.log(np.maximum(probabilities, np.finfo(float).tiny))
@@ -159,6 +167,11 @@ class Tally:
         seen = sorted(np.flatnonzero(support + answered).tolist(), key=self._names.__getitem__)
         uniform_loss = math.log(max(len(seen), 2))
         sizes, confidence, top_right = self._bins
+        above, right_above = self._by_cut[:, ::-1].cumsum(axis=1)
+
+        def coverage_at(percent: int) -> float:
+            return share(above[100 * right_above >= percent * above].max(initial=0), judged)
+
         return Metrics(
             judged=judged,
             accuracy=share(right.sum(), judged),
@@ -168,6 +181,9 @@ class Tally:
             auc=_auc(*self._log_odds) if len(self._names) == 2 else None,
             coverage=share(answered.sum(), judged),
             answered_accuracy=share(right.sum(), answered.sum()),
+            coverage_at_90=coverage_at(90),
+            coverage_at_95=coverage_at(95),
+            coverage_at_99=coverage_at(99),
             majority_baseline=share(support.max(initial=0), judged),
             untrained=self._untrained,
             classes={

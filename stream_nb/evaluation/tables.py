@@ -15,6 +15,9 @@ _FIGURES = {
     "auc": "AUC",
     "coverage": "coverage",
     "answered_accuracy": "accuracy when it answers",
+    "coverage_at_90": "could answer at 90% precision",
+    "coverage_at_95": "could answer at 95% precision",
+    "coverage_at_99": "could answer at 99% precision",
     "majority_baseline": "majority-class baseline",
 }
 _DECIMALS = {"log_loss": 3, "ece": 3, "auc": 4}  # the others are percentages

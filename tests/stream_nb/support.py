@@ -74,3 +74,15 @@ def intents(size, classes, seed=0):
         common = [f"z{chance.randrange(40)}" for _ in range(4)]
         pairs.append((" ".join(chance.sample(own + near + common, 6)), label))
     return pairs
+
+
+def noisy(size, seed=0, flipped=0.0):
+    """Texts of three classes whose words overlap, with a share of the labels drawn at random."""
+    chance, pairs = random.Random(seed), []
+    for label in chance.choices("abc", k=size):
+        weights = [1 + 1.5 * ("abc"[n % 3] == label) for n in range(60)]
+        words = chance.choices([f"w{n}" for n in range(60)], weights, k=chance.randint(4, 16))
+        pairs.append(
+            (" ".join(words), chance.choice("abc") if chance.random() < flipped else label)
+        )
+    return pairs

@@ -380,4 +380,4 @@ def test_an_alias_for_an_existing_class_applies_in_every_method():
 )
 def test_a_runner_up_is_given_only_if_it_is_plausible(probabilities, answer):
     clf = trained([(f"w{c}", c) for c in range(len(probabilities))], thresholds={0: 0.995})
-    assert clf.model.decide([probabilities])[0] == (-1 if answer is None else answer)
+    assert clf.model.decide([probabilities], [False])[0] == (-1 if answer is None else answer)

@@ -15,7 +15,15 @@ from stream_nb.encoder.gaussian import Gaussian
 from stream_nb.errors import ModelFileError
 from stream_nb.settings import ModelSettings
 from tests.stream_nb.encoder.tiny import paraphrases, sums_of, watch_encoders
-from tests.stream_nb.support import accuracy, corpora, counts_of, noisy_stream, rich_texts, trained
+from tests.stream_nb.support import (
+    WORDS,
+    accuracy,
+    corpora,
+    counts_of,
+    noisy_stream,
+    rich_texts,
+    trained,
+)
 
 FEW = settings(max_examples=30)
 UNSEEN = paraphrases(300, seed=1)
@@ -106,6 +114,7 @@ def test_leaving_one_out_equals_unlearning_it():
     seen = gaussian.solved().evidence(vectors[:1])
     gaussian.add(vectors[:1], [0], -1)
     slow = gaussian.solved().evidence(vectors[:1])
+    quick, seen, slow = (scores - scores.max() for scores in (quick, seen, slow))
     assert quick == pytest.approx(slow, abs=0.003) and seen != pytest.approx(slow, abs=0.03)
 
 
@@ -120,7 +129,7 @@ def test_the_encoder_is_asked_only_when_the_counts_are_unsure(taught, asked):
     pairs = noisy_stream(2000)
     clf, texts = taught(pairs[:1000]), [text for text, _ in pairs[1000:]]
     asked.clear()
-    confidence = Model.score(clf.model, texts).probabilities.max(axis=1)
+    confidence = Model._answer(clf.model, texts).probabilities.max(axis=1)
     clf.predict_many(texts)
     assert len(asked) < 500
     for below in 0, 0.7, 1:
@@ -224,7 +233,7 @@ def test_a_follower_takes_stored_vectors_and_only_counts_examples_without_one(ta
     follower.run(steps)
     assert follower.gaussians[0].classes == ["a", "b"]
     joint, counted = (
-        score(follower, ["ant"]).probabilities[0] for score in (type(follower).score, Model.score)
+        score(follower, ["ant"]).probabilities[0] for score in (Model.score, Model._answer)
     )
     assert joint[2] == counted[2] and joint[0] != counted[0] and joint.sum() == pytest.approx(1)
 
@@ -250,3 +259,23 @@ def test_a_huge_example_does_not_push_the_others_out_of_the_sample():
     assert len(sample.chosen()) == 103
     sample.add(EncodedExample("0 " + "x" * 4_000_000, "a", "vector"), -1)
     assert len(sample.chosen()) == 102
+
+
+def test_precision_holds_on_the_joint_answers_and_in_the_file(taught, tmp_path):
+    pairs, unseen = ([(text[:21], topic) for text, topic in paraphrases(1500, n)] for n in (0, 1))
+    clf = taught(pairs[:800], precision=0.98)
+    for text, label in pairs[800:]:
+        clf.predict_one(text)
+        clf.learn_one(text, label)
+    clf.save(tmp_path / "model.nb")
+    answers = TextClassifier.load(tmp_path / "model.nb").predict_many([text for text, _ in unseen])
+    assert answers == clf.predict_many([text for text, _ in unseen])
+    right = [answer == label for answer, (_, label) in zip(answers, unseen, strict=True) if answer]
+    assert 0.968 < np.mean(right) < 0.995 and 0.3 * len(unseen) < len(right) < 0.99 * len(unseen)
+
+
+def test_new_words_are_familiar_if_their_vector_is(taught):
+    clf = taught(paraphrases(600, words=slice(50)))
+    texts = [text for text, _ in paraphrases(200, seed=1, words=slice(50, None))]
+    assert clf.model.score(texts).unfamiliar.mean() < 0.3
+    assert clf.model.score(WORDS).unfamiliar.mean() > 0.6

@@ -1,0 +1,45 @@
+"""Accuracy and coverage on people's labels, each scored before it was learned, and drift alarms."""
+
+import logging
+from collections.abc import Iterable
+
+from consumers.journal import Progress
+from stream_nb.drift import FallDetector
+
+log = logging.getLogger(__name__)
+
+_RECENT = 500  # roughly how many of the latest labels the recent figures cover
+_QUIET = 1000  # labels after a drift alarm during which no other is raised
+
+
+class AccuracyTracker:
+    """Updates the figures in `Progress`, and raises an alarm when either of them falls."""
+
+    def __init__(self) -> None:
+        self._detectors = {"accuracy": FallDetector(), "coverage": FallDetector()}
+        self._quiet_until = 0
+
+    def update(self, progress: Progress, verdicts: Iterable[bool | None], clock_ms: int) -> None:
+        """Count verdicts: whether each answer was right, or None where the model gave none."""
+        judged, right, unanswered = progress.judged, progress.right, progress.unanswered
+        accuracy, coverage = progress.recent_accuracy or 0.0, progress.recent_coverage
+        for verdict in verdicts:
+            answered = verdict is not None
+            judged, unanswered = judged + answered, unanswered + (not answered)
+            coverage = 1.0 if coverage is None else coverage
+            coverage += (answered - coverage) / min(judged + unanswered, _RECENT)
+            outcomes = {"coverage": answered}
+            if verdict is not None:
+                right += verdict
+                accuracy += (verdict - accuracy) / min(judged, _RECENT)
+                outcomes["accuracy"] = verdict
+            for name, outcome in outcomes.items():
+                before = self._detectors[name].update(outcome)
+                if before is not None and judged + unanswered > self._quiet_until:
+                    log.warning("drift: %s on feedback has fallen from %.0f%%", name, 100 * before)
+                    progress.drift_alarms += 1
+                    progress.last_drift_ms = clock_ms
+                    self._quiet_until = judged + unanswered + _QUIET
+        progress.judged, progress.right, progress.unanswered = judged, right, unanswered
+        progress.recent_accuracy = accuracy if judged else None
+        progress.recent_coverage = coverage

@@ -1,0 +1,42 @@
+"""Sampling the labels topic, so that `model.precision` knows how sure recent answers were."""
+
+from contextlib import suppress
+
+import numpy as np
+import orjson
+
+from consumers.brokers.base import Broker, Positions
+from consumers.brokers.ranges import read_between
+from consumers.monitor import lag
+from stream_nb.precision import Tracker
+
+_SAMPLE = 1000  # the most label records that are read at a time, over all partitions
+
+
+class Traffic:
+    """Reads the newest of the label records that were written since it last looked."""
+
+    def __init__(self, broker: Broker, topic: str) -> None:
+        self._broker, self._topic = broker, topic
+        self._seen: Positions = {}
+
+    def show_to(self, tracker: Tracker) -> None:
+        starts, ends = self._broker.starts(self._topic), self._broker.ends(self._topic, stable=True)
+        newest = {p: max(starts[p], end - _SAMPLE // len(ends) - 1) for p, end in ends.items()}
+        since = {p: max(starts[p], self._seen.get(p, newest[p])) for p in ends}
+        sampled = {p: max(since[p], newest[p]) for p in ends}
+        sureness = []
+        for records in read_between(self._broker, sampled, ends):
+            for record in records:
+                with suppress(ValueError, TypeError, KeyError):  # erased, or another program's
+                    sureness.append(_sureness(record.value or b""))
+        if sureness:
+            tracker.saw(np.array(sureness), lag(since, ends) / lag(sampled, ends))
+        self._seen = ends
+
+
+def _sureness(label_record: bytes) -> float:
+    """Return what `Results.sureness` was for the message."""
+    fields = orjson.loads(label_record)
+    top = float(max(dict(fields["probabilities"]).values(), default=0))
+    return 0 if fields.get("reason") in ("unfamiliar", "no_evidence") else top
