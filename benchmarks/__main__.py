@@ -8,7 +8,8 @@ from pathlib import Path
 from consumers.cli import tune_process
 
 SECTIONS = [
-    *("accuracy", "disguises", "mail", "mailboxes", "review", "abstaining", "themes", "encoder"),
+    *("accuracy", "disguises", "mail", "mailboxes", "review", "abstaining", "themes"),
+    *("encoder", "teacher"),
     *("library", "size", "commands", "pipeline", "latency", "recount", "serving", "console"),
 ]
 

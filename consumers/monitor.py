@@ -140,7 +140,21 @@ class Monitor:
         self.snapshot_age = gauge("snapshot_age_seconds", "Since the newest snapshot was written")
         self.waiting = gauge("feedback_waiting", "Feedback whose message has not come")
         self.accuracy = gauge("feedback_accuracy", "On recent feedback, scored before learning")
-        self.drift_alarms = gauge("drift_alarms", "Falls in that accuracy since the journal began")
+        self.coverage = gauge("feedback_coverage", "The share of that feedback that was answered")
+        self.drift_alarms = gauge("drift_alarms", "Falls in either since the journal began")
+        self.answered = gauge("model_answered", "The share of recent messages above the cut")
+        self.teacher = {
+            name: gauge(f"teacher_{name}", meaning)
+            for name, meaning in {
+                "calls": "Calls made today, UTC",
+                "tokens": "Tokens used today",
+                "spot_checks": "Spot checks made today",
+                "agreed": "Those on which the teacher agreed with the model",
+                "calls_per_day": "The cap on calls",
+                "reviewed": "The teacher's labels that people have looked at",
+                "overruled": "Those that people changed",
+            }.items()
+        }
 
     def gauges(self, role: str) -> Gauges:
         self.heard[role] = float("-inf")
@@ -194,8 +208,23 @@ class Gauges:
             monitor.examples.labels(role).set(sum(state.model.class_counts.values()))
             monitor.waiting.labels(role).set(state.progress.waiting)
             monitor.drift_alarms.labels(role).set(state.progress.drift_alarms)
-            if state.progress.recent_accuracy is not None:
-                monitor.accuracy.labels(role).set(state.progress.recent_accuracy)
+            progress, teacher = state.progress, monitor.teacher
+            for gauge, value in [
+                (monitor.accuracy, progress.recent_accuracy),
+                (monitor.coverage, progress.recent_coverage),
+                (monitor.answered, state.model.tracker.cut.coverage),
+                (teacher["reviewed"], progress.teacher_reviewed or None),
+                (
+                    teacher["overruled"],
+                    progress.teacher_overruled if progress.teacher_reviewed else None,
+                ),
+            ]:
+                if value is not None:
+                    gauge.labels(role).set(value)
+
+    def teacher_used(self, **figures: int) -> None:
+        for name, value in figures.items():
+            self._monitor.teacher[name].labels(self.role).set(value)
 
     def interrupted(self) -> None:
         self._monitor.heard[self.role] = float("-inf")

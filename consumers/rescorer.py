@@ -35,8 +35,9 @@ from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
 from consumers.merge import offsets_since
 from consumers.monitor import Gauges
+from consumers.output import Scored, label_records
 from consumers.records import read_messages, value_of
-from consumers.scorer import POLL_S, BatchSize, label_records
+from consumers.scorer import POLL_S, BatchSize
 from consumers.settings import Settings
 from consumers.times import moment
 from stream_nb import terminal
@@ -190,5 +191,5 @@ class Rescorer:
             records = list(compress(records, wanted))
             messages = read_messages(records, reading)
         fields = MessageFields(map(value_of, records), settings)
-        results = state.model.score(messages.contents)
-        return label_records(settings, messages, fields, results, state.version, max_bytes)
+        scored = Scored(records, messages, state.model.score(messages.contents))
+        return label_records(settings, scored, fields, state.version, max_bytes)

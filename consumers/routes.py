@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 
-from consumers.brokers.base import Broker, Headers, Outgoing, Record, TopicSpec
+from consumers.brokers.base import Broker, Outgoing, Record, TopicSpec
 from consumers.journal.state import JournalState
 from consumers.records import Messages
 from consumers.settings import Settings
@@ -15,7 +15,8 @@ from stream_nb.labels import fold_label
 log = logging.getLogger(__name__)
 
 REST = "*"
-_HEADERS = "stream-nb.id", "stream-nb.label", "stream-nb.confidence", "stream-nb.model-version"
+ID_HEADER = "stream-nb.id"
+_HEADERS = ID_HEADER, "stream-nb.label", "stream-nb.confidence", "stream-nb.model-version"
 
 
 class Router:
@@ -44,7 +45,7 @@ class Router:
         routes = state.model.settings.following(self._routes)
         rest, model_version = routes.get(REST), b"%d" % state.version
         topics = [*(routes.get(fold_label(label), rest) for label in results.labels), rest]
-        routed: dict[str, list[tuple[Record, Headers]]] = defaultdict(list)
+        routed: dict[str, list[Record]] = defaultdict(list)
         too_large = []
         for record, id, (choice, label, confidence) in zip(
             records, messages.ids, _answers(results), strict=True
@@ -52,15 +53,13 @@ class Router:
             if (topic := topics[choice]) is None:
                 continue
             added = zip(_HEADERS, (id.encode(), label, confidence, model_version), strict=True)
-            headers = [*(record.headers or ()), *added]
-            size = len(record.key or b"") + len(record.value or b"")
-            size += sum([len(name) + len(value or b"") for name, value in headers])
-            if size <= self._max_bytes[topic]:
-                routed[topic].append((record, headers))
+            copy = Record(*record[:6], [*(record.headers or ()), *added])
+            if size_of(copy) <= self._max_bytes[topic]:
+                routed[topic].append(copy)
             else:
                 detail = f"it was labelled, but {topic} takes {self._max_bytes[topic]:,} bytes"
                 too_large.append((record, BadRecord("too_large", f"{detail} at most")))
-        return [_outgoing(topic, copies) for topic, copies in routed.items()], too_large
+        return [outgoing_copies(*pair) for pair in routed.items()], too_large
 
 
 def _answers(results: Results) -> list[tuple[int, bytes, bytes]]:
@@ -72,7 +71,11 @@ def _answers(results: Results) -> list[tuple[int, bytes, bytes]]:
     return [(choice, names[choice], b"%a" % confidence) for choice, confidence in pairs]
 
 
-def _outgoing(topic: str, copies: list[tuple[Record, Headers]]) -> Outgoing:
-    records, headers = zip(*copies, strict=True)
+def size_of(record: Record) -> int:
+    size = len(record.key or b"") + len(record.value or b"")
+    return size + sum([len(name) + len(value or b"") for name, value in record.headers or ()])
+
+
+def outgoing_copies(topic: str, records: list[Record]) -> Outgoing:
     values, keys = [record.value for record in records], [record.key for record in records]
-    return Outgoing(topic, values, keys, record_headers=headers)
+    return Outgoing(topic, values, keys, record_headers=[record.headers for record in records])

@@ -3,31 +3,25 @@
 import logging
 import time
 import uuid
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from functools import lru_cache
 from threading import Event
-from typing import Any, NamedTuple
 
 from consumers import journal
-from consumers.brokers.base import Broker, Interrupted, Member, Outgoing, Positions, Record
+from consumers.brokers.base import Broker, Interrupted, Member, Positions, Record
 from consumers.brokers.ranges import group_positions, reached
-from consumers.erasure import quotable
-from consumers.fields import MessageFields
 from consumers.heartbeat import learner_running
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.merge import offsets_since
 from consumers.monitor import Gauges
-from consumers.records import Messages, dead_letter, read_messages, value_of
-from consumers.routes import Router
+from consumers.output import Batch, Output
 from consumers.settings import Settings
+from consumers.teacher.deferred import Deferrer, check_none_stranded
 from consumers.times import moment
-from stream_nb.core import Model, Results
+from stream_nb.core import Model
 from stream_nb.encoder import encoder_of
 from stream_nb.errors import SettingsError
-from stream_nb.label_records import labelled
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +33,7 @@ class Scorer:
     """Labels batches of messages with the journal's newest model.
 
     A batch's labels, routed copies, dead letters and offsets are committed in one transaction.
+    With a teacher, the messages that it should see are deferred to it instead, in that transaction.
     """
 
     def __init__(
@@ -51,7 +46,9 @@ class Scorer:
     ) -> None:
         self._settings, self.gauges, self._until_idle = settings, gauges, until_idle
         self._start = start if start in (None, "earliest", "latest") else moment(str(start))
-        self._await_learner, self._has_joined = await_learner, False
+        self._awaits_feedback, self._has_joined = await_learner, False
+        self._topic, self._group = settings.topics.messages, settings.scorer.group
+        self._deferrer: Deferrer | None = None
         self._batch_size = BatchSize(settings)
         self._state: JournalState | None = None  # the model is kept across reconnects
 
@@ -62,45 +59,64 @@ class Scorer:
         with closing(Follower(broker, topics, self._state)) as follower:
             self._state = None
             follower.catch_up()
-            awaits = start is not None and self._await_learner
+            awaits = start is not None and self._awaits_feedback
             if awaits and not self._await_feedback(broker, follower, stop):
                 return
             follower.state.model.score([""])  # load the compiled code now, before joining the group
             output.router.warn_of_unused(follower.state.model)
+            self._prepare(broker, follower.state.model)
             transactional_id = scorer.transactional_id_prefix + uuid.uuid4().hex[:12]
             member = broker.member(
-                scorer.group, topics.messages, transactional_id, start or {}, topics.journal
+                self._group, self._topic, transactional_id, start or {}, topics.journal
             )
             with closing(member):
                 self._has_joined = True
-                log.info(
-                    "scoring %s with model version %d", topics.messages, follower.state.version
-                )
+                log.info("scoring %s with model version %d", self._topic, follower.state.version)
                 self._work(broker, member, follower, output, stop)
 
     def _work(
         self, broker: Broker, member: Member, follower: Follower, output: Output, stop: Event
     ) -> None:
-        topic, group = self._settings.topics.messages, self._settings.scorer.group
+        topic, group = self._topic, self._group
         backlog, lag_due = broker.ends(topic), 0.0
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
-            records = member.poll(POLL_S, self._batch_size.next(follower.state.model))
+            records = member.poll(POLL_S, self._most_records(follower.state.model))
             self._state = None  # so that a model left half updated by an error is not reused
             follower.poll()
             self._state = follower.state
             if records:
-                with self._batch_size.timing(len(records)):
-                    batch = output.of(records, follower.state)
-                    member.commit(batch.outgoing)
+                batch = self._commit(records, member, follower, output, stop)
                 self.gauges.handled(records)
                 self.gauges.refused(batch.refused)
-                self.gauges.labelled(batch.results, batch.groups)
+                for results, groups in batch.answers:
+                    self.gauges.labelled(results, groups)
             self.gauges.working(follower.state)
             if time.monotonic() > lag_due:
                 done = group_positions(broker, group, topic)
                 self.gauges.lag(done, broker.ends(topic, stable=True))
                 self.gauges.learner_seen(learner_running(broker, self._settings.topics))
                 lag_due = time.monotonic() + _LAG_EVERY_S
+
+    def _prepare(self, broker: Broker, model: Model) -> None:
+        if self._settings.teacher.url:
+            self._deferrer = Deferrer(broker, self._settings)
+        else:
+            check_none_stranded(broker, self._settings)
+
+    def _most_records(self, model: Model) -> int:
+        return self._batch_size.next(model)
+
+    def _commit(
+        self, records: list[Record], member: Member, follower: Follower, output: Output, stop: Event
+    ) -> Batch:
+        with self._batch_size.timing(len(records)):
+            scored, deferred = output.score(records, follower.state), []
+            if self._deferrer:
+                scored, copies = self._deferrer.split(scored)
+                deferred.append(copies)
+            batch = output.batch([scored], follower.state)
+            member.commit(batch.outgoing + deferred)
+        return batch
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
         """Find where a new group starts, or return None if the group already has offsets."""
@@ -135,62 +151,6 @@ class Scorer:
             follower.poll()
             self.gauges.working(follower.state)
         return True
-
-
-def label_records(
-    settings: Settings,
-    messages: Messages,
-    fields: MessageFields,
-    results: Results,
-    version: int,
-    max_bytes: int,
-) -> Outgoing:
-    ids = messages.ids
-    labels = labelled(results, ids, messages.sources, version, settings.output.top)
-    return Outgoing(
-        settings.topics.labels, fields.added_to(labels, max_bytes), list(map(str.encode, ids))
-    )
-
-
-class ScoredBatch(NamedTuple):
-    """The records to commit for a batch, and what the metrics count once they are committed."""
-
-    outgoing: list[Outgoing]
-    refused: Counter[str]  # dead letters, by reason
-    results: Results
-    groups: list[Any]  # each message's value of `monitor.by`
-
-
-class Output:
-    """Scores a batch of messages, and makes the records that the scorer commits for it."""
-
-    def __init__(self, broker: Broker, settings: Settings) -> None:
-        self._settings, self.router = settings, Router(broker, settings)
-        self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
-        self._label_bytes = broker.max_record_bytes(settings.topics.labels)
-        self._erased_at = lru_cache(1)(
-            lambda base: journal.erased_hashes(broker, settings.topics.journal) if base else set()
-        )
-
-    def of(self, records: list[Record], state: JournalState) -> ScoredBatch:
-        settings, topics = self._settings, self._settings.topics
-        reading = settings.input.for_model(state.model.settings)
-        messages = read_messages(records, reading)
-        results = state.model.score(messages.contents)
-        readable = messages.readable(records)
-        fields = MessageFields(map(value_of, readable), settings)
-        copies, uncopied = self.router.copies(readable, messages, results, state)
-        if refused := messages.refused + uncopied:
-            erased = self._erased_at(state.progress.base)
-            refused = [quotable(*pair, reading, erased) for pair in refused]
-        letters = [dead_letter(*pair, self._letter_bytes) for pair in refused]
-        outgoing = [
-            label_records(settings, messages, fields, results, state.version, self._label_bytes),
-            Outgoing(topics.dead_letters, letters),
-            *copies,
-        ]
-        reasons = Counter(error.reason for _, error in refused)
-        return ScoredBatch(outgoing, reasons, results, fields.groups)
 
 
 class BatchSize:

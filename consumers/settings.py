@@ -16,6 +16,7 @@ from consumers.brokers.access import PERMANENT, PipelineNames
 from consumers.brokers.base import Broker, TopicSpec
 from consumers.brokers.settings import ClientName, KafkaSettings, SettingsTable
 from consumers.server.settings import ServerSettings
+from consumers.teacher.settings import TeacherSettings
 from consumers.times import Seconds
 from stream_nb.errors import SettingsError
 from stream_nb.inputs.settings import InputSettings, Paths
@@ -28,8 +29,13 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,230}$")]
 
 # Ignore the tests' variables, and those that Kubernetes sets for a service named stream-nb.
 _NOT_SETTINGS = re.compile(r"CONFIG|TEST_.*|(?!.*__)(.+_)?(SERVICE_(HOST|PORT.*)|PORT(_\d+_.*)?)")
-_FREE_FORM_TABLES = (["model"], ["kafka", "kafka_python"], ["kafka", "confluent"])
-_SECRET = re.compile(r"password|secret|token$")
+_FREE_FORM_TABLES = (
+    ["model"],
+    ["kafka", "kafka_python"],
+    ["kafka", "confluent"],
+    ["teacher", "options"],
+)
+_SECRET = re.compile(r"password|secret|token$|api_key")
 
 
 class Topics(SettingsTable):
@@ -114,6 +120,7 @@ class Settings(SettingsTable):
     topics: Topics
     scorer: ScorerSettings
     learner: LearnerSettings
+    teacher: TeacherSettings
     monitor: MonitorSettings = MonitorSettings()
     server: ServerSettings = ServerSettings()
     output: OutputSettings = OutputSettings()
@@ -125,7 +132,7 @@ class Settings(SettingsTable):
     @model_validator(mode="after")
     def _routes_lead_elsewhere(self) -> Self:
         routes = self.output.routes
-        if ours := set(routes.values()) & set(self.topics.by_role.values()):
+        if ours := set(routes.values()) & {*self.topics.by_role.values(), self.teacher.topic}:
             raise ValueError(f"output.routes: {min(ours)} is one of the pipeline's own topics")
         if len(set(map(fold_label, routes))) < len(routes):
             raise ValueError("output.routes names one label twice")
@@ -143,6 +150,7 @@ class Settings(SettingsTable):
                 "transactional_id_prefix": f"{prefix}.scorer-",
             },
             "learner": {"transactional_id": f"{prefix}.learner"},
+            "teacher": {"topic": f"{prefix}.deferred", "group": f"{prefix}.teachers"},
         }
         try:
             settings = cls(**_overlaid(named_by_prefix, given))
@@ -164,12 +172,15 @@ class Settings(SettingsTable):
 
     @property
     def names(self) -> PipelineNames:
+        teacher, topics = self.teacher, self.topics.by_role | {"heartbeats": self.topics.heartbeats}
         return PipelineNames(
-            self.topics.by_role | {"heartbeats": self.topics.heartbeats},
+            topics
+            | ({"deferred": teacher.topic, "usage": teacher.usage_topic} if teacher.url else {}),
             self.scorer.group,
             self.learner.transactional_id,
             self.scorer.transactional_id_prefix,
             tuple(dict.fromkeys(self.output.routes.values())),
+            teacher.group if teacher.url else None,
         )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 import orjson
+from msgspec.structs import asdict
 
 from consumers.brokers.base import Broker, BrokerError, Interrupted
 from consumers.brokers.ranges import group_positions, read_between
@@ -13,6 +14,8 @@ from consumers.journal.follower import current_state
 from consumers.journal.state import JournalState
 from consumers.monitor import lag
 from consumers.settings import Settings
+from consumers.teacher import deferred
+from consumers.teacher.usage import usage_today
 from consumers.times import iso, now_ms
 from stream_nb import terminal
 from stream_nb.core import Model
@@ -75,6 +78,7 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
             "coverage": progress.judged / scored_labels if scored_labels else None,
             "recent_coverage": progress.recent_coverage,
         },
+        "teacher": _teacher(broker, settings, state) if settings.teacher.url else None,
         "drift": {
             "alarms": progress.drift_alarms,
             "last": progress.last_drift_ms and iso(progress.last_drift_ms),
@@ -86,6 +90,17 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
             "age_s": (now - snapshot.manifest.created_ms) / 1000,
         },
         "recent_dead_letters": _dead_letters(broker, topics.dead_letters),
+    }
+
+
+def _teacher(broker: Broker, settings: Settings, state: JournalState) -> dict[str, Any]:
+    return {
+        "answered_by_model": state.model.tracker.cut.coverage,
+        "lag": deferred.waiting(broker, settings),
+        **asdict(usage_today(broker, settings.teacher)),
+        "calls_per_day": settings.teacher.calls_per_day,
+        "reviewed": state.progress.teacher_reviewed,
+        "overruled": state.progress.teacher_overruled,
     }
 
 
@@ -147,6 +162,15 @@ def _precision_rows(precision: dict[str, Any] | None) -> dict[str, str]:
     return rows
 
 
+def _teacher_rows(teacher: dict[str, Any] | None) -> dict[str, str]:
+    rows = {
+        "teacher": "{calls:,} of {calls_per_day:,} calls and {tokens:,} tokens today; lag {lag:,}",
+        "  spot checks": "it agreed with the model on {agreed:,} of {spot_checks:,} today",
+        "  overruled": "people changed {overruled:,} of the {reviewed:,} labels that they reviewed",
+    }
+    return {name: row.format_map(teacher) for name, row in rows.items()} if teacher else {}
+
+
 def show(found: dict[str, Any]) -> None:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "none"
@@ -167,6 +191,7 @@ def show(found: dict[str, Any]) -> None:
         "  dropped": listed(feedback["dropped"]),
         **_accuracy_rows(feedback),
         **_precision_rows(found["precision"]),
+        **_teacher_rows(found["teacher"]),
         "drift alarms": f"{drift['alarms']}, the last at {drift['last']}"
         if drift["last"]
         else "none",

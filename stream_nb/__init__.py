@@ -4,14 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from stream_nb.cascade import Cascade
     from stream_nb.classifier import TextClassifier
     from stream_nb.content import Document
     from stream_nb.inputs.records.messages import read_message
 
-__all__ = ["Document", "TextClassifier", "read_message"]
+__all__ = ["Cascade", "Document", "TextClassifier", "read_message"]
 
 # Imported on first use, so that `stream-nb --help` does not wait for numba.
 _HOMES = {
+    "Cascade": "cascade",
     "TextClassifier": "classifier",
     "Document": "content",
     "read_message": "inputs.records.messages",

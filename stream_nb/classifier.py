@@ -202,6 +202,10 @@ class TextClassifier(base.Classifier):
         counts = self.class_counts
         return f"TextClassifier({sum(counts.values())} examples of {list(counts)})"
 
+    def class_of(self, label: Label) -> Label:
+        """Return the class that `learn_one` would take a label to mean."""
+        return self._classes_for([label])[label]
+
     def _classes_for(self, labels: Iterable[Any]) -> dict[Any, Label]:
         known, meant = dict.fromkeys(self.model.classes), {}
         for label in labels:

@@ -34,7 +34,11 @@ _LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # in labels; between these, a sixth of 
 _UPDATES_IN_MEMORY = 20
 _BEND = 2.5  # the slope may change at these log odds, as labellers' own errors start to matter
 _PULL = np.array([2, 3, 1, 6]) ** -2.0  # Gaussian priors of the intercept, slope, bend and jump
-_SIGNIFICANT = 2  # standard errors
+_CAUTION = 1.3  # errors imagined among the answers, if none of those were ever labelled
+_MOST_SCALE = (
+    2  # more errors than this many times the fit's may be over-reporting, not yet detected
+)
+_SIGNIFICANT = 1.5  # standard errors
 
 _Bins = Annotated[
     list[Annotated[float, Field(ge=0, le=1e15)]], Field(min_length=BINS, max_length=BINS)
@@ -76,6 +80,9 @@ class Tracker:
 
     def __init__(self) -> None:
         self.cut = Cut(0.0)
+        self._unseen = (
+            0.0  # the share of messages that are answered, and get no label even if wrong
+        )
         self.start_from(None, 0)
 
     def start_from(self, record: TrackRecord | None, examples: int) -> None:
@@ -114,7 +121,8 @@ class Tracker:
 
     def updated(self, examples: int) -> TrackRecord:
         """Return the record with the new counts added, and the old ones faded."""
-        table = _table(self.record) * math.exp(-self._learned / _memory(examples))
+        memory = _memory(examples) * (1 + 3 * self._unseen)  # scarce evidence is kept for longer
+        table = _table(self.record) * math.exp(-self._learned / memory)
         labels = self.record.labels if self.record else 0
         if not is_bulk(self._learned, examples):
             table, labels = table + self._new, labels + int(self._new[:_MESSAGES, :, 1:].sum())
@@ -132,8 +140,11 @@ class Tracker:
         for each in recent, table:  # a labelled message was a message, though it may be uncounted
             each[_MESSAGES] = np.maximum(each[_MESSAGES], each[_WRONG] + each[_RIGHT])
         jump, doubt = _over_reporting(table)
-        errors = _regression(table, jump)[0]
-        confidence = math.inf if needed else _lowest(table[_MESSAGES].sum(axis=0), errors, target)
+        wrong, right, answers = table[:, 1].sum(axis=1)
+        checked = wrong + right * math.exp(jump)  # answers that would be labelled if wrong
+        self._unseen = max(0, answers - checked) / max(table[_MESSAGES].sum(), 1)
+        rates = _regression(table, jump)[0]
+        confidence = math.inf if needed else _lowest(table, rates, self._unseen, target)
         seen = recent[_MESSAGES].sum(axis=1)
         coverage = float(seen[1] / seen.sum()) if seen.any() else None
         self.cut = Cut(confidence, needed, coverage, _measured(recent, jump, doubt))
@@ -168,7 +179,8 @@ def _sigmoid(log_odds: Any) -> Any:
 def _regression(table: Table, jump: float | None) -> tuple[Table, float, float]:
     """Fit the log odds of an error by Newton's method, starting from perfect calibration.
 
-    Returns each bin's error rate, the jump and its standard error. A `jump` that is given is fixed.
+    Returns the error rates of labels as [answered, bin], the jump, and the jump's standard error.
+    A `jump` that is given is not fitted.
     """
     answered, middles = np.repeat([0, 1], BINS), np.tile(_MIDDLES, 2)
     bend = np.maximum(middles - _BEND, 0)
@@ -184,7 +196,7 @@ def _regression(table: Table, jump: float | None) -> tuple[Table, float, float]:
         weights += step / max(1, size / 2)
         if size < 1e-3:
             break
-    return _sigmoid(offsets + terms @ weights)[:BINS], weights[-1], math.sqrt(covariance[-1, -1])
+    return rates.reshape(2, BINS), weights[-1], math.sqrt(covariance[-1, -1])
 
 
 def _over_reporting(table: Table) -> tuple[float, float]:
@@ -202,9 +214,17 @@ def _over_reporting(table: Table) -> tuple[float, float]:
     return max(0, min(jump + doubt, most)), doubt
 
 
-def _lowest(messages: Table, errors: Table, target: float) -> float:
+def _lowest(table: Table, rates: Table, unseen: float, target: float) -> float:
     """Return the lowest confidence above which the expected precision meets the target."""
-    spare = (messages * (1 - target - errors))[::-1].cumsum()[::-1]  # errors to spare, by first bin
+
+    def above(counts: Table) -> Table:
+        return np.asarray(counts.sum(axis=0)[::-1].cumsum()[::-1])
+
+    # The regression is fitted mostly where labels are plenty, so scale it by the errors seen among
+    # the answers. Imagined errors make the cut cautious while few answers have been checked.
+    seen, fitted = table[_WRONG, 1].sum(), table[:_MESSAGES, 1].sum(axis=0) @ rates[1]
+    scale = min((1 + seen + _CAUTION * unseen) / (1 + fitted), _MOST_SCALE)
+    spare = above(table[_MESSAGES]) * (1 - target) - above(table[_MESSAGES] * rates[0]) * scale
     enough = np.flatnonzero(spare[1:] > 0) + 1
     if not len(enough):
         return math.inf

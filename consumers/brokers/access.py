@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-ProcessRole = Literal["learner", "scorer", "server"]
+ProcessRole = Literal["learner", "scorer", "teacher", "server"]
 Resource = Literal["Topic", "Group", "TransactionalId"]
 
-ROLES: tuple[ProcessRole, ...] = ("learner", "scorer", "server")
+ROLES: tuple[ProcessRole, ...] = ("learner", "scorer", "teacher", "server")
 PERMANENT = ("journal", "snapshots")
 
 # Read, Write and Delete each imply Describe. A writer needs DescribeConfigs to look up the largest
@@ -31,6 +31,7 @@ _TOPIC_OPERATIONS = {
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
         "heartbeats": ("Describe",),
+        "deferred": _WRITE,
     },
     "server": {
         "messages": ("Read", *_WRITE),
@@ -40,7 +41,15 @@ _TOPIC_OPERATIONS = {
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
         "heartbeats": ("Describe",),
+        "deferred": ("Describe",),
+        "usage": ("Read",),
     },
+}
+_TOPIC_OPERATIONS["teacher"] = _TOPIC_OPERATIONS["scorer"] | {
+    "messages": ("Describe",),
+    "feedback": _WRITE,
+    "deferred": ("Read",),
+    "usage": ("Read", "Write"),
 }
 
 
@@ -52,6 +61,7 @@ class PipelineNames(NamedTuple):
     learner_id: str
     scorer_id_prefix: str
     routes: Sequence[str] = ()  # the topics that scorers copy messages to
+    teacher_group: str | None = None  # given if there is a teacher
 
 
 class Acl(NamedTuple):
@@ -74,22 +84,25 @@ class Acl(NamedTuple):
 def least_acls(names: PipelineNames, roles: Iterable[ProcessRole] = ROLES) -> list[Acl]:
     """List the ACLs that one principal needs to run these roles on topics that exist."""
     operations: dict[str, dict[str, None]] = defaultdict(dict)
-    others, group_rights = [], set()
-    for role in roles:
+    others, groups = [], dict[str, str]()
+    for role in (role for role in roles if role != "teacher" or names.teacher_group):
         for topic, needed in _TOPIC_OPERATIONS[role].items():
-            operations[names.topics[topic]] |= dict.fromkeys(needed)
+            if topic in names.topics:
+                operations[names.topics[topic]] |= dict.fromkeys(needed)
         if role == "learner":
             others.append(Acl("TransactionalId", names.learner_id, ("Write",)))
         elif role == "server":
-            group_rights.add("Describe")
+            for group in filter(None, [names.group, names.teacher_group]):
+                groups.setdefault(group, "Describe")
         else:
             for route in names.routes:
                 operations[route] |= dict.fromkeys(_WRITE)
             others.append(Acl("TransactionalId", names.scorer_id_prefix, ("Write",), prefixed=True))
-            group_rights.add("Read")
-    if group_rights:
-        others.append(Acl("Group", names.group, (max(group_rights),)))  # Read includes Describe
+            groups[names.group if role == "scorer" else str(names.teacher_group)] = "Read"
+    others += [Acl("Group", group, (right,)) for group, right in groups.items()]
     for found in operations.values():
         if found.keys() & {"Read", "Write"}:
             found.pop("Describe", None)
-    return [Acl("Topic", name, tuple(found)) for name, found in operations.items()] + others
+    return [Acl("Topic", name, tuple(found)) for name, found in operations.items()] + [
+        *dict.fromkeys(others)
+    ]

@@ -84,10 +84,11 @@ def export(
 def check(
     settings: Settings,
     role: Annotated[
-        Literal["learner", "scorer", "server"] | None, Option(help="Check for one consumer only.")
+        Literal["learner", "scorer", "teacher", "server"] | None,
+        Option(help="Check for one consumer only."),
     ] = None,
 ) -> None:
-    """Check the broker, topics and rights, and list the access to ask for."""
+    """Check the broker, topics, rights and any teacher, and list the access to ask for."""
     from consumers.brokers import checking, is_kafka
     from consumers.brokers.access import ROLES, least_acls
 
@@ -95,6 +96,10 @@ def check(
     findings = checking.check(
         settings.broker, settings.client, settings.kafka, settings.names, roles
     )
+    if settings.teacher.url and "teacher" in roles and findings[0].ok:
+        from consumers.teacher.asking import check_teacher
+
+        findings.append(checking.Finding(*check_teacher(settings)))
     for finding in findings:
         print("ok     " if finding.ok else "PROBLEM", terminal.plain(finding.text))
     if is_kafka(settings.broker):

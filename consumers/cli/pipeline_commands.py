@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
@@ -49,10 +50,11 @@ def run(
     apply_settings: _ApplySettings = False,
     serve: _Serve = False,
 ) -> None:
-    """Run the learner and a scorer, and with --serve the server too."""
+    """Run the learner, a scorer and any teacher, and with --serve the server too."""
     if serve and until_idle:
         raise SettingsError("a server is never idle: give --serve or --until-idle, not both")
     roles = {"learner", "scorer", "server"} if serve else {"learner", "scorer"}
+    roles |= {"teacher"} if settings.teacher.url else set()
     _run_roles(_with_server(settings, server, serve), roles, until_idle, start, apply_settings)
 
 
@@ -60,6 +62,12 @@ def run(
 def scorer(settings: Settings, until_idle: _UntilIdle = False, start: _Start = None) -> None:
     """Label messages. Run as many as there are partitions."""
     _run_roles(settings, {"scorer"}, until_idle, start)
+
+
+@command()
+def teacher(settings: Settings, until_idle: _UntilIdle = False) -> None:
+    """Ask a language model about the messages that the scorers deferred."""
+    _run_roles(settings, {"teacher"}, until_idle)
 
 
 @command()
@@ -131,7 +139,7 @@ def _run_roles(
     apply_settings: bool = False,
     model_file: Path | None = None,
 ) -> None:
-    """Run the learner, a scorer or the server in this process, until a signal or until idle."""
+    """Run some of the consumers and the server in this process, until a signal or until idle."""
     from consumers import supervisor
     from consumers.monitor import Monitor
     from consumers.monitor import serving as serving_metrics
@@ -149,6 +157,10 @@ def _run_roles(
         # With --until-idle our learner ends before the scorer starts, so do not wait for it.
         awaits = not (until_idle and "learner" in roles)
         services.append(Scorer(settings, monitor.gauges("scorer"), until_idle, start, awaits))
+    if "teacher" in roles:
+        from consumers.teacher.service import Teacher
+
+        services.append(Teacher(settings, monitor.gauges("teacher"), until_idle))
     with ExitStack() as stack:
         # By default, a run that ends when idle needs no metrics port, and a server has its own.
         needs_port = not until_idle and "server" not in roles
@@ -156,6 +168,12 @@ def _run_roles(
             stack.enter_context(serving_metrics(monitor, settings.monitor))
         if until_idle:  # the learner goes first, so that the final model scores the backlog
             for service in services:
+                if service.gauges.role == "teacher" and "learner" in roles:
+                    # The teacher needs a learner beside it, and one more pass for its last answers.
+                    beside = Learner(settings, services[0].gauges)
+                    with supervisor.in_background([beside], settings, Event()):
+                        supervisor.supervise(service, settings, stop, patient=False)
+                    service = Learner(settings, services[0].gauges, until_idle)
                 supervisor.supervise(service, settings, stop, patient=False)
             return
         if "server" in roles:

@@ -138,6 +138,8 @@ class Progress(BaseModel):
     unanswered: int = 0  # the rest of people's labels, for which it gave no answer
     recent_accuracy: float | None = None
     recent_coverage: float | None = None
+    teacher_reviewed: int = 0  # the teacher's labels that a person then confirmed or overruled
+    teacher_overruled: int = 0
     drift_alarms: int = 0
     last_drift_ms: int | None = None
 

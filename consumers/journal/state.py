@@ -11,6 +11,7 @@ from consumers.journal.entries import (
     Change,
     Configured,
     Entry,
+    Erased,
     JournalError,
     Progress,
 )
@@ -91,6 +92,7 @@ class JournalState:
         self.offset = 0  # the journal offset to read next
         self.journal_id = ""
         self.progress = Progress()
+        self.erased: set[str] = set()  # from the entries applied here; a snapshot brings none
         self.lock = Lock()
         self._settled_until = settled_until
 
@@ -134,6 +136,8 @@ class JournalState:
         settled = seq < self._settled_until
         if isinstance(body, Progress):
             self.progress = body
+        elif isinstance(body, Erased):
+            self.erased.update(body.hashes)
         elif isinstance(body, Weights) and not settled:
             self.model.set_weights(body)
         elif isinstance(body, TrackRecord) and not settled:

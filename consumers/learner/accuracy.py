@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Iterable
 
-from consumers.journal import Progress
+from consumers.journal import Body, Change, Progress
+from consumers.teacher.settings import NAME
 from stream_nb.drift import FallDetector
 
 log = logging.getLogger(__name__)
@@ -43,3 +44,13 @@ class AccuracyTracker:
         progress.judged, progress.right, progress.unanswered = judged, right, unanswered
         progress.recent_accuracy = accuracy if judged else None
         progress.recent_coverage = coverage
+
+
+def count_reviews_of_teacher(progress: Progress, entries: Iterable[Body]) -> None:
+    """Count the changes in which a person's vote takes the place of the teacher's."""
+    for entry in entries:
+        if isinstance(entry, Change) and entry.before and entry.after:
+            old, new = entry.before.vote, entry.after.vote
+            if old.machine and old.by == NAME and new.is_persons:
+                progress.teacher_reviewed += 1
+                progress.teacher_overruled += old.label != new.label

@@ -20,7 +20,7 @@ from consumers.journal.entries import in_commits
 from consumers.journal.follower import Follower
 from consumers.journal.state import refit
 from consumers.learner import retention
-from consumers.learner.accuracy import AccuracyTracker
+from consumers.learner.accuracy import AccuracyTracker, count_reviews_of_teacher
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decided
 from consumers.learner.fencing import JournalWriter
@@ -84,6 +84,7 @@ class Committer:
         if entries or decided.refused or moved:
             progress = was.model_copy(update={"waiting": decided.waiting})
             self._accuracy.update(progress, verdicts, mark.clock_ms)
+            count_reviews_of_teacher(progress, decided.entries)
             self._write(entries, progress, decided.refused, decided.partial)
         else:
             self._commit_cache()

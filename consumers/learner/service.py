@@ -21,6 +21,7 @@ from consumers.learner.resuming import resume
 from consumers.merge import Merged, Merger
 from consumers.monitor import Gauges
 from consumers.settings import Settings
+from stream_nb.cascade import DEFAULT_PRECISION
 from stream_nb.encoder import new_model
 from stream_nb.errors import SettingsError, StreamNBError
 from stream_nb.settings import NEWEST_TOKENIZER, ModelSettings
@@ -109,6 +110,9 @@ class Learner:
         if state.version and not state.journal_id:
             raise StreamNBError("a restore of this journal was not finished; run `restore` again")
         present, given = state.model.settings, self._settings.model
+        if self._settings.teacher.url and not (present.precision or given.get("precision")):
+            given = given | {"precision": DEFAULT_PRECISION}
+            present = present.changed({"precision": DEFAULT_PRECISION})
         if self._apply_settings or not state.version:
             newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_overrides()}
             return new_model(present.changed(newest | given)).settings  # adds any encoder's hash

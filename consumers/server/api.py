@@ -86,10 +86,13 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
         return label_records(await labeller.predict(values, explain), is_array)
 
     @app.post("/v1/messages", **of_messages)
-    async def messages(request: Request, explain: bool = False) -> Response:
-        """Label messages and publish them, so that feedback by id, review and replay work."""
+    async def messages(request: Request, explain: bool = False, wait: bool = False) -> Response:
+        """Label messages and publish them, so that feedback by id, review and replay work.
+
+        With `wait`, answer with their records on the labels topic, which may be the teacher's.
+        """
         values, is_array = await messages_in(request, explain)
-        return label_records(await labeller.publish(values, explain), is_array)
+        return label_records(await labeller.publish(values, explain, wait), is_array)
 
     @app.post(
         "/v1/feedback",

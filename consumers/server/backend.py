@@ -21,6 +21,7 @@ from consumers.journal.state import JournalState
 from consumers.monitor import Monitor
 from consumers.review.themes import Theme, recent_themes
 from consumers.server.errors import Refused, Unavailable
+from consumers.server.final_labels import FinalLabels
 from consumers.server.mailboxes import Mailboxes
 from consumers.server.publishing import LearnerWatch, Publisher
 from consumers.server.schemas import FeedbackOutcome
@@ -64,7 +65,8 @@ class Backend:
         self.services: list[Service] = []
         if model is None:
             self._publisher = Publisher(settings.topics, monitor.gauges(f"{name}-publisher"))
-            self.services = [self, self._publisher]
+            self.final_labels = FinalLabels(settings.topics, monitor.gauges(f"{name}-labels"))
+            self.services = [self, self._publisher, self.final_labels]
         else:
             self.gauges.working(self.state)
 

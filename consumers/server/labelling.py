@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import batched
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ import orjson
 
 from consumers.fields import MessageFields
 from consumers.server.backend import QUICK_BYTES, Backend
+from consumers.server.errors import Refused
+from consumers.server.publishing import WAIT_S
 from stream_nb.content import MAX_TEXT_BYTES, Content
 from stream_nb.errors import BadRecord
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
@@ -58,10 +61,14 @@ class Labeller:
         cost = self._cost(values, explained)
         return await self._backend.compute(cost, self._predict, values, cost, explained)
 
-    async def publish(self, values: Values, explained: bool) -> list[LabelOrError]:
+    async def publish(self, values: Values, explained: bool, wait: bool) -> list[LabelOrError]:
         """Publish the readable messages, and return a label record or an error for each message."""
         backend, topic = self._backend, self._backend.settings.topics.messages
         backend.check_writable()
+        if wait and explained:
+            raise Refused(
+                400, "bad_request", "a label record that is waited for has no explanation"
+            )
         cost = self._cost(values, explained)
         read = ids, contents, refused, _ = await backend.compute(cost, self._read, values)
         records = {}
@@ -72,10 +79,20 @@ class Labeller:
                 records[at] = record
             except BadRecord as error:
                 refused[at] = error
-        stored = await backend.publish(topic, list(records.values()), [ids[at] for at in records])
         sources: list[str | None] = [None] * len(values)
-        for at, source in zip(records, stored, strict=True):
-            sources[at], ids[at] = source, ids[at] or source
+        with backend.final_labels.listening() if wait else nullcontext() as awaited:
+            stored = await backend.publish(topic, [*records.values()], [ids[at] for at in records])
+            for at, source in zip(records, stored, strict=True):
+                sources[at], ids[at] = source, ids[at] or source
+            if awaited:
+                wait_s = WAIT_S + 2 * backend.settings.teacher.max_wait * bool(
+                    backend.settings.teacher.url
+                )
+                found = await awaited.records([str(ids[at]) for at in records], stored, wait_s)
+                if len(found) < len(stored):
+                    late = f"stored, but not labelled within {wait_s:g} s; do not send it again"
+                    raise Refused(504, "timeout", late)
+                return [refused.get(at) or found[str(place)] for at, place in enumerate(sources)]
         return await backend.compute(cost, self._label, read, sources, cost, explained)
 
     def answer_bytes(self, values: Values, explained: bool) -> int:

@@ -151,6 +151,9 @@ class Results(NamedTuple):
         believed = self.trained & ~(self.no_evidence | self.unfamiliar)
         return np.asarray(self.probabilities.max(axis=1, initial=0) * believed)
 
+    def only(self, rows: NDArray[Any]) -> Results:
+        return Results(self.labels, *[array[rows] for array in self[1:]])
+
     def put(self, rows: Sequence[int], part: Results) -> None:
         """Copy other results, which may have fewer classes, into some rows of these."""
         number = {label: column for column, label in enumerate(self.labels)}

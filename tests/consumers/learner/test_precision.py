@@ -42,8 +42,9 @@ def test_the_cut_is_journalled_and_shown_and_survives_a_compaction(pipeline):
     replayed = json.loads(pipeline.command("replay", "--json").stdout)
     assert replayed["answered_accuracy"] == pytest.approx(0.9, abs=0.02)
 
-    with pipeline.in_background(pipeline.learner()):
-        pipeline.command("compact", "--keep", "0", "--yes")
+    pipeline.command("compact", "--keep", "0", "--yes")
+    pipeline.learn()
+    assert pipeline.entries()[0].seq > 1
     assert pipeline.status()["precision"]["measured"] == shown["measured"]
 
 

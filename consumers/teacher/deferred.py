@@ -1,0 +1,69 @@
+"""Deferred messages: copies that wait for the teacher, each with the place of its original."""
+
+import numpy as np
+
+from consumers.brokers.base import Broker, BrokerError, Interrupted, Outgoing, Record, TopicSpec
+from consumers.brokers.ranges import group_positions
+from consumers.monitor import lag
+from consumers.output import Scored
+from consumers.routes import ID_HEADER, outgoing_copies, size_of
+from consumers.settings import Settings
+from stream_nb.cascade import to_ask
+from stream_nb.errors import SettingsError
+
+_SOURCE_HEADER = "stream-nb.source"
+
+
+class Deferrer:
+    """Makes a scorer's records for the deferred topic."""
+
+    def __init__(self, broker: Broker, settings: Settings) -> None:
+        self._topic = topic = settings.teacher.topic
+        broker.ensure_topics([TopicSpec(topic, settings.topics.partitions, permanent=False)])
+        broker.housekeeping.keep_for(settings.teacher.group, {(topic, 0): None})
+        self._max_bytes = broker.max_record_bytes(topic)
+        self._spot_checks = settings.teacher.spot_checks
+
+    def split(self, scored: Scored) -> tuple[Scored, Outgoing]:
+        """Return the messages that the scorer labels itself, and copies of the others."""
+        wanted, copies = to_ask(scored.results, scored.messages.sources, self._spot_checks), []
+        for row in np.flatnonzero(wanted).tolist():
+            copy = _copy(scored.records[row], scored.messages.ids[row])
+            wanted[row] = size_of(copy) <= self._max_bytes
+            copies += [copy] if wanted[row] else []
+        return scored.only(~wanted, with_refused=True), outgoing_copies(self._topic, copies)
+
+
+def _copy(record: Record, id: str) -> Record:
+    added = (ID_HEADER, id.encode()), (_SOURCE_HEADER, record.source.encode())
+    return record._replace(headers=[*(record.headers or ()), *added])
+
+
+def original(record: Record) -> Record:
+    """Return the message of which this is a copy. An erased copy no longer says, and is kept."""
+    match record.headers:
+        case [*headers, _, (name, bytes() as source)] if name == _SOURCE_HEADER:
+            topic, partition, offset = source.decode().split(":")
+            return Record(topic, int(partition), int(offset), *record[3:6], headers)
+    return record
+
+
+def waiting(broker: Broker, settings: Settings) -> int:
+    """Count the offsets of the deferred topic that the teacher has yet to read."""
+    teacher = settings.teacher
+    return lag(group_positions(broker, teacher.group, teacher.topic), broker.ends(teacher.topic))
+
+
+def check_none_stranded(broker: Broker, settings: Settings) -> None:
+    """Refuse to go on without a teacher while messages still wait for one."""
+    try:
+        stranded = waiting(broker, settings)
+    except Interrupted:
+        raise
+    except BrokerError:  # a pipeline that never had a teacher has no right to its topic
+        return
+    if stranded:
+        raise SettingsError(
+            f"messages in {settings.teacher.topic} still wait for a teacher. Set teacher.url, "
+            "and run: stream-nb teacher --until-idle --set teacher.calls_per_day=0"
+        )

@@ -1,0 +1,93 @@
+"""What the teacher has been asked today, kept on a topic so that the cap outlasts any process.
+
+A call is written down before it is made. The topic has one partition, so teachers that run side by
+side read the same order, and agree on whose calls are within the cap.
+"""
+
+from contextlib import ExitStack, closing, suppress
+from typing import Self
+
+import msgspec
+from msgspec.structs import astuple
+
+from consumers.brokers.base import Broker, BrokerError, Outgoing, Record, TopicSpec
+from consumers.brokers.ranges import read_between, read_to
+from consumers.teacher.settings import TeacherSettings
+from consumers.times import DAY_MS, now_ms
+
+
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+    calls: int = 0
+    tokens: int = 0
+    spot_checks: int = 0  # answers about messages that the model could answer itself
+    agreed: int = 0  # the spot checks on which the two gave the same label
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(int.__add__, astuple(self), astuple(other)))
+
+
+def usage_today(broker: Broker, teacher: TeacherSettings) -> Usage:
+    """Add up the usage since midnight, UTC."""
+    topic = teacher.usage_topic
+    if not (ends := broker.ends(topic)):
+        return Usage()
+    batches = read_between(broker, broker.offsets_at(topic, _midnight_ms()), ends)
+    return sum((_usage_in(record) for records in batches for record in records), Usage())
+
+
+class UsageLog(ExitStack):
+    """One teacher's view of the usage topic. Close it after use."""
+
+    def __init__(self, broker: Broker, teacher: TeacherSettings) -> None:
+        super().__init__()
+        self._broker, self._topic, self._cap = broker, teacher.usage_topic, teacher.calls_per_day
+        broker.ensure_topics([TopicSpec(self._topic, 1, permanent=False)])
+        self._since_ms, self._today = _midnight_ms(), Usage()
+        with ExitStack() as opened:
+            self._writer = opened.enter_context(closing(broker.writer()))
+            start = broker.offsets_at(self._topic, self._since_ms)
+            self._reader = opened.enter_context(closing(broker.reader(start)))
+            self.reserve(0)
+            self.push(opened.pop_all())
+
+    @property
+    def today(self) -> Usage:
+        if (midnight_ms := _midnight_ms()) > self._since_ms:
+            with suppress(BrokerError):  # Kafka's retention needs no help, nor a right to delete
+                older = self._broker.offsets_at(self._topic, self._since_ms)
+                self._broker.delete_before(*older.popitem())
+            self._since_ms, self._today = midnight_ms, Usage()
+        return self._today
+
+    @property
+    def calls_left(self) -> int:
+        return max(0, self._cap - self.today.calls)
+
+    def reserve(self, calls: int) -> int:
+        """Write down some calls, and return how many of them may be made."""
+        self._read_to(self._broker.ends(self._topic)[self._topic, 0])
+        if not (calls := min(calls, self.calls_left)):
+            return 0
+        return max(0, min(calls, self._cap - self.add(Usage(calls)).calls))
+
+    def add(self, usage: Usage) -> Usage:
+        """Write down some usage, and return the day's total from just before it."""
+        [(_, offset)] = self._writer.append(Outgoing(self._topic, [msgspec.json.encode(usage)]))
+        return self._read_to(offset + 1)
+
+    def _read_to(self, end: int) -> Usage:
+        """Read on, and return the total from before the record at `end` - 1."""
+        before = self.today
+        for records in read_to(self._broker, self._reader, {(self._topic, 0): end}):
+            for record in records:
+                self._today += _usage_in(record)
+                before = self._today if record.offset < end - 1 else before
+        return before
+
+
+def _usage_in(record: Record) -> Usage:
+    return msgspec.json.decode(record.value or b"{}", type=Usage)
+
+
+def _midnight_ms() -> int:
+    return now_ms() // DAY_MS * DAY_MS
