@@ -5,39 +5,47 @@
 
 import random
 import sys
-from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.common import load, rows, table, trained
+from benchmarks.encoder import NAME as ENCODER
+from benchmarks.encoder import cached
 from stream_nb import Cascade
 from stream_nb.encoder import encoder_of
-from stream_nb.encoder.sentences import Encoder, as_array
+from stream_nb.encoder.sentences import as_array
+from stream_nb.labels import fold_label
+from tests.consumers.pipeline import Pipeline
+from tests.consumers.teacher.stand_in import standing_in
 
-ENCODER = "Xenova/all-MiniLM-L6-v2"
 SEEDS = "teachers/banking77.seed"
 ORDERS = 5
 REFIT_EVERY = 25  # the peer's calls between fits
 COLUMNS = ["Student", "Setting", "Calls", "Accuracy", "Own answers that agree with the teacher"]
 
 
-def run(data, part="stream", precisions=(0.8, 0.85, 0.9), confidences=(0.4, 0.5, 0.6, 0.7)):
-    Encoder._encode = lru_cache(None)(Encoder._encode)  # the runs repeat the same texts
+def run(data, part="stream"):
+    with cached(encoder_of(trained([], [], encoder=ENCODER).model)):
+        compare(data, part)
+
+
+def compare(data, part):
     seeds, banking = load(data, SEEDS), rows(data, f"teachers/banking77.{part}")
-    students = {
-        "Counts and encoder": (seeds, {"encoder": ENCODER}, precisions),
-        "The same, no seeds": (([], []), {"encoder": ENCODER}, precisions),
-        "Counts": (seeds, {}, precisions),
-        "Counts, no seeds": (([], []), {}, precisions),
-    }
+    students = [
+        ("Counts and encoder", cascade, seeds, {"encoder": ENCODER}, (0.8, 0.9)),
+        ("The same, as one backlog in the pipeline", backlog, seeds, {"encoder": ENCODER}, [0.9]),
+        ("Counts and encoder, no seeds", cascade, ([], []), {"encoder": ENCODER}, [0.8]),
+        ("Counts alone", cascade, seeds, {}, [0.8]),
+    ]
 
     def lines():
-        for name, (examples, settings, targets) in students.items():
-            for target in targets:
-                yield name, target, *means(banking, cascade, examples, settings, target)
-        for below in confidences:
+        for name, student, examples, settings, precisions in students:
+            for precision in precisions:
+                yield name, precision, *means(banking, student, examples, settings, precision)
+        for below in 0.3, 0.4, 0.5:
             yield "Encoder, logistic regression", below, *means(banking, regression, seeds, below)
 
     table(title("Banking77", banking), COLUMNS, lines())
@@ -84,6 +92,27 @@ def cascade(stream, seeds, settings, precision):
         answers.append(ours.predict_one(row["text"]))
         calls.append(ours.calls)
     return answers, np.diff(calls) > 0
+
+
+def backlog(stream, seeds, settings, precision):
+    """The same from the whole pipeline, which is sent every message before it starts."""
+    recorded = {row["text"].strip(): row["teacher"] for row in stream}
+    with (
+        TemporaryDirectory() as folder,
+        standing_in(recorded.get) as server,
+        Pipeline(f"{folder}/broker", None, "bench", Path(folder)) as pipeline,
+    ):
+        classes = dict.fromkeys(seeds[1], "a banking question")
+        model = settings | {"precision": precision, "lexicon": True}
+        pipeline.configure(model=model, teacher=server.settings | {"classes": classes})
+        pairs = zip(*seeds, strict=True)
+        pipeline.send("feedback", [{"text": x, "label": y, "seed": True} for x, y in pairs])
+        pipeline.send("messages", [{"id": row["id"], "text": row["text"]} for row in stream])
+        pipeline.command("run", "--until-idle")
+        records = {record["id"]: record for record in pipeline.read("labels")}
+    spelling = {fold_label(label): label for label in seeds[1]}
+    found = [records[row["id"]] for row in stream]
+    return [spelling.get(r["label"]) for r in found], ["by" in record for record in found]
 
 
 def regression(stream, seeds, below):
