@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from benchmarks.common import load, table, trained
+from benchmarks.common import TWEETS, in_turn, load, one_core, split, table, trained
 from stream_nb import TextClassifier
 
 BANKING = "splits/banking77"
@@ -47,6 +47,11 @@ def run(data):
         "Banking77 with `min_confidence = 0.6`",
         ["Classes", "Off-topic texts labelled", "By confidence alone", "Own texts lost", "Worst"],
         (unfamiliar(data, classes) for classes in (3, 15, 77)),
+    )
+    table(
+        "What looking for unfamiliar messages adds to the time of scoring",
+        ["Texts", "Added"],
+        (cost(data, name) for name in (TWEETS, f"{BANKING}.train", "splits/rt-reviews")),
     )
 
 
@@ -113,3 +118,13 @@ def unfamiliar(data, classes, **settings):
         rows.append(((off.choices >= 0).mean(), off_sure.mean(), lost.mean()))
     means, worst = np.mean(rows, axis=0), np.max(rows, axis=0)
     return classes, *(f"{mean:.1%}" for mean in means), f"{worst[0]:.1%}; {worst[2]:.1%}"
+
+
+def cost(data, name):
+    texts, labels, unseen = split(data, name)
+    usual, without = trained(texts, labels).model, trained(texts, labels).model
+    without.set_weights(without.fit().model_copy(update={"familiar": 0}))
+    with one_core():
+        works = [lambda model=model: model.score(unseen[:2000]) for model in (usual, without)]
+        slower, faster = in_turn(*works, repeats=40)
+    return name, f"{slower / faster - 1:.1%}"

@@ -15,6 +15,7 @@ from benchmarks.common import load, rows, table, trained
 from benchmarks.encoder import NAME as ENCODER
 from benchmarks.encoder import cached
 from stream_nb import Cascade
+from stream_nb.cascade import SPOT_CHECKS
 from stream_nb.encoder import encoder_of
 from stream_nb.encoder.sentences import as_array
 from stream_nb.labels import fold_label
@@ -34,19 +35,25 @@ def run(data, part="stream"):
 
 def compare(data, part):
     seeds, banking = load(data, SEEDS), rows(data, f"teachers/banking77.{part}")
+    encoder = {"encoder": ENCODER}
     students = [
-        ("Counts and encoder", cascade, seeds, {"encoder": ENCODER}, (0.8, 0.9)),
-        ("The same, as one backlog in the pipeline", backlog, seeds, {"encoder": ENCODER}, [0.9]),
-        ("Counts and encoder, no seeds", cascade, ([], []), {"encoder": ENCODER}, [0.8]),
+        ("Counts and encoder", cascade, seeds, encoder, (0.8, 0.9)),
+        ("The same, as one backlog in the pipeline", backlog, seeds, encoder, [0.9]),
+        ("Counts and encoder, no seeds", cascade, ([], []), encoder, [0.8]),
         ("Counts alone", cascade, seeds, {}, [0.8]),
     ]
 
     def lines():
+        for below in 0.5, 0.6:  # a fixed confidence, with the lowest precision and 1% spot checks
+            thrifty = seeds, encoder | {"min_confidence": below}, 0.5, 0.01
+            yield "Counts and encoder", f"confidence {below}", *means(banking, cascade, *thrifty)
         for name, student, examples, settings, precisions in students:
             for precision in precisions:
-                yield name, precision, *means(banking, student, examples, settings, precision)
+                found = means(banking, student, examples, settings, precision)
+                yield name, f"precision {precision}", *found
         for below in 0.3, 0.4, 0.5:
-            yield "Encoder, logistic regression", below, *means(banking, regression, seeds, below)
+            found = means(banking, regression, seeds, below)
+            yield "Encoder, logistic regression", f"confidence {below}", *found
 
     table(title("Banking77", banking), COLUMNS, lines())
     reviews = rows(data, "teachers/imdb.stream")
@@ -80,14 +87,11 @@ def means(stream, student, *arguments):
     return f"{calls:,.0f}", f"{accuracy:.1%}", f"{agreement:.1%}"
 
 
-def cascade(stream, seeds, settings, precision):
+def cascade(stream, seeds, settings, precision, spot_checks=SPOT_CHECKS):
     """The answers, and for each whether the teacher was called."""
     recorded = {row["text"]: row["teacher"] for row in stream}
-    ours, answers, calls = (
-        Cascade(trained(*seeds, precision=precision, **settings), recorded.get),
-        [],
-        [0],
-    )
+    ours = Cascade(trained(*seeds, precision=precision, **settings), recorded.get, spot_checks)
+    answers, calls = [], [0]
     for row in stream:
         answers.append(ours.predict_one(row["text"]))
         calls.append(ours.calls)

@@ -23,7 +23,7 @@ from stream_nb.labels import Label, check_class_limit, checked, class_for, fold_
 from stream_nb.models import merge_into, with_decisions
 from stream_nb.settings import DECISION_SETTINGS, ModelSettings
 
-Message = Content | Mapping[Any, Any]
+MessageLike = Content | Mapping[Any, Any]
 
 
 class TextClassifier(base.Classifier):
@@ -90,7 +90,7 @@ class TextClassifier(base.Classifier):
         """The size of the vocabulary, over all groups of features."""
         return self.model.n_features
 
-    def learn_one(self, x: Message, y: Label) -> None:
+    def learn_one(self, x: MessageLike, y: Label) -> None:
         model = self.model
         content = x if type(x) is str else as_content(x, model.settings)
         with self._changing:
@@ -100,7 +100,7 @@ class TextClassifier(base.Classifier):
                 self._meant |= self._classes_for([y])
             model.learn_one(content, self._meant[y])
 
-    def unlearn_one(self, x: Message, y: Label) -> bool:
+    def unlearn_one(self, x: MessageLike, y: Label) -> bool:
         """Take an example back. Return False, changing nothing, if a count would go negative.
 
         >>> clf = TextClassifier()
@@ -112,18 +112,18 @@ class TextClassifier(base.Classifier):
         with self._changing:
             return self.model.unlearn_one(content, self._class_for(y, self.model.classes))
 
-    def predict_one(self, x: Message) -> Label | None:  # type: ignore[override]
+    def predict_one(self, x: MessageLike) -> Label | None:  # type: ignore[override]
         """Return the label, or None if nothing has been learned or the model abstains."""
         return self.model.predict_one(x if type(x) is str else as_content(x, self.settings))
 
-    def predict_proba_one(self, x: Message) -> dict[Label, float]:  # type: ignore[override]
+    def predict_proba_one(self, x: MessageLike) -> dict[Label, float]:  # type: ignore[override]
         return self.model.probabilities_one(x if type(x) is str else as_content(x, self.settings))
 
-    def joint_log_likelihood(self, x: Message) -> dict[Label, float]:
+    def joint_log_likelihood(self, x: MessageLike) -> dict[Label, float]:
         """Return each class's score before normalising."""
         return self.model.log_scores_one(as_content(x, self.settings))
 
-    def explain(self, x: Message) -> Explanation:
+    def explain(self, x: MessageLike) -> Explanation:
         """Return the prior and each feature's share, which sum to `joint_log_likelihood`.
 
         >>> clf = TextClassifier("textbook")

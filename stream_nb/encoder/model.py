@@ -73,7 +73,8 @@ class EncoderModel(Model):
         if len(self._vector_columns()) < 2:
             return []
         below = self.settings.encode_below
-        if below == "auto":  # also encode whatever a setting could leave unanswered
+        if below == "auto":
+            # Use the fitted limit, raised to cover any confidence too low to be given a label.
             fitted = self.weights.encoder if self.weights else {}
             below = max(
                 fitted.get("encode_below", 1),
