@@ -49,11 +49,8 @@ _DEFAULTS = {
     if name != GROUP_NAMES[TEXTS]
 }
 # A mail model has twice as many weights and few mistakes to fit them on, so it is regularised more.
-# A mail's many words and header tokens are largely redundant, so its defaults favour the rare ones.
-_MAIL_PULL = 4
-_MAIL_DEFAULTS = _DEFAULTS | dict.fromkeys(
-    ["word", "gram", "header", "header_pair", "header_gram"], (0.05, 0.3, 0.0, 0.2, 0.1)
-)
+# Its many header tokens are largely redundant, so its defaults favour the rare ones.
+_MAIL_PULL, _MAIL_DEFAULTS = 4, _DEFAULTS | {"header": (0.1, 0.3, 0.0, 0.3, 0.1)}
 _PRIOR_EXAMPLES = 20  # added to each class's count, so that the first labels barely move the prior
 _MIN_EXAMPLES = 20  # with fewer, the defaults stand
 _FEW_EXAMPLES = 200

@@ -11,6 +11,7 @@ from stream_nb.content import parts_of
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import counts
 from tests.consumers.server.test_spamd import ask, request, spamc
+from tests.stream_nb.support import trained
 
 GOOD, BAD = "minutes of the planning meeting", "win a cheap prize and free pills"
 LIST = "List-Id: Gardeners <garden.lists.example>"
@@ -84,6 +85,22 @@ def test_reports_decide_a_senders_mail_for_that_user_alone_until_rolled_back(
     assert counts(pipeline.state().model) == before
     pipeline.command("rollback", "--by", "Zoë")
     until(lambda: symbol(spamd, "Zoë", later) == others)
+
+
+def test_one_learned_report_does_not_junk_a_new_senders_mail_by_its_footer():
+    known = [
+        (read_message(mail(f"{label}{n}", f"p{n}@{label}.example", words)).content, label)
+        for label, words in [("ham", GOOD), ("spam", BAD)]
+        for n in range(400)
+    ]
+    footer = " ".join(f"w{n}" for n in range(80)).encode()
+    reported, later = (
+        read_message(mail(n, "Shop <news@shop.example>") + footer).content for n in (1000, 1001)
+    )
+    clf = trained(known, thresholds={"spam": 0.95})  # as in email.toml
+    assert clf.predict_one(later) == "ham"
+    clf.learn_one(reported, "spam")
+    assert [clf.predict_one(reported), clf.predict_one(later)] == ["spam", "ham"]
 
 
 def test_a_restarted_server_knows_the_reports_from_its_first_answer(pipeline, spamd, serve):

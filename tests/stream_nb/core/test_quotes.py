@@ -144,7 +144,7 @@ def test_a_mails_short_footer_does_not_outweigh_its_body():
     clf = trained([(as_mail(text), label) for text, label in FILTERED])
     footer = "\n-- \nwin cash prize"
     assert clf.predict_one(as_mail("thanks" + footer)) == "spam"
-    numbers = " ".join(map(str, range(30)))  # known words that say nothing of the class
+    numbers = " ".join(map(str, range(15, 45)))  # half lean to spam, and half to ham
     assert clf.predict_one(as_mail(f"thanks {numbers}{footer}")) == "ham"
 
 

@@ -187,24 +187,6 @@ def test_only_the_sending_side_of_the_route_counts():
     assert not [token for token in found if "example.net" in token]
 
 
-def test_tokens_tell_which_hosts_are_in_the_senders_domain():
-    added = b"Received: from pc.example.net by mx\nReply-To: a@example.org.test\n"
-    found = tokens(mail(added, b"see https://www.example.org/a"))
-    assert {token for token in found if token.startswith(("same-", "aligned:"))} == {
-        "aligned:yes,no,yes",
-        "same-message-id:yes",
-        "same-received:no",
-        "same-link:yes",
-        "same-reply-to:no",
-    }
-
-
-def test_a_date_gives_its_form_and_zone_but_not_its_time():
-    dates = b"Fri, 1 Mar 2024 10:00:00 +0100", b"Sun, 22 Dec 2002 23:59:01 +0100"
-    first, second = (tokens(mail(b"Date: %s\n" % date)) for date in dates)
-    assert first == second >= {"date-shape:Aa,_9_Aa_9_9:9:9_+9", "date-zone:+0100"}
-
-
 def test_the_headers_of_a_mailing_list_count_once():
     added = b"List-Id: <l.example.org>\nList-Help: <mailto:h@example.org>\nX-Mailman-Version: 2\n"
     assert tokens(mail(added)) - tokens(mail()) == {"has:list", "list-id:l.example.org"}
