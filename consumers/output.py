@@ -1,4 +1,4 @@
-"""From a batch of messages to the records that a scorer or the teacher commits for it."""
+"""Turn a batch of messages into the records that a scorer or the teacher commits."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Scored(NamedTuple):
     """The messages of a batch that could be read, with their answers."""
 
     records: list[Record]
-    messages: Messages  # with the batch's other records as `refused`
+    messages: Messages  # its `refused` holds the records that could not be read
     results: Results
     by: str | None = None  # who gave the answers, if the model did not
 
@@ -52,7 +52,7 @@ class Output:
         self._settings, self.router = settings, Router(broker, settings)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
         self._label_bytes = broker.max_record_bytes(settings.topics.labels)
-        # The hashes of the erased ids, which change only with the offset of the journal's base.
+        # The hashes of erased ids. They are read again only when the journal gets a new `base`.
         self.erased_at = lru_cache(1)(
             lambda base: journal.erased_hashes(broker, settings.topics.journal) if base else set()
         )

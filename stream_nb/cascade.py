@@ -1,4 +1,4 @@
-"""A classifier in front of a slow teacher, which is asked what the classifier cannot answer."""
+"""A classifier that passes the messages it cannot answer to a slow teacher, such as an LLM."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -36,7 +36,7 @@ class Cascade:
     """Answers with a classifier where it is sure, and otherwise asks a teacher and learns from it.
 
     The teacher is any function from a text to a label, or to None if no class fits. A classifier
-    with no `precision` is given 0.9. `calls` counts the calls made.
+    with no `precision` setting has it set to 0.9. `calls` counts the calls to the teacher.
 
     >>> from stream_nb import TextClassifier
     >>> cascade = Cascade(TextClassifier(), lambda text: "spam" if "prize" in text else "ham")

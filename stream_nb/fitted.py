@@ -18,7 +18,7 @@ _LEAST_EXAMPLES = 50
 
 
 def least_familiar(familiarities: NDArray[Any]) -> float | None:
-    """Return the value that one left-out example in 100 falls below. Too few give None."""
+    """Return the first percentile of the examples' familiarity, or None if they are too few."""
     if len(familiarities) < _LEAST_EXAMPLES:
         return None
     return float(np.quantile(familiarities, 0.01, method="lower"))
@@ -31,10 +31,10 @@ class Weights(BaseModel):
     classes: list[tuple[Label, _Weight, _Weight]] = []  # (label, bias, slope on message length)
     prior_examples: Annotated[float, Field(ge=0, le=1e6)] = 0  # pseudo-count for class priors
     confidence: Probability | None = None  # mean confidence on the examples used for fitting
-    # A message is unfamiliar if its class has seen less than this share of its words. None means
-    # that there were too few examples to find the share.
+    # A message is unfamiliar if its likeliest class has seen less than this share of its words.
+    # None means that there were too few examples to fit the share.
     familiar: Probability | None = 0
-    left_out: TrackRecord | None = None  # how the examples fared, each scored without itself
+    left_out: TrackRecord | None = None  # the fit's leave-one-out results, by confidence
     encoder: dict[str, _Weight] = {}
     encoder_biases: list[tuple[Label, _Weight]] = []
 
@@ -56,7 +56,7 @@ class Precedent(BaseModel):
     curvature: list[list[_Curvature]]  # among the weights of `weights.groups`, in their order
     # For each of `weights.classes`: (curvature of bias, curvature of slope, examples at the fit).
     classes: list[tuple[_Amount, _Amount, _Amount]]
-    sampled: _Amount  # how many examples it stands for
+    sampled: _Amount  # how many sampled examples the past fits used, with older ones discounted
     recent: list[Label] = []  # the labels of the latest examples, to estimate class frequencies
 
     @model_validator(mode="after")

@@ -1,12 +1,12 @@
 """`model.precision`: finding the lowest confidence above which answers are right often enough.
 
-A track record counts recent messages, and right and wrong predictions, in bins of confidence. A
-logistic regression on it gives the chance of an error in each bin. The cut is then the lowest
-confidence above which the expected errors stay within the target.
+A *track record* counts recent messages, and right and wrong predictions, in bins of confidence. A
+logistic regression on it gives the chance of an error in each bin. The *cut* is the lowest
+confidence above which the expected errors stay within the target. Below it, no answer is given.
 
 People often label the answers that were wrong and few of the rest. That multiplies the odds of an
 error among answered messages by a constant (as in a case-control study), so the regression has
-one more term for it, which shows as a jump in the error rate at the cut.
+one more term for it: the *jump* in the log odds of an error at the cut.
 """
 
 import math
@@ -21,24 +21,23 @@ from stream_nb.core.batch import LEARN, SCORE, Results, Steps
 
 Table = NDArray[np.float64]
 
-# The bins' edges as log odds. They are closest near a half, where most cuts fall. The first bin is
-# never answered, and also takes the messages that get no label whatever their confidence.
+# The bins' edges as log odds. Bins are narrowest near a confidence of 0.5, where most cuts fall.
+# The first bin is never answered. It also holds the messages whose `Results.sureness` is zero.
 _EDGES = 0.7 * np.sinh(np.arange(-24, 40) / 12)
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
 _BOUNDS = (1 / (1 + np.exp(-_EDGES[1:-1]))).tolist()
 BINS = len(_MIDDLES)
 _WRONG, _RIGHT, _MESSAGES = range(3)
 
-_LEAST_LABELS = 50  # a high target needs more: enough to allow one error
-_LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # in labels; between these, a sixth of the examples
+_LEAST_LABELS = 50  # labels needed to choose a cut, or 1 / (1 - target) if that is more
+_LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # the bounds of `_memory`, in labels
 _UPDATES_IN_MEMORY = 20
-_BEND = 2.5  # the slope may change at these log odds, as labellers' own errors start to matter
-_PULL = np.array([2, 3, 1, 6]) ** -2.0  # Gaussian priors of the intercept, slope, bend and jump
-_CAUTION = 1.3  # errors imagined among the answers, if none of those were ever labelled
-_MOST_SCALE = (
-    2  # more errors than this many times the fit's may be over-reporting, not yet detected
-)
-_SIGNIFICANT = 1.5  # standard errors
+_BEND = 2.5  # log odds at which the regression's slope may change, as wrong labels start to matter
+_PULL = np.array([2, 3, 1, 6]) ** -2.0  # ridge penalties on the intercept, slope, bend and jump
+_CAUTION = 1.3  # extra errors assumed among the answers, times the share that nobody checks
+# The most that fitted error rates are scaled up. More errors may only mean selective reporting.
+_MOST_SCALE = 2
+_SIGNIFICANT = 1.5  # a jump of fewer standard errors than this is taken as zero
 
 _Bins = Annotated[
     list[Annotated[float, Field(ge=0, le=1e15)]], Field(min_length=BINS, max_length=BINS)
@@ -47,10 +46,10 @@ _ByAnswered = tuple[_Bins, _Bins]  # below the cut that was in force, then at or
 
 
 class TrackRecord(BaseModel):
-    """Counts by confidence of the model's likeliest class. Older ones have faded to fractions."""
+    """Counts of predictions, binned by confidence. Counts decay with age, so are not whole."""
 
     counts: tuple[_ByAnswered, _ByAnswered, _ByAnswered]  # wrong, right, and all messages
-    labels: Annotated[int, Field(ge=0)]  # how many predictions were ever judged
+    labels: Annotated[int, Field(ge=0)]  # how many predictions were ever compared with a label
     memory: Annotated[float, Field(ge=1, le=1e9)] = _LEAST_MEMORY  # see `_memory`
 
     @classmethod
@@ -70,9 +69,9 @@ class Cut(NamedTuple):
     """The confidence that an answer needs, and how the latest answers have fared."""
 
     confidence: float  # infinite if no confidence is enough, or if labels are needed
-    labels_needed: int = 0  # how many more, before the precision can be known
+    labels_needed: int = 0  # how many more labels are needed before a cut can be chosen
     coverage: float | None = None  # the share of recent messages that were answered
-    measured: tuple[float, float, float] | None = None  # their precision, and its 95% interval
+    measured: tuple[float, float, float] | None = None  # recent precision, and its 95% interval
 
 
 class Tracker:
@@ -80,9 +79,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self.cut = Cut(0.0)
-        self._unseen = (
-            0.0  # the share of messages that are answered, and get no label even if wrong
-        )
+        self._unseen = 0.0  # the share of messages whose answer nobody would label, even if wrong
         self.start_from(None, 0)
 
     def start_from(self, record: TrackRecord | None, examples: int) -> None:
@@ -99,7 +96,7 @@ class Tracker:
         self._add(_MESSAGES, sureness, weight)
 
     def observe(self, steps: Steps, results: Results) -> None:
-        """Count the messages among some steps, and judge the examples that were scored first."""
+        """Count the scored messages. Count as right or wrong those that were then learned."""
         actions, sureness = steps.actions, results.sureness
         self._learned += int(np.count_nonzero(actions & LEARN))
         self.saw(sureness[actions == SCORE])
@@ -121,7 +118,7 @@ class Tracker:
 
     def updated(self, examples: int) -> TrackRecord:
         """Return the record with the new counts added, and the old ones faded."""
-        memory = _memory(examples) * (1 + 3 * self._unseen)  # scarce evidence is kept for longer
+        memory = _memory(examples) * (1 + 3 * self._unseen)  # decay slower if few are checked
         table = _table(self.record) * math.exp(-self._learned / memory)
         labels = self.record.labels if self.record else 0
         if not is_bulk(self._learned, examples):
@@ -129,7 +126,7 @@ class Tracker:
         return TrackRecord.of(table, labels, _memory(examples))
 
     def choose_cut(self, target: float, left_out: TrackRecord | None) -> None:
-        """Set `cut`. The examples `left_out` by the last fit stand in until labels replace them."""
+        """Set `cut`. While recent labels are few, add the last fit's leave-one-out results."""
         labels = max(record.labels if record else 0 for record in (self.record, left_out))
         needed = max(0, max(_LEAST_LABELS, round(1 / (1 - target))) - labels)
         recent = _table(self.record)
@@ -137,7 +134,7 @@ class Tracker:
             max(0, 1 - 2 * recent[:_MESSAGES].sum() / self.record.memory) if self.record else 1
         )
         table = recent + lacking * _table(left_out)
-        for each in recent, table:  # a labelled message was a message, though it may be uncounted
+        for each in recent, table:  # a bin has at least as many messages as labels
             each[_MESSAGES] = np.maximum(each[_MESSAGES], each[_WRONG] + each[_RIGHT])
         jump, doubt = _over_reporting(table)
         wrong, right, answers = table[:, 1].sum(axis=1)
@@ -151,7 +148,7 @@ class Tracker:
 
 
 def is_bulk(learned: int, examples: int) -> bool:
-    """Tell whether so many of a model's examples are new that earlier scores no longer fit it."""
+    """Tell whether so many examples are new that scores from before them are out of date."""
     return learned > examples / 3
 
 
@@ -179,7 +176,7 @@ def _sigmoid(log_odds: Any) -> Any:
 def _regression(table: Table, jump: float | None) -> tuple[Table, float, float]:
     """Fit the log odds of an error by Newton's method, starting from perfect calibration.
 
-    Returns the error rates of labels as [answered, bin], the jump, and the jump's standard error.
+    Returns labelled messages' error rates as [answered, bin], the jump, and its standard error.
     A `jump` that is given is not fitted.
     """
     answered, middles = np.repeat([0, 1], BINS), np.tile(_MIDDLES, 2)
@@ -208,8 +205,8 @@ def _over_reporting(table: Table) -> tuple[float, float]:
     if jump < _SIGNIFICANT * doubt:
         return 0, 0
     wrong, right, answered = table[:, 1].sum(axis=1)
-    # The regression falls short by about a standard error, as refits move the confidences. But
-    # there cannot be fewer errors than were reported.
+    # Refits shift the confidences, which makes the fitted jump about a standard error too small.
+    # Add that back, but never imply fewer errors than were reported.
     most = math.log(max(answered - wrong, 1e-9) / right) if right else math.inf
     return max(0, min(jump + doubt, most)), doubt
 
@@ -220,8 +217,8 @@ def _lowest(table: Table, rates: Table, unseen: float, target: float) -> float:
     def above(counts: Table) -> Table:
         return np.asarray(counts.sum(axis=0)[::-1].cumsum()[::-1])
 
-    # The regression is fitted mostly where labels are plenty, so scale it by the errors seen among
-    # the answers. Imagined errors make the cut cautious while few answers have been checked.
+    # Most labels may lie below the cut, so scale the fitted rates to match the errors seen above
+    # it. `_CAUTION` adds errors, which raises the cut while few answers are checked.
     seen, fitted = table[_WRONG, 1].sum(), table[:_MESSAGES, 1].sum(axis=0) @ rates[1]
     scale = min((1 + seen + _CAUTION * unseen) / (1 + fitted), _MOST_SCALE)
     spare = above(table[_MESSAGES]) * (1 - target) - above(table[_MESSAGES] * rates[0]) * scale

@@ -1,5 +1,5 @@
 """The teacher: a language model that is asked about the messages that the scorers cannot answer.
 
-`deferred` is how a scorer hands a message over, and `service` is the consumer that takes it.
-`asking` decides when to call, `chat` makes one call, and `usage` keeps the daily cap.
+`deferred` copies such messages to a topic, and `service` is the consumer of that topic. `asking`
+decides when to call the teacher, `chat` makes one call, and `usage` enforces the daily cap.
 """

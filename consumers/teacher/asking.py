@@ -1,4 +1,4 @@
-"""When to call the teacher: side by side, within the cap, and again after a failure."""
+"""Calling the teacher: several calls at once, within the daily cap, with retries after failures."""
 
 import logging
 import time
@@ -20,11 +20,11 @@ _TRIAL = "Thank you, that is very good.", {"praise": "", "complaint": ""}
 
 
 class Stopping(Exception):
-    """The process was told to stop while it waited, so the batch is left for the next one."""
+    """The process was told to stop while it waited, so its batch is left uncommitted."""
 
 
 def trial(chat: Chat, usage: UsageLog) -> Reply | None:
-    """Make one call with a text of our own, or return None if the day's calls are spent."""
+    """Make one test call with a fixed text, or return None if the day's calls are spent."""
     if not usage.reserve(1):
         return None
     reply = chat.ask(*_TRIAL)
@@ -40,7 +40,7 @@ def describe(reply: Reply, teacher: TeacherSettings) -> str:
 
 
 def check_teacher(settings: Settings) -> tuple[bool, str]:
-    """Try one call, for `check`. Return whether it went well, and what to say."""
+    """Make a test call for `stream-nb check`. Return whether it worked, and a line to print."""
     teacher = settings.teacher
     try:
         with settings.open_broker() as broker, UsageLog(broker, teacher) as usage:
@@ -55,9 +55,10 @@ def check_teacher(settings: Settings) -> tuple[bool, str]:
 
 
 class Asker:
-    """Asks the teacher about texts. After `max_wait` with no answer, it takes the teacher as away.
+    """Asks the teacher about texts, and stops asking while the teacher is away (not responding).
 
-    Nothing is asked of a teacher that is away. It gets a trial call each `max_wait` instead.
+    After `max_wait` with no answer, a `trial` call is made. If that fails too, the teacher is away,
+    and gets only one trial call each `max_wait` until it answers.
     """
 
     def __init__(self, teacher: TeacherSettings) -> None:
@@ -66,7 +67,7 @@ class Asker:
         self._not_before = 0.0  # the end of a pause that the server asked for, or of being away
 
     def start(self, usage: UsageLog) -> None:
-        """Raise if the teacher's server rejects the settings. One that is down may come back."""
+        """Make a test call. Raise if the server rejects the settings; only warn if it is down."""
         if not self._has_started and (reply := trial(self._chat, usage)):
             if reply.suspect:
                 raise SettingsError(describe(reply, self._teacher))
@@ -86,7 +87,7 @@ class Asker:
         still_wanted: Callable[[list[str]], list[str]],
         stop: Event,
     ) -> dict[str, str | None]:
-        """Return the label for each text that got a reply, or None if that teaches nothing."""
+        """Return a label for each text that got a reply, or None if the reply was unusable."""
         labels: dict[str, str | None] = {}
         if not texts or not self.is_available(usage) or (self._is_away and not self._try(usage)):
             return labels
@@ -97,7 +98,7 @@ class Asker:
                 if stop.wait(min(max(self._not_before, now + pause_s), deadline) - now):
                     raise Stopping
                 if time.monotonic() >= deadline:
-                    self._try(usage)  # in case only these texts make it fail
+                    self._try(usage)  # find out if the teacher is away, or fails only on these
                     break
                 some, waiting = still_wanted(waiting[:at_once]), waiting[at_once:]
                 some = some[: usage.reserve(len(some))]
@@ -118,7 +119,7 @@ class Asker:
         return time.monotonic() < self._not_before
 
     def _try(self, usage: UsageLog) -> bool:
-        """Find out whether the teacher is there. One that has asked for a pause counts as away."""
+        """Tell whether the teacher answers a test call. It is away during a pause it asked for."""
         reply = None if self._is_paused() else trial(self._chat, usage)
         was_away, self._is_away = self._is_away, not reply or reply.retry_after_s is not None
         if reply and self._is_away:

@@ -1,4 +1,4 @@
-"""Deferred messages: copies that wait for the teacher, each with the place of its original."""
+"""Deferred messages: copies that wait for the teacher, each with its original's id and offset."""
 
 import numpy as np
 
@@ -40,7 +40,7 @@ def _copy(record: Record, id: str) -> Record:
 
 
 def original(record: Record) -> Record:
-    """Return the message of which this is a copy. An erased copy no longer says, and is kept."""
+    """Rebuild the original of a copy. A copy whose headers were erased is returned unchanged."""
     match record.headers:
         case [*headers, _, (name, bytes() as source)] if name == _SOURCE_HEADER:
             topic, partition, offset = source.decode().split(":")
@@ -55,12 +55,12 @@ def waiting(broker: Broker, settings: Settings) -> int:
 
 
 def check_none_stranded(broker: Broker, settings: Settings) -> None:
-    """Refuse to go on without a teacher while messages still wait for one."""
+    """Raise if deferred messages are still waiting. Call this when no teacher is configured."""
     try:
         stranded = waiting(broker, settings)
     except Interrupted:
         raise
-    except BrokerError:  # a pipeline that never had a teacher has no right to its topic
+    except BrokerError:  # a pipeline that never had a teacher may lack access to the topic
         return
     if stranded:
         raise SettingsError(

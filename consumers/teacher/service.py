@@ -1,4 +1,4 @@
-"""The consumer of the deferred topic: a scorer that first asks the teacher where it still must."""
+"""The consumer of the deferred topic, which labels its messages with the teacher's help."""
 
 import logging
 import time
@@ -39,10 +39,10 @@ _LEARNED_WITHIN_S = 5
 
 
 class Teacher(Scorer):
-    """Scores deferred messages with the newest model, and asks about those that still need it.
+    """Scores deferred messages with the newest model, and asks the teacher about the unsure ones.
 
-    The calls come before the transaction, which holds the teacher's feedback too. Batches are small
-    and wait for the learner, so that in a backlog each answer saves later calls.
+    Calls are made first. One transaction then commits the labels, and the answers as feedback.
+    Batches are small and wait for the learner, so that each answer learned can save later calls.
     """
 
     def __init__(self, settings: Settings, gauges: Gauges, until_idle: bool = False) -> None:
@@ -52,8 +52,8 @@ class Teacher(Scorer):
             raise SettingsError("there is no teacher: set teacher.url and teacher.model")
         self._topic, self._group = teacher.topic, teacher.group
         self._asker, self._size = Asker(teacher), teacher.concurrency
-        self._answers: dict[bytes, str | None] = {}  # by a hash of the text, oldest first
-        self._classes: dict[str, str] = {}  # what the teacher chose among for those answers
+        self._answers: dict[bytes, str | None] = {}  # the teacher's, by text hash, oldest first
+        self._classes: dict[str, str] = {}  # the classes that were offered for `_answers`
         self._has_taught = False
 
     def run(self, broker: Broker, stop: Event) -> None:
@@ -64,7 +64,7 @@ class Teacher(Scorer):
             super().run(broker, stop)
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
-        return None  # the topic's start
+        return None  # read from the start of the topic
 
     def _prepare(self, broker: Broker, model: Model) -> None:
         offered_classes(self._teacher, model)
@@ -79,7 +79,7 @@ class Teacher(Scorer):
     ) -> Batch:
         self._state = None  # so that a model left half updated by an error is not reused
         self._await_learner(follower, stop)
-        state = copy(follower.state)  # keeps this version's number, as the follower moves on
+        state = copy(follower.state)  # copied, since `not_erased` advances the follower
         scored = output.score(list(map(deferred.original, records)), state)
 
         def not_erased(rows: Iterable[int]) -> list[int]:
@@ -122,11 +122,11 @@ class Teacher(Scorer):
         not_erased: Callable[[Iterable[int]], list[int]],
         stop: Event,
     ) -> dict[int, str]:
-        """Return the teacher's label for each row that needs one and gets one, in order."""
+        """Ask about the rows that need the teacher. Return its labels by row, in row order."""
         teacher, usage = self._teacher, self._usage
         if (classes := offered_classes(teacher, model)) != self._classes:
             self._classes, self._answers = classes, {}
-        # Spot checks leave half of the day's calls for the messages that need them.
+        # Spot checks (calls about answered messages) stop once half the day's calls are spent.
         spot_checks = teacher.spot_checks * (2 * usage.calls_left > teacher.calls_per_day)
         wanted = to_ask(scored.results, scored.messages.sources, spot_checks) & (len(classes) > 1)
         rows = not_erased(np.flatnonzero(wanted).tolist())
@@ -143,7 +143,7 @@ class Teacher(Scorer):
         labels = {row: self._answers.get(_hash(text)) for row, text in texts.items()}
         while len(self._answers) > REMEMBERED:
             del self._answers[next(iter(self._answers))]
-        # Size the next batch so that it is likely to need one round of calls.
+        # Size the next batch so that it is likely to need about `concurrency` calls.
         fitting = min(len(wanted) / max(len(new), 1), _MOST_ROUNDS) * teacher.concurrency
         self._size = max(teacher.concurrency, min(int(fitting), 2 * self._size))
         return {row: label for row, label in labels.items() if label}

@@ -9,7 +9,7 @@ from consumers.times import Seconds
 from stream_nb.labels import fold_label
 from stream_nb.settings import Probability
 
-NAME = "teacher"  # the labeller of its feedback, and the `by` of its label records
+NAME = "teacher"  # the `by` field of the teacher's feedback and label records
 NO_CLASS = "none of these"
 
 
@@ -20,13 +20,13 @@ class TeacherSettings(SettingsTable):
     model: str = ""
     api_key: SecretStr | None = None
     instructions: str = ""
-    classes: dict[str, str] = Field(default_factory=dict)  # each one's description
+    classes: dict[str, str] = Field(default_factory=dict)  # each class's description, by name
     options: dict[str, Any] = Field(default_factory=lambda: {"temperature": 0})
     calls_per_day: NonNegativeInt = 10_000
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
     max_wait: Annotated[Seconds, Field(le=86400)] = 60
     spot_checks: Probability = 0.05
-    topic: str  # of the deferred messages
+    topic: str  # where deferred messages wait for the teacher
     group: str
 
     @property

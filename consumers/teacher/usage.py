@@ -1,7 +1,7 @@
-"""What the teacher has been asked today, kept on a topic so that the cap outlasts any process.
+"""Today's use of the teacher, kept on a topic so that the daily cap on calls survives restarts.
 
-A call is written down before it is made. The topic has one partition, so teachers that run side by
-side read the same order, and agree on whose calls are within the cap.
+A call is recorded before it is made. The topic has one partition, so all teacher processes read
+the records in the same order, and agree on whose calls are within the cap.
 """
 
 from contextlib import ExitStack, closing, suppress
@@ -20,7 +20,7 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
     calls: int = 0
     tokens: int = 0
     spot_checks: int = 0  # answers about messages that the model could answer itself
-    agreed: int = 0  # the spot checks on which the two gave the same label
+    agreed: int = 0  # the spot checks on which teacher and model gave the same label
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(int.__add__, astuple(self), astuple(other)))
@@ -53,7 +53,7 @@ class UsageLog(ExitStack):
     @property
     def today(self) -> Usage:
         if (midnight_ms := _midnight_ms()) > self._since_ms:
-            with suppress(BrokerError):  # Kafka's retention needs no help, nor a right to delete
+            with suppress(BrokerError):  # if deleting is refused, retention will do it
                 older = self._broker.offsets_at(self._topic, self._since_ms)
                 self._broker.delete_before(*older.popitem())
             self._since_ms, self._today = midnight_ms, Usage()
@@ -64,19 +64,19 @@ class UsageLog(ExitStack):
         return max(0, self._cap - self.today.calls)
 
     def reserve(self, calls: int) -> int:
-        """Write down some calls, and return how many of them may be made."""
+        """Record calls about to be made, and return how many of them are within the cap."""
         self._read_to(self._broker.ends(self._topic)[self._topic, 0])
         if not (calls := min(calls, self.calls_left)):
             return 0
         return max(0, min(calls, self._cap - self.add(Usage(calls)).calls))
 
     def add(self, usage: Usage) -> Usage:
-        """Write down some usage, and return the day's total from just before it."""
+        """Record some usage, and return the day's total from just before it."""
         [(_, offset)] = self._writer.append(Outgoing(self._topic, [msgspec.json.encode(usage)]))
         return self._read_to(offset + 1)
 
     def _read_to(self, end: int) -> Usage:
-        """Read on, and return the total from before the record at `end` - 1."""
+        """Read up to offset `end`. Return the day's total from before the record at `end` - 1."""
         before = self.today
         for records in read_to(self._broker, self._reader, {(self._topic, 0): end}):
             for record in records:

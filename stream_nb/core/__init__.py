@@ -1,7 +1,7 @@
-"""The compiled model. Other packages use the names exported here, `stored` and `regression`.
+"""The compiled model. Other packages use only the names below, `stored` and `regression`.
 
-`model` hands a message to `featurizer` to be encoded, and then to `steps`, which is compiled. That
-takes it through `tokenizer` and `features`, and then to `scoring` or `counts`.
+`model` has `featurizer` turn a message into bytes, and passes those to `steps`. That compiled code
+runs `tokenizer` and `features`, and then `scoring` to score the message or `counts` to learn it.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""What a model is asked to do with many messages, and what it gives back. Nothing is compiled."""
+"""A batch of work for a model (`Steps`), and its answers (`Results`). Neither needs numba."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -11,7 +11,7 @@ from stream_nb.labels import Label
 
 # What to do with a message, as bits. A message is scored before it is learned.
 SCORE, LEARN, UNLEARN = 1, 2, 4
-_ACTIONS = {0: 0, 1: LEARN, -1: UNLEARN}  # by `Step.change`
+_ACTIONS = {0: 0, 1: LEARN, -1: UNLEARN}  # the action for each value of `Step.change`
 
 
 class Step(NamedTuple):
@@ -122,15 +122,15 @@ class Steps:
 
 
 class Results(NamedTuple):
-    """The model's answers, a row for each step. A step that did not score has no choice."""
+    """The model's answers, a row for each step. A step that did not score has a choice of -1."""
 
     labels: list[Label]
     probabilities: NDArray[Any]  # [step, label]
     choices: NDArray[Any]  # an index into `labels`, or -1 for no answer
-    trained: NDArray[Any]  # whether the model had two classes to choose from by then
+    trained: NDArray[Any]  # whether the model had at least two classes at that step
     no_evidence: NDArray[Any]  # no feature was known, so the prior answered
     unfamiliar: NDArray[Any]  # the message is unlike the examples of its likeliest class
-    too_few_labels: NDArray[Any]  # the `precision` setting could not be vouched for yet
+    too_few_labels: NDArray[Any]  # too few labels so far to tell if `precision` can be met
     not_unlearned: NDArray[Any]  # the example could not be subtracted: it was not in the counts
     recalled: NDArray[Any]  # this exact text was learned before, so its labels decided the answer
 
@@ -147,7 +147,7 @@ class Results(NamedTuple):
 
     @property
     def sureness(self) -> NDArray[Any]:
-        """Return each likeliest class's probability, or zero where it should not be believed."""
+        """Return each top probability, or zero if not `trained`, `no_evidence` or `unfamiliar`."""
         believed = self.trained & ~(self.no_evidence | self.unfamiliar)
         return np.asarray(self.probabilities.max(axis=1, initial=0) * believed)
 

@@ -1,15 +1,15 @@
-"""How often each feature was seen in each class. Memory follows the counts that are not zero.
+"""How often each feature was seen in each class, as a sparse hash table.
 
-A class keeps one column for as long as it lives, and four neighbouring columns make a *tile*.
-The table is open-addressed and probed linearly. A row is a key and a 64-bit *tally*:
+Each class has a fixed column number, and four neighbouring columns make a *tile*. The table uses
+linear probing. A row holds a feature's key and a 64-bit *tally*, in one of two forms:
 
     inline   12 bits: the tile | 4 × 13 bits: its counts
     pooled   12 bits: POOLED   | 12 bits: how many tiles | 40 bits: where they are in the pool
 
-Most features are rare or belong to one tile, and stay inline. The others have a *run* in the
-pool: their total, how many classes have them, and then for each tile, in order, its first column
-and four counts. A run has room for a power of two of tiles. One that outgrows it moves to the end,
-and `with_room` closes the gaps.
+Most features have small counts in a single tile, which fit inline. Each of the others has a *run*
+in the *pool*, a shared array: its total count, how many classes have it, and then each tile's first
+column and four counts, in column order. A run has room for 1, 2, 4, 8… tiles. A run that outgrows
+its room moves to the end of the pool, and `with_room` closes the gaps.
 
 Each slot also has a tag, one byte of its key's hash. Sixteen tags are compared at once, so a
 search rarely loops, and a search for an unknown feature rarely reads a row.
@@ -54,7 +54,7 @@ MAX_COLUMNS = _POOLED * LANES
 
 
 class Cells(NamedTuple):
-    """The counts that are not zero, feature by feature."""
+    """The counts that are not zero, feature by feature. A cell is one feature in one class."""
 
     keys: Array
     sizes: Array  # [feature]: how many of the cells are its own
@@ -106,7 +106,7 @@ class Counts(NamedTuple):
         needed = self.n_features + features
         if needed <= MAX_LOAD * len(self.rows):
             return self
-        # A small table grows four times over, since growing costs more than its memory.
+        # A small table grows about fourfold, since rehashing is slow and its memory is cheap.
         tags, rows = _new_table(needed + 2 * self.n_features * (len(self.rows) <= _SMALL_SLOTS))
         larger = self._replace(tags=tags, rows=rows)
         _move_rows.call(self, larger)
@@ -144,7 +144,7 @@ class Counts(NamedTuple):
         return cells
 
     def lookup(self, keys: Array, places: Array) -> Array:
-        """Return counts as [key, place], where `places` gives each column's place."""
+        """Return a row of counts for each key. Column `c` is added to the row at `places[c]`."""
         found = np.zeros((len(keys), places.max(initial=0) + 1), np.int64)
         _lookup.call(self, native(keys, np.uint64), places, found)
         return found
@@ -152,7 +152,7 @@ class Counts(NamedTuple):
     def evict(self, keep: int) -> None:
         """Remove all but the `keep` commonest features. Ties go by hash, never by age.
 
-        Whole-text features are mostly seen once, so a quarter of `keep` is reserved for them.
+        Features that hash a whole text are mostly seen once, so they get a quarter of `keep`.
         """
         ranks, texts = np.empty(self.n_features, np.uint64), int(self.vocabulary[TEXTS])
         _list_ranks.call(self, ranks)
@@ -258,7 +258,7 @@ def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> in
     return i64(count)
 
 
-# Reading its counts
+# Reading a feature's counts
 
 
 @inlined
@@ -324,7 +324,7 @@ def cells_of(tally: U64) -> int:
 
 @inlined
 def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
-    """Return the column and count of one of a feature's `cells_of` cells, which may be zero."""
+    """Return the column and count (maybe zero) of a feature's cell. `index` < `cells_of(tally)`."""
     lane = index % LANES
     if is_pooled(tally):
         at = i64(_tile_at(tally, index // LANES))
@@ -333,7 +333,7 @@ def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
     return i64(tally >> _TILE_SHIFT) * LANES + lane, i64(count)
 
 
-# Changing them
+# Changing counts
 
 
 @inlined
@@ -586,7 +586,7 @@ def _lookup(counts: Counts, keys: Array, places: Array, found: Array) -> None:
 
 @inlined
 def _rank(counts: Counts, key: U64, tally: U64) -> U64:
-    """Rank a feature for eviction: by its total, then by key bits unrelated to its slot."""
+    """Rank a feature for eviction: by its total count, with ties broken by its key's low bits."""
     total = u64(min(total_of(counts, tally), (1 << 20) - 1))
     return total << u64(44) | key & u64((1 << 44) - 1)
 

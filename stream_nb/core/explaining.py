@@ -1,7 +1,8 @@
 """Explain a model to people: why a message got its scores, and which words matter most.
 
-No score is worked out here. A feature's share is its own evidence, from `weigh_each`, times the
-factors that scoring the whole message used.
+No score is worked out here. A feature's *share* of a score is its evidence, from `weigh_each`,
+times the factors that scoring used. Its *push* is its share for the favoured class minus its share
+for the rival, which is the best of the other classes.
 """
 
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class Answer(NamedTuple):
     label: Label | None
     probabilities: dict[Label, float]
     scores: dict[Label, float]
-    other_shares: dict[str, dict[Label, float]]  # the shares that belong to no feature
+    other_shares: dict[str, dict[Label, float]]  # score added by no feature, as by an encoder
 
 
 def explain(
@@ -58,7 +59,7 @@ def explain(
     def by_class(values: Array) -> dict[Label, float]:
         return dict(zip(classes, values.tolist(), strict=True))
 
-    # Without binary counts a word may repeat, and then its shares add up.
+    # With the `binary` setting off, a feature may occur many times. Add up its shares.
     distinct, firsts, which = np.unique(known["key"], return_index=True, return_inverse=True)
     summed = np.zeros((len(distinct), len(classes)))
     np.add.at(summed, which, shares)
@@ -250,7 +251,7 @@ def _spans(message: Extracted, pushes: Array, features: Array) -> list[Span]:
     groups = f.groups_of(features["key"])
     widths = 1 + (groups == f.PAIRS) + 2 * (groups == f.TRIPLES)
     in_text = (features["token"] >= 0) & ~np.isin(groups, f.HEADER_GROUPS)
-    # A pair with a field's start or end covers only one word.
+    # A word pair such as "<start> hello", at the edge of a field, covers only one word.
     is_word = np.append(words["kind"] != BREAK, False)
     covered = features["token"][in_text, None] - np.arange(3)
     covers = (np.arange(3) < widths[in_text, None]) & is_word[covered.clip(-1)]

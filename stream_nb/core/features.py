@@ -1,6 +1,8 @@
-"""Turn tokens into features. A feature is a 64-bit key whose top bits name its group.
+"""Turn tokens into features. A feature is a 64-bit key whose top bits give its group.
 
-To add a group, put its name at the end of GROUP_NAMES. Emit its features together in
+A group is one type of feature, such as words, word pairs or grams (runs of a few characters).
+
+To add a group, put its name at the end of GROUP_NAMES. Emit its features consecutively in
 `_extract_text`, for a new tokenizer version only. Counting, scoring, fitting and storing need no
 change. `weights` can give the group its own defaults, and `explaining` can name its features.
 
@@ -39,32 +41,32 @@ from stream_nb.core.tokenizer import (
 
 # Saved keys hold a group's index, so a new group goes at the end. Index 0 is unused: no key is 0.
 GROUP_NAMES: tuple[str, ...] = ("", "word", "pair", "triple", "gram", "header", "lexicon", "text")
-# No feature is in the group "quote". Its evidence is that of the quoted text in the other groups.
+# The group "quote" has no features. It holds the score that a reply's quoted text gets on its own.
 GROUP_NAMES += ("header_pair", "header_gram", "quoted_word", "quote")
 GROUPS = len(GROUP_NAMES)
 WORDS, PAIRS, TRIPLES, GRAMS, HEADERS, LEXICON, TEXTS = range(1, 8)
 HEADER_PAIRS, HEADER_GRAMS, QUOTED_WORDS, QUOTE = range(8, 12)
 HEADER_GROUPS = HEADERS, HEADER_PAIRS, HEADER_GRAMS
-# Groups up to 7 take the top three bits. Groups 8 to 31 take eight, of which those three are zero.
+# A group's index fills a key's top three bits if it is below 8, and otherwise its top eight bits.
 _SHORT_SHIFT, _LONG_SHIFT = u64(61), u64(56)
 
-# A sentiment feature's key is these flags plus a number. The number says which rated word of its
-# kind this is (first, second…), or with TOTAL how large the sum of the text's ratings is.
+# A lexicon feature's key is these flags plus a number. The number says that this is the first,
+# second… word with those flags, or with TOTAL how large the sum of the text's ratings is.
 POSITIVE, NEGATED, STRONG, TOTAL = 16, 32, 64, 128
 LEXICON_KEY = u64(LEXICON) << _SHORT_SHIFT
 NO_SENTIMENT = LEXICON_KEY | u64(TOTAL | 15)
 _MAX_ORDINAL = 8
 _STRONG_RATING = 2.0
 
-# The key of the header token "alternatives:reversed". A mail has it if some clients show its new
-# text, and others show only a second alternative, which is read as a quote.
+# The key of the header token "alternatives:reversed". A mail has it if its richest alternative part
+# is not the last. Some clients show only the last, so that part is scored too, as quoted text.
 REVERSED_ALTERNATIVES = u64(0xAC9DA2E703E9232B)
 
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
 _GRAM_TOKENS = _LONG_TEXT // 2  # only this many tokens at each end of a text give character grams
 _MANY_HEADERS = 16  # with this many header tokens, header pairs and grams replace word triples
-_USUAL_GRAMS = 6  # grams computed for every word, however short, so it must fit in LOOKAHEAD
+_USUAL_GRAMS = 6  # how many grams are computed for even the shortest word; less than LOOKAHEAD
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
 LISTED = np.dtype(
@@ -96,21 +98,21 @@ class Recipe(NamedTuple):
     """The settings that decide a message's features."""
 
     characters: Array
-    lookalikes: Array  # empty if they are not folded
+    lookalikes: Array  # `lookalike_table`, or empty if look-alike letters are left as they are
     listed: Array  # LISTED: the stop words, negators and rated words, open-addressed by hash
-    listed_tags: Array  # a byte of each one's hash, as in `counts`
+    listed_tags: Array  # for each slot of `listed`, one byte of its word's hash, for quick search
     dropped_kinds: int  # a bit for each kind of token
     binary: bool
     pairs: bool
     triples: bool
     grams: bool
-    grams_by_word: bool  # each distinct word gives all its grams, even those that another has given
-    header_parts: bool  # many header tokens also give pairs and grams
+    grams_by_word: bool  # count a gram once for each distinct word that has it, not once per text
+    header_parts: bool  # from _MANY_HEADERS header tokens on, emit their pairs and grams too
     negation_reach: int  # in words; zero for no negation
     lexicon: bool
     graded: bool  # lexicon features also encode a rating's strength, its order, and the sum
     whole_text: bool
-    exact_text: bool  # the whole-text hash covers links' paths, and tokens before stems and drops
+    exact_text: bool  # the whole-text hash includes links' paths and dropped tokens, unstemmed
 
 
 class Workspace(NamedTuple):
@@ -171,7 +173,7 @@ def listed_slot(listed: Array, tags: Array, hashed: U64) -> U64:
     """Return the slot that holds a word, or the empty one where it would go."""
     mask = u64(len(tags) - BYTE_LANES - 1)
     slot = u64((hashed & mask) + bytes_before(tags, hashed & mask, listed_tag(hashed))) & mask
-    # Go on while the slot is in use and holds another word. `min` tests both in one branch.
+    # Keep probing while the slot is in use and holds another word. `min` tests both in one branch.
     while min(u64(tags[slot]), listed[_row(tags, slot)].hash ^ hashed):
         slot = (slot + u64(1)) & mask
     return slot
@@ -179,7 +181,7 @@ def listed_slot(listed: Array, tags: Array, hashed: U64) -> U64:
 
 @inlined
 def _row(tags: Array, slot: U64) -> U64:
-    """Return a slot's row. Empty slots share the last one, which stays in the CPU cache."""
+    """Return a slot's row in `listed`. All empty slots share one row, so it stays in CPU cache."""
     return slot if tags[slot] else u64(len(tags) - BYTE_LANES)
 
 
@@ -198,7 +200,7 @@ def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int)
         token = tokens[index]
         slot = listed_slot(recipe.listed, recipe.listed_tags, token.hash)
         listed = recipe.listed[_row(recipe.listed_tags, slot)]
-        # Words and marks alternate unpredictably, so these are sums and not branches.
+        # Use arithmetic, since a branch on word or punctuation would often be mispredicted.
         is_word, ends_negation = _WORD_KINDS >> token.kind & 1, _STOP_KINDS >> token.kind & 1
         token.rating, token.spelling, token.negated = listed.rating, kept, to_negate * is_word > 0
         to_negate = (to_negate - is_word) * (1 - ends_negation)
@@ -354,7 +356,7 @@ def _sentiment(tokens: Array, length: int, graded: bool, features: Array, count:
 
 @compiled
 def _drop_repeats(work: Workspace, features: Array, count: int) -> int:
-    """Keep the first of each key. A hash set would branch on each, and often be mispredicted.
+    """Remove repeated features in place. A hash set's branches would often be mispredicted.
 
     Instead every feature writes its index to its key's slot, in reverse order, so the earliest
     wins. A feature is a repeat if an equal key won its slot. The few that lost to a different key

@@ -173,8 +173,8 @@ class Featurizer:
     def fingerprint(self) -> str:
         """Hash the features of two fixed messages, to detect a tokenizer that behaves differently.
 
-        Older model files hold the digest of `_PROBE` alone. To match them, the second digest is
-        XORed with its expected value, so it counts only if characters are handled differently.
+        Older model files hold the digest of `_PROBE` alone. So the digest of `_CHARACTER_PROBE` is
+        XORed with its expected value, which gives zero unless characters are handled differently.
         """
         plain = Featurizer(ModelSettings.of("textbook", pairs=True, tokenizer=self._version))
         drift = plain._digest(_CHARACTER_PROBE) ^ _CHARACTER_DIGEST
@@ -303,7 +303,7 @@ def _list_words(
     tags: Array,
     entered: Array,
 ) -> None:
-    """Add each one-token word to the hash table. Skip phrases, which could never match a token."""
+    """Add words to the hash table, and mark them in `entered`. Skip any that is not one token."""
     at = i64(0)
     for index, row in enumerate(rows):
         at, length = decode(data, at, characters, work.chars, work.offsets, i64(0))

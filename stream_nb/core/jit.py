@@ -7,9 +7,9 @@ Why each private part is used, with timings measured on tweets:
 
 - `_nrt=False` turns off the reference counting of arrays. With it on, scoring takes 1.9 times as
   long.
-- `entry_point` calls the machine code directly, bypassing numba's dispatcher. That works out the
-  type of every array at every call, which takes more than twice as long as scoring a tweet.
-- `pack` unboxes a model's arrays once. Unboxing them at each call makes scoring an eighth slower.
+- `entry_point` calls the machine code directly, bypassing numba's dispatcher, which checks the
+  type of every array at every call. That takes more than twice as long as scoring a tweet.
+- `pack` converts a model's arrays to native form once. Doing so at each call is an eighth slower.
 - `_load_overload` reads the cache without importing the compiler, and saves a tenth of start-up.
 """
 
@@ -35,7 +35,7 @@ log = logging.getLogger("stream_nb")
 Array = NDArray[Any]
 U64 = int  # an unsigned 64-bit integer; numba turns one mixed with a signed integer into a float
 u64 = cast(Callable[[Any], int], np.uint64)
-# Wrap constant arguments in this too, or numba compiles the callee again for each literal value.
+# Wrap constant arguments in `i64` or `bool`, or numba compiles the callee again for each value.
 i64 = cast(Callable[[Any], int], np.int64)
 
 _CACHE_LINE, _HUGE_PAGE = 64, 2 << 20

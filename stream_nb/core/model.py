@@ -1,4 +1,4 @@
-"""The model. It owns the arrays, and grows, prunes or refits when compiled code asks it to."""
+"""The model's Python side: it holds the arrays, and grows, prunes or refits them for `steps`."""
 
 import zlib
 from collections.abc import Sequence
@@ -27,9 +27,9 @@ from stream_nb.precision import Tracker, TrackRecord, is_bulk
 from stream_nb.settings import ModelSettings
 
 _KEPT_BY_EVICTION = 0.9
-_CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # the cap on counts that are not zero
+_CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # these cap the number of non-zero counts
 _CHANGE_BETWEEN_FITS = 1 / 6
-# With too few examples to fit the share of familiar words, this is used, without the stop words.
+# `Weights.familiar` until there are enough examples to fit it. Till then, stop words are ignored.
 _FAMILIAR_AT_FIRST = 1 / 3
 
 
@@ -49,7 +49,7 @@ class Model:
         self._access = Access()
         self.lock, self._readers = self._access.lock, self._access.readers
         self.weights: Weights | None = None
-        self.classes: list[Label] = []  # sorted; includes `starter`'s; replaced, never mutated
+        self.classes: list[Label] = []  # sorted, with the starter's classes; never changed in place
         self._columns: dict[Label, int] = {}  # each learned class's column in the counts
         self._precedent: Precedent | None = None  # a loaded file's summary of its past fits
         self.tracker = Tracker()  # used only with the `precision` setting
@@ -74,7 +74,7 @@ class Model:
         self._use()
         self._renew_cut()
 
-    # What it holds
+    # What the model holds
 
     @property
     def class_counts(self) -> dict[Label, int]:
@@ -116,7 +116,7 @@ class Model:
         return self._featurizer.fingerprint
 
     def feature_keys(self, content: Content) -> Array:
-        """Return the hashes by which the counts know a message's features."""
+        """Return the 64-bit keys of a message's features."""
         return self._featurizer.extract(content).features["key"]
 
     def new_text(self, content: Content) -> str:
@@ -126,7 +126,7 @@ class Model:
     def feature_counts(self, keys: Array, classes: Sequence[Label]) -> Array:
         """Return counts as [key, class]. A feature or class that was never learned has zeros."""
         with self.lock:
-            columns = np.arange(self._arrays.scoring.width + 1)  # a spare one, of zeros, for -1
+            columns = np.arange(self._arrays.scoring.width + 1)  # the last is zeros, for index -1
             counts = self._arrays.counts.lookup(keys, columns)
             return counts[:, [self._columns.get(label, -1) for label in classes]]
 
@@ -192,7 +192,7 @@ class Model:
             return explaining.summarise(self._arrays._replace(work=work), examples, top)
 
     def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int, bool]:
-        """Score, learn or unlearn a message. Return the stop code, the choice, and any doubt."""
+        """Score, learn or unlearn a message. Return (stop code, choice, doubtful), as `run_one`."""
         data = self._featurizer.encode(content)
         if self._readers and action != SCORE:
             self._access.await_readers()
@@ -232,14 +232,14 @@ class Model:
             return self._take_in_parts(steps) if self.fits_itself else self._take_tracked(steps)
 
     def _answer(self, contents: Sequence[Content]) -> Results:
-        """Score messages. A subclass overrides this and `_take`."""
+        """Score messages. A subclass overrides this to change scoring, and `_take` for learning."""
         return self._score(contents, with_probabilities=True)
 
     def _take(self, steps: Steps) -> Results:
         return self._run(steps.contents, steps.actions, steps.labels)
 
     def leave_one_out(self, contents: Sequence[Content], labels: Sequence[Label]) -> Results:
-        """Score learned examples, each as if it alone had not been learned, with today's weights.
+        """Score learned examples, each as if it alone had not been learned, without refitting.
 
         An example that is not in the counts is scored normally, and marked `not_unlearned`. One
         whose exact text was learned more than once is marked `recalled`, but scored by its words.
@@ -308,11 +308,12 @@ class Model:
         return results
 
     def _take_in_parts(self, steps: Steps) -> Results:
-        """Judge each example before it is learned, and move the cut when `learn_one` would."""
+        """Score each example before learning it, and update the tracker as often as `learn_one`."""
         learned = np.cumsum(steps.actions & LEARN > 0)
         if not len(steps.scored) and is_bulk(learned[-1], self.n_examples + learned[-1]):
-            return self._take_tracked(steps)  # these may be sorted, so the next fit judges them
-        self._featurizer.encode_many(steps.contents)  # so that a wrong type stops every part
+            # A bulk load may be sorted by class, so its running accuracy would mislead.
+            return self._take_tracked(steps)
+        self._featurizer.encode_many(steps.contents)  # raise any TypeError before learning begins
         steps, parts, start = steps.scoring_first(), [], 0
         while start < len(steps):
             due = (start and learned[start - 1]) + max(self.tracker.until_update, 1)
@@ -474,7 +475,7 @@ class Model:
             self._renew_scoring()
 
     def let_fit_itself(self, allowed: bool) -> None:
-        """Allow automatic refitting, or forbid it for a model that gets weights from a journal."""
+        """Turn automatic refitting on or off. A model that replays a journal has it off."""
         with self._access.changing():
             self._state["fits_itself"] = allowed and self.settings.weighted
 
@@ -492,7 +493,7 @@ class Model:
                 self.set_weights(self.fit())
 
     def fit(self) -> Weights:
-        """Return the weights that suit what has been learned. `set_weights` puts them in force."""
+        """Fit weights to the examples learned so far. Pass them to `set_weights` to use them."""
         with self.lock:
             held = self.weights.confidence if self.weights and self.only_mistakes else None
             return fit.weights(held) if (fit := self._fit()) else weights.defaults(self.settings)
@@ -540,7 +541,7 @@ class Model:
             return stored.moved(places)
 
     def restore(self, stored: Stored) -> None:
-        """Become the model that was stored. This one must be new."""
+        """Load a stored model into this one, which must be empty."""
         with self._access.changing():
             self._add(stored)
             self._arrays.sample.state[list(Memory._fields)] = stored.overview.sample
@@ -581,7 +582,7 @@ class Model:
         )
 
     def extra_bytes(self, with_sample: bool) -> bytes:
-        """Return what a subclass keeps in the model's file."""
+        """Return any data of its own that a subclass saves in the model's file."""
         return b""
 
     def restore_extra(self, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""The spelling of each word and header feature, kept for `inspect`. Scoring never reads it."""
+"""The spelling of each word and header feature, for `stream-nb inspect`. Not used to score."""
 
 from typing import NamedTuple
 from unicodedata import normalize

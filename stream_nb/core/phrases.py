@@ -1,4 +1,4 @@
-"""Add up a message's features into the words and phrases that its reader sees."""
+"""Sum the effects of a message's features by word or phrase, as its reader would see them."""
 
 from stream_nb.core import features as f
 from stream_nb.core.characters import BREAK, CODE_POINT, UNSPACED
@@ -7,7 +7,7 @@ from stream_nb.core.jit import Array
 from stream_nb.explanation import Phrase
 
 _WIDTHS = {f.PAIRS: 2, f.TRIPLES: 3}  # how many tokens a feature covers, if more than one
-# What to call evidence that lies in no one word, by its group or by its mail token's name.
+# Plain names for evidence that is not a word of the text: by feature group, and by mail header.
 _GROUPS = {
     "lexicon": "the overall tone",
     "starter": "the starter's guess",
@@ -32,7 +32,7 @@ _MAIL_TOKENS = {
 def phrases(
     message: Extracted, features: Array, pushes: Array, others: dict[str, float]
 ) -> list[Phrase]:
-    """Total the features' pushes by word or phrase, strongest first.
+    """Total the features' pushes (see `explaining`) by word or phrase, strongest first.
 
     `others` are the pushes that belong to no feature, by name.
     """

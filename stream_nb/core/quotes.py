@@ -1,7 +1,7 @@
 """Tell a message's new text from its quoted history, signature and disclaimer.
 
 These patterns are part of tokenizer 3, so a change to them needs a new tokenizer version. They
-match UTF-8 bytes with only ASCII lower-cased, so a class such as `[ab]` must hold only ASCII. They
+match UTF-8 bytes with only ASCII lower-cased, so a set such as `[ab]` must hold only ASCII. They
 are tried at every line, so most alternatives start with a plain letter, which `re` rejects fastest.
 """
 

@@ -1,9 +1,9 @@
-"""Logistic regression over candidates: which weights best pick out each example's true class?
+"""Logistic regression that picks each example's true class from a few candidate classes.
 
 A candidate's score is its evidence times weights that all classes share, plus its class's own
 bias, plus its class's slope times the example's length. The weights are one vector: the shared
-ones, then every class's bias, then every class's slope. No matrix over the classes is ever made,
-so a thousand of them cost little more than ten.
+ones, then every class's bias, then every class's slope. No classes × classes matrix is ever made,
+so a thousand classes cost little more than ten.
 """
 
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class Problem(NamedTuple):
         return own
 
     def gradient(self, by_score: Array) -> Array:
-        """Apply the chain rule: from the loss's gradient in the scores, find it in the weights."""
+        """Turn a gradient with respect to the scores into one with respect to the weights."""
         flat = by_score.ravel().astype(self.evidence.dtype)
         shared = flat @ self.evidence.reshape(len(flat), self.evidence.shape[2])
         return np.append(shared, self.by_class(by_score, by_score * self.lengths))

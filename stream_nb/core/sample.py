@@ -22,20 +22,20 @@ from stream_nb.core.jit import (
 
 SIZE = 2000
 MAX_KEYS = 2_000_000  # long messages make a smaller sample
-_MAIL_SCALE = 3  # mail gets a larger sample, as a fit needs mistakes and mail filters make few
+_MAIL_SCALE = 3  # mail gets a sample this many times larger, to include enough of its rare errors
 MEMBER = np.dtype(
     [("hash", "<u8"), ("column", "<i8"), ("copies", "<i8"), ("start", "<i8"), ("length", "<i8")]
 )
 NO_LIMIT = 2**64 - 1
-GONE = -1  # the column of a member that has been removed, or of no class
+GONE = -1  # in place of a column: the example was removed from the sample, or there is no class
 
 _SURE_EXAMPLES = 100
-_MEMORY = 12  # accuracy (`right`) and confidence (`sure`) average about this many examples
+_MEMORY = 12  # accuracy (`right`) and confidence (`sure`) are means of about this many examples
 _FAIR = 0.4
 
 
 class Sample(NamedTuple):
-    """The sampled examples, or members. They are appended until `chosen` must thin them out."""
+    """The sampled examples ("members"). When the arrays fill up, `chosen` picks which stay."""
 
     members: Array
     keys: Array
@@ -75,7 +75,7 @@ class Sample(NamedTuple):
         return _packed(self._alive(), self.keys)
 
     def chosen(self, has_mail: bool) -> tuple[Array, Array, Memory]:
-        """Return the distinct members by hash, up to the size caps, their keys and a `Memory`."""
+        """Return as many of the lowest-hashed members as fit, their keys, and the new state."""
         members, memory = self._alive(), self.memory
         _, firsts, which = np.unique(members["hash"], return_index=True, return_inverse=True)
         copies = np.bincount(which, members["copies"], len(firsts))

@@ -1,12 +1,15 @@
 """Turn counts into scores. docs/model.md gives the formulas.
 
-In a class that has never seen a feature, the feature's evidence is a factor of the class times a
-factor of the feature. So scoring visits only the stored counts, in tiles of four classes, and adds
-the rest in one pass over the classes for each group. A count of zero adds exactly nothing, and
-sums over classes go in label order, so no result depends on which column a class happens to have.
+Each group of features (words, pairs…) gives each class five kinds of evidence, listed in EVIDENCE.
+A class's score is its log prior plus a weighted sum of that evidence.
 
-Learning touches only counts and marks the smoothing stale. `refresh` works it out again when the
-next message is scored.
+Where a count is zero, the evidence is a number for the class times a number for the feature. So
+scoring visits only the stored counts, four classes at a time, and then adds the evidence of all the
+zero counts in one pass per group. Sums over classes go in label order, so rounding does not depend
+on which column a class happens to have.
+
+Learning changes the counts and sets `stale`. Before the next message is scored, `refresh`
+recomputes the priors and the smoothing.
 """
 
 import math
@@ -57,21 +60,21 @@ from stream_nb.settings import ModelSettings
 EVIDENCE = ("likelihood", "rare", "lopsided", "strongest", "distinctive")
 KINDS = len(EVIDENCE)
 LIKELIHOOD, RARE, LOPSIDED, STRONGEST, DISTINCTIVE = map(u64, range(KINDS))
-_PRODUCT = u64(KINDS)  # factors of the likelihood whose log is still to be taken
+_PRODUCT = u64(KINDS)  # an extra row of evidence: a running product, for `_take_logs`
 
 # Rows of `smoothing`: 1 / α, the class's share of a group's counts, and log P(an unseen feature).
 _PER_ALPHA, _USUAL, _LOG_UNSEEN = map(u64, range(3))
 
 _MAX_PRODUCT = 1e270  # take a product's log at this size, before one more factor can overflow it
 _COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
-# These bring each kind to about the size of the likelihood.
+# These multipliers bring each kind of evidence to about the size of the log-likelihood.
 _RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
 _LOG_TYPICAL_WORDS = 2.5
-_MIN_DISTINCTIVE_CLASSES = 4  # with fewer, that evidence adds nothing
-_NO_EXAMPLES = 1e-9  # in place of zero, for a class that only the starter knows
-_PLAUSIBLE = 0.1  # with over two classes, a runner-up less likely than this is never the answer
+_MIN_DISTINCTIVE_CLASSES = 4  # with fewer classes, DISTINCTIVE evidence is not used
+_NO_EXAMPLES = 1e-9  # avoids a prior of zero for a class that `starter` adds, with no examples
+_PLAUSIBLE = 0.1  # with 3+ classes, the least probability of an answer other than the top class
 _SURELY_SPAM = 0.9  # the spam probability at which a quote overrules a mail's new text
-_WORTH_OF_A_SCORE = 0.01  # the vote of a text's score; each label that the text was given has 1
+_WORTH_OF_A_SCORE = 0.01  # in `_recall`, the model's vote. Each label given to the text counts 1
 
 CLASS = np.dtype(
     [
@@ -105,7 +108,7 @@ class Scoring(NamedTuple):
             alpha=float,
             weighted=bool,
             min_confidence=float,
-            cut=float,  # the confidence that the `precision` setting asks for, or zero
+            cut=float,  # the least confidence that meets the `precision` setting, or zero
             too_few_labels=bool,
             familiar=float,  # the least `familiarity` of a familiar message
             stale=bool,
@@ -143,7 +146,7 @@ class Scores(NamedTuple):
     """The working values and results for one message. Each thread that scores has its own."""
 
     known: Array  # [group]: how many of the message's features the model has
-    evidence: Array  # [group, kind, column], undamped; only for groups with known features
+    evidence: Array  # [group, kind, column], before `damping`; set only where `known` is not zero
     factors: Array  # [group, kind]: what the evidence is multiplied by
     weighed: Array  # [column]: the sum of the evidence times the factors
     labelled: Array  # [column]: how often this very text was given the class
@@ -191,7 +194,7 @@ def refresh(counts: Counts, scoring: Scoring) -> None:
         per_token = all_alphas / (counts.totals[group, :width].sum() + classes)
         for column in range(u64(0), u64(width), u64(LANES)):
             tokens = load(counts.totals, (group, column))
-            if state.weighted:  # each group on its own, smoothed by the class's share of it
+            if state.weighted:  # α is in proportion to the class's share of this group's counts
                 alpha, vocabulary = (tokens + 1.0) * per_token, counts.vocabulary[group]
             else:
                 alpha, vocabulary = tokens * 0.0 + state.alpha, counts.vocabulary.sum()
@@ -210,14 +213,14 @@ def refresh(counts: Counts, scoring: Scoring) -> None:
 class _Terms(NamedTuple):
     """The values of one feature that are the same for every class."""
 
-    scale: float  # turns a smoothed count into a share
+    scale: float  # 1 / the feature's smoothed count over all classes
     seen: float  # the part of the feature's smoothed total that comes from real counts
     rarity: float
     distinctiveness: float
 
 
 class _Sums(NamedTuple):
-    """For four classes: how the counts of the features so far differ from counts of zero."""
+    """Running evidence for four classes, relative to what counts of zero would give."""
 
     product: Lanes
     rare: Lanes
@@ -253,7 +256,7 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
         _finish(sums, smoothing, rare_sum, square_sum)
         if len(scoring.distinctiveness):
             _finish_distinctive(sums, smoothing, len(scoring.classes))
-        informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # always alone in its group
+        informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # a group's only key if present
     return informed
 
 
@@ -270,7 +273,7 @@ def _add_features(
     key_range = key_of(group, ~u64(0)) - least_key
     all_alphas, common = state.alpha * len(scoring.classes), _COMMON_SHARE * state.examples + 3
     most_per_alpha, distinguish = 1 / state.least_alpha, len(scoring.distinctiveness) > 0
-    # With four classes or fewer, the only tile's sums stay in registers.
+    # With four classes or fewer, keep the sums in `only`, which stays in CPU registers.
     one_tile, only = sums.shape[1] == LANES, _load_sums(sums, u64(0))
     only_smoothing = _load_smoothing(smoothing, u64(0))
     at, known, bound = u64(0), 0, 1.0
@@ -356,7 +359,7 @@ def _clear(sums: Array) -> None:
 
 @inlined
 def _take_logs(sums: Array, smoothing: Array, factors: int) -> None:
-    """Take one log of the factors' product. A log for each would cost more than all the rest."""
+    """Add the running product's log to the likelihood. A log per feature would be far slower."""
     for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
         unseen = load(smoothing, (_LOG_UNSEEN, column)) * float(factors)
         logs = log(load(sums, (_PRODUCT, column))) + unseen
@@ -366,14 +369,14 @@ def _take_logs(sums: Array, smoothing: Array, factors: int) -> None:
 
 @inlined
 def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -> None:
-    """Complete the sums, which omit what each feature gives at a count of zero, and scale them."""
+    """Add the evidence that counts of zero give, which `_plus` leaves out, and scale the sums."""
     for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
         usual = load(smoothing, (_USUAL, column))
         rare = load(sums, (RARE, column)) - usual * rare_sum
         store(sums, (RARE, column), rare * _RARE_UNIT)
         lopsided = load(sums, (LOPSIDED, column)) - usual * usual * square_sum
         store(sums, (LOPSIDED, column), lopsided * _LOPSIDED_UNIT)
-        # The best share that the class has of any one feature, as log odds over its usual share.
+        # The log odds ratio of the class's largest share of any one feature to its usual share.
         lean = load(sums, (STRONGEST, column))
         odds = 1.0 + lean / (larger(1.0 - usual - lean, 1e-15) * usual)
         store(sums, (STRONGEST, column), log(odds))
@@ -526,7 +529,7 @@ def _mix_in_starter(scoring: Scoring, features: Array, log_total: float, scores:
 
 @inlined
 def _recall(counts: Counts, scoring: Scoring, text: U64, log_total: float, scores: Scores) -> None:
-    """Let the labels that this very text was given outvote its score, so that corrections stick."""
+    """Let labels learned for this exact text outvote its score, so that corrections take effect."""
     labelled = scores.labelled
     for column in range(u64(len(labelled))):
         labelled[column] = 0
@@ -572,7 +575,8 @@ def familiarity(
 def decide(scoring: Scoring, probabilities: Array, doubtful: bool) -> int:
     """Return the likeliest class that reaches its threshold, or -1 for none.
 
-    A `doubtful` message, which is unfamiliar or has no evidence, gets none if a confidence is set.
+    A `doubtful` message, which is unfamiliar or has no evidence, gets -1 if `min_confidence` or
+    `precision` is set.
     """
     state, choice, confidence, top = scoring.state[0], -1, -1.0, 0.0
     if doubtful and (state.min_confidence or state.cut):

@@ -9,8 +9,8 @@ from stream_nb.errors import BadRecord
 from stream_nb.labels import Label, class_for
 from stream_nb.settings import ModelSettings
 
-# A class's score is base + slope × level, where the level grows with the sum of a text's ratings.
-# Even neutral texts tend to have positive words, so negative and positive tie at level 0.5, not 0.
+# Each class has a line (base, slope), and scores base + slope × `level`. Even neutral texts tend to
+# have positive words, so negative and positive tie at a level of 0.5, not 0.
 NOT_SENTIMENT = -math.inf, 0.0
 _LINES = {"neutral": (0.5, 0.0), "negative": (0.225, -0.45), "positive": (-0.225, 0.45)}
 
@@ -33,7 +33,7 @@ def lines(settings: ModelSettings, learned: list[Label]) -> dict[Label, tuple[fl
 
 @inlined
 def say(examples: float) -> float:
-    """Return the starter's weight, from 0 to 1, when its probabilities are mixed with the rest."""
+    """Return the starter's weight, from 0 to 1, when mixed with the counts' probabilities."""
     return _WORTH / (_WORTH + examples) * max(1 - examples / _ENOUGH, 0.0)
 
 

@@ -1,7 +1,7 @@
 """One step of the model: score a message, learn it, or unlearn it.
 
-A step stops early, saying why, when it needs something that only Python can do. `model` does
-that and calls again, so one message and a batch go through the same states in the same order.
+When a step needs something that only Python can do, such as growing an array, it returns a stop
+code. `model` does that work and calls again. Single messages and batches both go through `_step`.
 """
 
 from typing import NamedTuple
@@ -56,7 +56,7 @@ from stream_nb.core.scoring import (
 
 LEAVE_OUT = 8  # with SCORE: as if this example had not been learned
 
-# Why a step stopped. With a code on the first line it finished; on the second it must be run again.
+# Stop codes. After one on the first line the step is over; after any other it must be run again.
 DONE, NOT_THERE, OVER_CAP, EMPTY_CLASS = range(4)
 NEEDS_FIT, NEEDS_CLASS, TABLE_FULL, NAMES_FULL, SAMPLE_FULL = range(4, 9)
 
@@ -98,13 +98,13 @@ def _before_whole_text(features: Array) -> int:
 
 @inlined
 def _sampled(features: Array, quote: Array) -> int:
-    """Count the features to sample. The whole-text one is kept only as a divider before a quote."""
+    """Count the features kept in the sample. The whole-text one is kept only to precede a quote."""
     return len(features) + len(quote) if len(quote) else _before_whole_text(features)
 
 
 @inlined
 def _take_out(arrays: Arrays, features: Array, column: int) -> bool:
-    """Subtract an example's features. Unless the model has evicted, subtract all or none."""
+    """Subtract an example's features. If one is missing and none was ever evicted, undo it all."""
     if column < 0:
         return False
     warm_runs(arrays.counts, features, arrays.work.found)
@@ -129,7 +129,7 @@ def _unlearn(arrays: Arrays, features: Array, quote: Array, column: int) -> int:
 
 @inlined
 def _offer(arrays: Arrays, features: Array, quote: Array, column: int, scored: bool) -> bool:
-    """Offer an example to the sample before it is learned. Return False if it has no room."""
+    """Add an example to the sample if it qualifies. Return False if the sample must grow first."""
     sample, probabilities = arrays.sample, arrays.scores.probabilities
     sampled = arrays.work.features[: _sampled(features, quote)]
     hashed = sampling.content_hash(sampled, arrays.label_hashes[column])
@@ -257,7 +257,7 @@ class Out(NamedTuple):
 
 @brief_entry
 def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, int, int, bool]:
-    """Take one step. Return the stop code, the choice, the feature count, and any doubt."""
+    """Take one step. Return (stop code, choice, feature count, unfamiliar or without evidence)."""
     outcome = _step(unpack(packed), data, i64(0), action, column)
     doubtful = outcome.unfamiliar or not (outcome.informed or outcome.recalled)
     return outcome.stop, outcome.choice, outcome.features, doubtful
@@ -267,7 +267,7 @@ def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, 
 def run_many(
     arrays: Arrays, data: bytes, at: int, batch: Batch, first: int, out: Out
 ) -> tuple[int, int, int, int]:
-    """Take steps. Return why they stopped, the next message, its position and a feature count."""
+    """Take steps until one stops. Return (code, next step, its offset in `data`, feature count)."""
     for index in range(first, len(batch.actions)):
         action = i64(batch.actions[index])
         column = batch.columns[batch.labels[index]] if action != SCORE else -1

@@ -21,7 +21,7 @@ class Access:
 
     def __init__(self) -> None:
         self.lock = RLock()
-        self.readers: set[Lock] = set()  # each is held until its reader has finished
+        self.readers: set[Lock] = set()  # a lock per reader, which it holds until it has finished
 
     @contextmanager
     def reading(self, prepare: Callable[[], None]) -> Iterator[None]:

@@ -1,7 +1,7 @@
-"""Split a text into tokens: words, links, handles, emoticons, and single marks and ideographs.
+"""Split a text into tokens: words, links, handles, emoticons, punctuation, symbols and ideographs.
 
-Python normalises the text to UTF-8. `decode` then folds each character and tags it with its
-kind, and `tokenize` splits the characters.
+Python normalises the text to UTF-8. `decode` then lower-cases each character and tags it with its
+kind (letter, space…), and `tokenize` groups the characters into tokens.
 """
 
 import html
@@ -31,9 +31,9 @@ from stream_nb.core.jit import U64, Array, brief_entry, compiled, i64, inlined, 
 from stream_nb.core.lanes import BYTE_LANES, bytes_before
 
 BLANK = SPACE << KIND_SHIFT | ord(" ")
-LOOKAHEAD = 8  # blanks after each section, so that looking ahead needs no check
+LOOKAHEAD = 8  # spaces added after decoded text, so that reading ahead needs no bounds check
 
-# A message's sections are separated by bytes that UTF-8 never uses, so no text can forge one.
+# These bytes separate a message's sections. UTF-8 never uses them, so no text can forge one.
 END_OF_QUOTE, STEMS_FOLLOW, HEADERS_FOLLOW, END_OF_MESSAGE = range(0xFC, 0x100)
 SEPARATOR, _PADDING = bytes([END_OF_MESSAGE]), bytes(BYTE_LANES)
 _AMPERSAND, _ELLIPSIS = map(ord, "&…")
@@ -173,9 +173,9 @@ def fold_lookalikes(data: bytes, twins: Array, chars: Array, offsets: Array, len
 
 @compiled
 def _respell(data: bytes, twins: Array, chars: Array, offsets: Array, start: int, end: int) -> bool:
-    """Replace each letter by its look-alike in `twins`. If one has none, only return False.
+    """Replace each letter by its look-alike in `twins`. If any has none, change nothing.
 
-    The lookup uses the original case, since a capital and its small letter resemble different ones.
+    Returns whether it replaced them. Case matters: Greek "Ν" looks like "N", but "ν" like "v".
     """
     for is_checked in (False, True):
         for at in range(start, end):

@@ -1,7 +1,7 @@
-"""Fitting the few weights that combine the groups' evidence.
+"""Fitting the weights, which say how much each group of features counts towards a score.
 
-Each sampled example is scored as if it had never been learned, which for counts is a
-subtraction. The weights then minimise those scores' log-loss, held loosely to their defaults.
+Each sampled example is scored with its own counts subtracted from the model (leave-one-out). The
+weights minimise the log-loss of those scores, with a penalty for moving away from their defaults.
 """
 
 import math
@@ -30,7 +30,7 @@ from stream_nb.labels import Label
 from stream_nb.precision import TrackRecord
 from stream_nb.settings import ModelSettings
 
-# A weight for each kind of evidence: likelihood, rare, lopsided, strongest and distinctive.
+# For each group of features, a weight for each kind of evidence in `scoring.EVIDENCE`.
 _OWN_DEFAULTS: dict[str, tuple[float, ...]] = {
     "word": (0.4, 0.1, 0.2, 0.25, 0.1),
     "pair": (0.45, 0.05, 0.0, 0.05, 0.1),
@@ -49,15 +49,15 @@ _DEFAULTS = {
     if name != GROUP_NAMES[TEXTS]
 }
 # A mail model has twice as many weights and few mistakes to fit them on, so it is regularised more.
-# Its many header tokens are largely redundant, so its defaults favour the rare ones.
+# Its many header tokens are largely redundant, so its defaults favour rare features.
 _MAIL_PULL, _MAIL_DEFAULTS = 4, _DEFAULTS | {"header": (0.1, 0.3, 0.0, 0.3, 0.1)}
 _PRIOR_EXAMPLES = 20  # added to each class's count, so that the first labels barely move the prior
-_MIN_EXAMPLES = 20  # with fewer, the defaults stand
+_MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 _FEW_EXAMPLES = 200
-# The best weights change as a model grows, so a saved fit's influence is divided by growth ** this.
+# The best weights change as a model grows. At n times the examples, a saved fit counts 1 / n**this.
 _FADING = 2
 _RECENT_LABELS = 8
-_MOST_FAMILIAR = 2 / 3  # however alike the examples are, a few new words are not unfamiliar
+_MOST_FAMILIAR = 2 / 3  # caps `Weights.familiar`, so a few new words never make a text unfamiliar
 _CANDIDATES = 16  # classes that an example is scored against, its own included
 
 
@@ -84,7 +84,7 @@ def defaults(settings: ModelSettings) -> Weights:
 
 
 def weighed_groups(counts: Counts) -> Array:
-    """Return the groups whose weights the examples can say something about."""
+    """Return the groups whose weights can be fitted: those in which features have been learned."""
     sizes = counts.vocabulary.copy()
     sizes[[TEXTS, QUOTE]] = 0, sizes[QUOTED_WORDS]
     return np.flatnonzero(sizes)
@@ -130,9 +130,9 @@ class Fit:
     def weights(self, confidence: float | None) -> Weights:
         """Find the best weights, or return the defaults if there are too few examples.
 
-        Pass the current mean `confidence` if users are reporting only mistakes. Learning those
-        makes the counts look unreliable on the sample, so the likelihood weights get a higher
-        floor. It also evens out the classes' counts, so scores are scaled to keep that confidence.
+        If users are reporting only mistakes, pass the current mean `confidence`. Learning only
+        mistakes makes the counts look unreliable, so the likelihood weights get a higher floor.
+        It also makes the classes' counts more alike, so scores are scaled to keep that confidence.
         """
         problem = self._problem
         if self._sampled < _MIN_EXAMPLES:
@@ -151,7 +151,7 @@ class Fit:
         return self._named(found).model_copy(update={"confidence": confidence})
 
     def precedent(self) -> Precedent | None:
-        """Sum up this fit for a file that will not hold the sample."""
+        """Summarise this fit, for a model file that is saved without its sampled examples."""
         if not len(self._problem.lengths):
             return self._past
         found, pull = self._best()
@@ -180,7 +180,7 @@ class Fit:
         return minimise(self._problem, centre, pull, lowest), pull
 
     def _with_past(self, past: Precedent, centre: Array, pull: Pull) -> tuple[Array, Pull]:
-        """Mix the pull towards the defaults with the pull towards the precedent's weights."""
+        """Merge two penalties: for moving from the defaults, and from a saved fit's weights."""
         groups, size = past.weights.groups, len(pull.shared)
         theirs = [(name, kind) for name in groups for kind in range(len(groups[name]))]
         ours = [(name, kind) for name in self._names for kind in range(KINDS)]
@@ -195,7 +195,7 @@ class Fit:
         return mixed.solve(kept * firm.times(old) + (1 - kept) * pull.times(centre)), mixed
 
     def _probabilities(self, weights: Array) -> Array:
-        """Return [candidate, example] as the model would score them, under its own priors."""
+        """Return probabilities as [candidate, example], using the model's own class priors."""
         problem = self._problem
         problem = problem._replace(
             offsets=self._log_priors[problem.classes] + np.log(self._stands_for)
@@ -230,7 +230,7 @@ class Fit:
 class _HeldOut(NamedTuple):
     """Each example's leave-one-out evidence for a few candidate classes, its true class first."""
 
-    evidence: Array  # [candidate, example, group and kind], less that of the first candidate
+    evidence: Array  # [candidate, example, group and kind], minus that of the true class
     classes: Array  # [candidate, example]
     stands_for: Array  # [candidate, example]: one over its chance of being chosen
     lengths: Array  # [example]
@@ -259,7 +259,7 @@ def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:
 def _weigh_members(
     arrays: Arrays, members: Array, keys: Array, groups: Array, priorities: Array, out: _HeldOut
 ) -> int:
-    """Fill in `out` for the members that share a feature with others, and return their number."""
+    """Fill in `out` for each sampled example that shares a feature with another. Count them."""
     counts, scoring, scores, found = arrays.counts, arrays.scoring, arrays.scores, arrays.work.found
     example = 0
     for member in members:

@@ -1,8 +1,8 @@
-"""A sentence encoder as one more kind of evidence. docs/encoder.md describes it.
+"""Scoring by a sentence encoder's vectors as well as by counts. See docs/encoder.md.
 
-`sentences` turns a text into a vector, `gaussian` learns and scores vectors, `fitting` weighs that
-against the counts, and `model` joins them in a subclass of `Model`. None is imported until a
-model names an encoder.
+`sentences` turns a text into a vector, `gaussian` learns and scores vectors, `fitting` weighs those
+scores against the counts' scores, and `model` combines both in a subclass of `Model`. None of these
+is imported until a model's settings name an encoder.
 """
 
 from typing import TYPE_CHECKING
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def new_model(settings: ModelSettings, fits_itself: bool = True) -> Model:
     """Make an empty model of the kind that `settings` ask for.
 
-    Store the returned model's `settings`, not these: they add the encoder's revision and hash.
+    Store the returned model's `settings`, which also have the encoder's revision and hash.
     """
     if not settings.encoder:
         return Model(settings, fits_itself)

@@ -43,7 +43,7 @@ class EncodedSample:
     def __init__(self) -> None:
         self.members: dict[int, tuple[EncodedExample, int]] = {}  # with how often each was learned
         self.limit = self.NO_LIMIT  # no hash this large is admitted
-        self.awaited = 0  # after loading a file with no sample, refitting awaits this many members
+        self.awaited = 0  # members needed before a refit, after loading a file with no sample
 
     def add(self, example: EncodedExample, copies: int) -> None:
         """Add copies of an example, or remove them if `copies` is negative."""
@@ -51,7 +51,7 @@ class EncodedSample:
             return
         copies += self.members.pop(hashed, (example, 0))[1]
         if copies > 0:
-            stored = content_of(*parts_of(example.content))  # cut, so no text fills the sample
+            stored = content_of(*parts_of(example.content))  # truncates a very long text
             self.members[hashed] = example._replace(content=stored), copies
         elif len(self.members) < SAMPLE_SIZE // 2:  # too few are left: admit any hash again
             self.limit = self.NO_LIMIT
@@ -102,7 +102,7 @@ def fit(evidence: Table, log_priors: Table, columns: NDArray[Any]) -> tuple[Tabl
 
 
 def confidence_to_ask_below(of_counts: Table, of_both: Table) -> float:
-    """Find the confidence of the counts above which the encoder adds little accuracy.
+    """Find how confident the counts must be for the encoder to add little accuracy.
 
     The gain is estimated from `of_both`, the probabilities from counts and encoder together,
     because there are too few true labels to measure it.

@@ -1,7 +1,7 @@
 """A Gaussian Bayes classifier of vectors: a mean for each class, and one shared covariance.
 
-All it holds is sums of whole numbers. Like counts, they come out the same in any order, and
-subtracting an example leaves no trace of it.
+The classifier holds only sums of whole numbers. These are exact, so the order of learning does not
+matter, and unlearning an example leaves no trace of it.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from stream_nb.labels import Label
 
 Table = NDArray[np.float64]
 
-# The covariance is shrunk towards a multiple of the identity, which weighs as this many examples.
+# The covariance is shrunk towards a scaled identity matrix, given the weight of this many examples.
 _SPHERE_EXAMPLES = 500
 
 
@@ -51,7 +51,7 @@ class Gaussian:
         self._add_products(other.products.copy())
 
     def keep_only(self, classes: Iterable[Label]) -> None:
-        """Drop every other class, as the counts do when a class loses its last example."""
+        """Drop any class that is not in `classes`."""
         for label in self.sizes.keys() - set(classes):
             self._add_to_class(label, -self.sizes[label], -self.sums[label])
             self._solved = None
@@ -67,7 +67,7 @@ class Gaussian:
         self._solved = None
 
     def solved(self) -> Solved:
-        """Return what scoring needs, which is worked out once after each change."""
+        """Return the means and covariance in the form for scoring, cached until the next change."""
         if self._solved is None:
             classes = self.classes
             sizes = np.array([self.sizes[label] for label in classes], np.float64)
@@ -110,8 +110,8 @@ class Solved(NamedTuple):
     def left_out(self, vectors: Table, columns: NDArray[Any]) -> Table:
         """Return the evidence for learned examples, each as if it alone had never been learned.
 
-        Leaving one out takes one outer product from the scatter, so the Sherman–Morrison formula
-        gives the new distances. No example may be the only one of its class.
+        Removing an example is a rank-one update of the scatter matrix, so the Sherman–Morrison
+        formula gives the new distances. No example may be the only one of its class.
         """
         points = blas.dtrsm(1, self.factor, vectors.T, lower=True).T
         offsets, own = points - self.means[columns], (np.arange(len(columns)), columns)

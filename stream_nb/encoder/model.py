@@ -74,7 +74,7 @@ class EncoderModel(Model):
             return []
         below = self.settings.encode_below
         if below == "auto":
-            # Use the fitted limit, raised to cover any confidence too low to be given a label.
+            # Encode below the fitted confidence, and wherever the counts might give no answer.
             fitted = self.weights.encoder if self.weights else {}
             below = max(
                 fitted.get("encode_below", 1),
@@ -104,7 +104,7 @@ class EncoderModel(Model):
             scores = trust * scores + (1 - trust) * np.log(counted + _TINY)
         total = np.minimum(counted.sum(axis=1, keepdims=True), 1)
         results.probabilities[cells] = total * softmax(scores, axis=1)
-        # New words may say a familiar thing, so the vector decides: is it near any class's mean?
+        # Judge familiarity by the distance to the nearest class mean, as new words may paraphrase.
         results.unfamiliar[rows] = evidence[1].max(axis=1) < fitted.encoder.get("familiar", -np.inf)
         results.choices[rows] = self.decide(results.probabilities[rows], results.unfamiliar[rows])
         results.no_evidence[rows] = False
@@ -166,14 +166,14 @@ class EncoderModel(Model):
         return results
 
     def _with_vectors(self, steps: list[Step]) -> list[Step]:
-        """Encode examples that lack a vector. A model that follows a journal leaves them None."""
+        """Encode the examples that have no vector from this model's encoder."""
         missing = [
             row
             for row, step in enumerate(steps)
             if step.change and not (step.vector or "").startswith(self._prefix)
         ]
         vectors: Sequence[str | None] = [None] * len(missing)
-        # A model that may not refit follows a journal, which also gives its examples' vectors.
+        # A model that does not fit itself replays a pipeline's journal, and uses only its vectors.
         if missing and self.fits_itself:
             vectors = load(self.settings).vectors(
                 [self.new_text(steps[row].content) for row in missing]
@@ -238,7 +238,7 @@ class EncoderModel(Model):
         learned = log_priors
         if self.settings.priors != "learned":
             learned = np.log([sizes[label] for label in classes])
-        fair = ~left_out.recalled  # skip texts recalled whole, as scoring never encodes those
+        fair = ~left_out.recalled  # skip duplicates: scoring never encodes a text it has learned
         if fair.sum() < fitting.MIN_EXAMPLES:
             fair[:] = True
         weights, biases = fitting.fit(evidence[fair], learned, truths[fair])
@@ -265,15 +265,15 @@ class EncoderModel(Model):
 
 
 def _views(vectors: Table) -> tuple[Table, Table]:
-    """Return the vectors and their magnitudes.
+    """Return the vectors and their magnitudes (the absolute value of each component).
 
-    The classes share one covariance, so only the magnitudes show that a class is wide or narrow.
+    The classes share one covariance, so only the magnitudes show how spread out a class is.
     """
     return vectors, np.abs(vectors)
 
 
 def _stretches(steps: list[Step]) -> Iterator[tuple[bool, list[int]]]:
-    """Yield (is scoring, rows) for each run of like steps. A step scores before it learns."""
+    """Yield (is scoring, rows) for each run of scoring or of changes. A step may be in both."""
     tasks = (
         (scoring, row)
         for row, step in enumerate(steps)

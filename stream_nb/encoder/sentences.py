@@ -50,7 +50,7 @@ _POOLINGS: dict[str, Callable[[NDArray[Any]], Any]] = {
 }
 _PREFIX_LENGTH = 8
 _UNIT = 1024  # vectors are scaled to this length, and then rounded to whole numbers
-_BYTES_PER_TOKEN = 32  # a generous bound, so that a long text is not tokenized to its end
+_BYTES_PER_TOKEN = 32  # a generous bound, used to cut a long text before tokenizing it
 _BATCH_S = 5
 _LONG_BATCH = 1000
 
@@ -79,9 +79,9 @@ class EncoderFiles(NamedTuple):
 
 
 class Encoder:
-    """Turns texts into vectors, in the form that the journal stores.
+    """Turns texts into vectors, in the form that is stored with examples.
 
-    That form is the start of the encoder's hash, then base64 of a signed byte for each dimension.
+    A vector is a string: the start of the encoder's hash, then base64 of an int8 per dimension.
     """
 
     def __init__(self, files: EncoderFiles) -> None:
@@ -128,7 +128,7 @@ class Encoder:
         return found
 
     def _encode(self, text: str) -> str:
-        """Encode one text alone: in a quantised graph, others in a batch would alter its vector."""
+        """Encode one text. A quantised graph's vector would vary with the rest of a batch."""
         ids = np.array([self.tokenizer.encode(self.files.prompt + text).ids or [0]], np.int64)
         given = {name: _INPUTS[name](ids) for name in self._inputs}
         states = self.session.run(self._output, given)[0][0]
@@ -169,8 +169,8 @@ def load(settings: ModelSettings) -> Encoder:
         files = _find(settings)
         sha256 = files.sha256()
         encoder = _loaded.get((name, sha256)) or Encoder(files)
-        # Refuse an encoder whose graph lacks some of its steps, but only for a new model. A stored
-        # model (`wanted` is its encoder's hash) learned its vectors without those steps too.
+        # Refuse a graph that omits some of the encoder's steps, unless a stored model names it by
+        # hash (`wanted`): that model learned its vectors without those steps too.
         if files.extra_steps and not (encoder.is_pooled or wanted):
             raise ValueError(
                 f"it needs {files.extra_steps[0]}, which its graph leaves out;"
@@ -250,7 +250,7 @@ def _files(folder_with: Callable[[str], Path], settings: ModelSettings) -> Encod
     )
     prompt = settings.encoder_prompt
     if prompt is None and (default := usage.get("default_prompt_name")):
-        # Use the encoder's default prompt, unless the stored hash shows the model was made without.
+        # Use the encoder's default prompt, unless the stored hash shows that none was used.
         prompt = "" if files.sha256() == settings.encoder_sha256 else usage["prompts"][default]
     if prompt and not pooling.get("include_prompt", True):
         steps = [*steps, "pooling that skips the prompt"]
