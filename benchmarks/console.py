@@ -12,17 +12,17 @@ import orjson
 from benchmarks.common import TWEETS, load, table
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
-from tests.consumers.server.console.support import chromium, needs
+from tests.consumers.server.console.support import all_saved, chromium, needs
 
 SIZE = 1_000_000
 UNLABELLED = 30_000  # of the texts; the others are used again and again, under new ids
 KEYS = 100
 PAUSE_S = 0.25  # between keys: faster than anyone reads
-SCREENS = {
-    "Overview": "/overview",
-    "Examples": "/examples",
-    "A search that finds nothing": "/examples?search=nowhere+to+be+found",
-    "Likely mistakes": "/examples?suspect=true",
+SCREENS = {  # each with something that shows once it has its figures or its rows
+    "Overview": ("/overview?period=day", ".key"),
+    "Examples": ("/examples", ".rows > li"),
+    "A search that finds nothing": ("/examples?search=nowhere+qzx", "[data-state=no_match]"),
+    "Likely mistakes": ("/examples?suspect=true", ".rows > li, [data-state=no_doubts]"),
 }
 
 # From a key's press until the frame with the next message has been drawn.
@@ -38,6 +38,16 @@ TIME_KEYS = """() => {
 }"""
 TIME_REQUESTS = """(path) => performance.getEntriesByType("resource")
   .filter(({ name }) => name.includes(path)).map(({ duration }) => duration)"""
+# From a key's press until the page says that the label is saved.
+TIME_SAVES = """() => {
+  window.saves = [];
+  const presses = [];
+  const saved = document.querySelector("#mine");
+  addEventListener("keydown", (event) => presses.push(event.timeStamp), true);
+  new MutationObserver(() => {
+    while (saves.length < +saved.textContent) saves.push(performance.now() - presses.shift());
+  }).observe(saved, { childList: true });
+}"""
 
 
 def run(data, size=SIZE):
@@ -75,8 +85,11 @@ def waits(page):
     page.goto("/review")
     page.locator("#task").wait_for()
     yield "The first message, once after the server starts", [1000 * (time.perf_counter() - began)]
+    until(lambda: page.request.post("/console/examples", data={}).ok, 600)
+    yield "All the labels read, for Examples", [1000 * (time.perf_counter() - began)]
 
     page.evaluate(TIME_KEYS)
+    page.evaluate(TIME_SAVES)
     page.evaluate("performance.clearResourceTimings()")
     for _ in range(KEYS):
         time.sleep(PAUSE_S)
@@ -84,13 +97,15 @@ def waits(page):
         page.keyboard.press("Enter")
     until(lambda: page.evaluate("waits.length") == KEYS, 60)
     yield "From a key to the next message", page.evaluate("waits")
-    yield "Until the label is learned", page.evaluate(TIME_REQUESTS, "/v1/feedback")
+    all_saved(page)
+    yield "Until the label shows as saved", page.evaluate("saves")
     yield "Choosing another message", page.evaluate(TIME_REQUESTS, "/console/next")
 
-    def load_ms(path):
+    def load_ms(path, ready):
         began = time.perf_counter()
         assert page.goto(path).ok
+        page.locator(ready).locator("visible=true").first.wait_for()
         return 1000 * (time.perf_counter() - began)
 
-    for name, path in SCREENS.items():
-        yield name, [load_ms(path) for _ in range(3)]
+    for name, screen in SCREENS.items():
+        yield name, [load_ms(*screen) for _ in range(3)]

@@ -7,9 +7,9 @@ on the journal is followed, and messages are read when a reviewer wants more.
 import sqlite3
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
-from itertools import compress
+from itertools import batched, compress
 from threading import Condition, Event, Lock
 from typing import Any
 
@@ -30,6 +30,7 @@ _PATIENCE_S = 3
 _RETRY_S = 10
 _FEW = 1000  # up to this many new messages are read as soon as a reviewer asks
 _READING_SHARE = 0.2  # larger reads are spaced out to take at most this fraction of the time
+_ENTRIES_AT_ONCE = 2000
 _RECEIPTS = 50_000  # how many of the learner's latest receipts are remembered
 
 
@@ -151,16 +152,17 @@ class ConsoleCache:
         topic, self._failure = self._backend.settings.topics.journal, ""
         with closing(journal.JournalReader(broker, topic, self._journal_position)) as reader:
             while not stop.is_set():
-                asked = self._asked
-                for batch, entries in enumerate(reader.to_end()):
-                    self._apply(entries)
+                asked, since = self._asked, reader.position.version
+                for entries in reader.to_end():
+                    for some in batched(entries, _ENTRIES_AT_ONCE):
+                        self._apply(some)
+                        if stop.is_set():
+                            return
+                        # Do not keep reviewers waiting through a long first read. A base begins
+                        # with the erased ids, so those are known by now.
+                        if not self.is_loaded and some[-1].seq >= since + _ENTRIES_AT_ONCE:
+                            self._reply(self._asked, broker, stop)
                     self._journal_position = reader.position
-                    if stop.is_set():
-                        return
-                    # Do not keep reviewers waiting through a long read. A base lists the erased
-                    # ids in its first entries, so those are known by now.
-                    if batch and not self.is_loaded:
-                        self._reply(self._asked, broker, stop)
                 self.is_loaded = True
                 self._reply(asked, broker, stop)
                 self._await_request(stop)
@@ -188,7 +190,7 @@ class ConsoleCache:
             while self._asked == self._answered and time.monotonic() < due and not stop.is_set():
                 self._turn.wait(0.1)
 
-    def _apply(self, entries: list[journal.Entry]) -> None:
+    def _apply(self, entries: Sequence[journal.Entry]) -> None:
         # Hold the lock, so as not to compete with a reviewer's choice for the GIL.
         with self._queue_lock:
             self.examples.write(body for _, body in entries)

@@ -133,7 +133,7 @@ def test_signing_in_to_one_console_leaves_another_signed_in(serve, visit):
 def test_messages_come_while_the_labels_are_still_being_read(pipeline, serve, visit, monkeypatch):
     apply, may_finish = ConsoleCache._apply, Event()
 
-    monkeypatch.setattr("consumers.brokers.ranges.BATCH", 2)
+    monkeypatch.setattr("consumers.server.console.cache._ENTRIES_AT_ONCE", 2)
     monkeypatch.setattr(ConsoleCache, "_apply", lambda *a: (may_finish.wait(0.2), apply(*a)))
     pipeline.learn(*TAUGHT)
     pipeline.send("messages", [*({"text": one["text"]} for one in TAUGHT), MESSAGES[0]])
