@@ -18,8 +18,8 @@ class MessageFields:
     """The named fields of a batch of messages. If the settings name none, nothing is read."""
 
     def __init__(self, values: Iterable[bytes | None], settings: Settings) -> None:
-        self._keep, self._by = settings.output.keep, settings.monitor.by
-        names = [*self._keep, self._by] if self._by else self._keep
+        self._by = settings.monitor.by
+        self._keep = names = [*settings.output.keep, *filter(None, [self._by])]
         self._rows = (
             [read_fields(value, names, settings.input) for value in values] if names else []
         )
@@ -30,7 +30,7 @@ class MessageFields:
         return [row[self._by] for row in self._rows] if self._by else []
 
     def added_to(self, records: list[bytes], max_bytes: int = RECORD_BYTES) -> list[bytes]:
-        """Return the messages' label records with the fields of `output.keep`.
+        """Return the messages' label records with the fields, which the console reads too.
 
         Twice a record's size is set aside, since its key repeats its id.
         """

@@ -79,7 +79,7 @@ class LabelCounter:
 
         labels = [*map(str, results.labels), ""]
         choices, why = results.choices.tolist(), reasons(results).tolist()
-        answers = zip(choices, why, map(_as_text, groups) if groups else repeat(""), strict=False)
+        answers = zip(choices, why, map(as_group, groups) if groups else repeat(""), strict=False)
         for (choice, reason, group), count in Tally(answers).items():
             by = [self._bounded(group)] if self._is_grouped else []
             self._counter.labels(role, labels[choice], REASONS[reason], *by).inc(count)
@@ -96,7 +96,7 @@ def _label_name(field: str) -> str:
     return name if name[0].isalpha() and name not in _TAKEN_NAMES else f"field_{name}"
 
 
-def _as_text(value: object) -> str:
+def as_group(value: object) -> str:
     if isinstance(value, dict | list):
         return _OTHER_GROUPS
     return "" if value is None else str(value)[:_MAX_GROUP_CHARS]

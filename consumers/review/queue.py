@@ -87,6 +87,9 @@ class ReviewQueue:
     def __len__(self) -> int:
         return len(self._pool)
 
+    def __iter__(self) -> Iterator[Candidate]:
+        return iter(self._pool.values())
+
     def add(self, messages: Iterable[tuple[Any, ...]]) -> None:
         """Take each message's id, source, content and any envelope, oldest first."""
         for id, source, content, *envelope in messages:

@@ -32,8 +32,8 @@ from stream_nb.content import Content, text_of
 from stream_nb.core import Model
 from stream_nb.settings import ModelSettings
 
-_MAX_EXAMPLES = 20_000
-_MAX_CHARS = 2000  # how much of each text is read
+MAX_EXAMPLES = 20_000
+MAX_CHARS = 2000  # how much of each text is read
 _UNSURE_SHARE = 0.2  # "unsure" means a confidence as low as that of this share of the examples
 _SURE = 0.99  # a message with this confidence is never unsure
 _PRIOR_EXAMPLES = 20  # steadies the ratio of unsure messages to hard examples, when those are few
@@ -81,7 +81,7 @@ def recent_themes(broker: Broker, settings: Settings) -> list[Theme]:
 
 def examples_in(ledger: Ledger) -> list[tuple[str, str]]:
     """Return the text and label of a ledger's examples, or of an even sample if there are many."""
-    step = ledger.count(LEARNED) // (_MAX_EXAMPLES + 1) + 1
+    step = ledger.count(LEARNED) // (MAX_EXAMPLES + 1) + 1
     examples = (kept.example for kept in islice(ledger.all(LEARNED), 0, None, step))
     return [(_opening(example.text or ""), example.label or "") for example in examples]
 
@@ -119,7 +119,7 @@ def find_themes(
 
 
 def _opening(content: Content) -> str:
-    return text_of(content)[:_MAX_CHARS]
+    return text_of(content)[:MAX_CHARS]
 
 
 def _distinct(model: Model, pairs: Iterable[tuple[Content, str]]) -> dict[int, tuple[str, str]]:

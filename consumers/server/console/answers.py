@@ -16,6 +16,7 @@ from consumers.server.backend import Backend
 from consumers.server.console import views
 from consumers.server.console.cache import ConsoleCache
 from consumers.server.console.examples import Filter, Place, place
+from consumers.server.console.themes import OfferedThemes
 from consumers.times import now_ms
 from stream_nb.content import content_of, parts_of
 from stream_nb.inputs.mail.message import looks_like_mail
@@ -25,6 +26,7 @@ from stream_nb.label_records import labelled
 
 _LOADING_S = 20
 _PAGE = 30
+_THEMES, _IN_A_THEME = 3, 60  # the most that are shown at once
 _CHARSET = re.compile(r"""(?i)(?<=charset=)["']?([\w.:-]+)["']?""")
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -73,6 +75,8 @@ class _Search(BaseModel):
 
 
 def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
+    themes = OfferedThemes(cache)
+
     @app.get("/v1/review", response_model=list[ReviewItem])
     def review(limit: Limit = 10) -> Response:
         """Unlabelled messages worth labelling. Each call gives others, while there are any.
@@ -83,7 +87,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
         cache.require_examples(_LOADING_S)
         picks = cache.take(limit, again=True)
         messages = [pick.message for pick in picks]
-        results, version = backend.score([message.content for message in messages])
+        results, version = cache.unprompted(messages)
         ids, sources = [m.id for m in messages], [m.source for m in messages]
         records = labelled(results, ids, sources, version, backend.settings.output.top)
         pairs = zip(picks, records, strict=True)
@@ -91,19 +95,33 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
             [_fields(p.message) | {"why": p.why} | orjson.loads(record) for p, record in pairs]
         )
 
+    def review_item(message: Candidate, why: str) -> dict[str, Any]:
+        id, source, content, key, envelope = message
+        subject, record = {"id": id, "source": source, "key": str(key)}, _fields(message)
+        if why == "random" and len((results := cache.unprompted([message])[0]).labels) > 1:
+            predicted = results.labels[results.probabilities[0].argmax()]
+            record |= {"random": True, "predicted": str(predicted)}
+        if why == "theme":
+            shown = views.unanswered(backend.model, content, envelope)
+        else:
+            shown = views.answer(backend.model, content, envelope)
+        stored = cache.stored(id, None, source, key)
+        return {"subject": subject, "record": record, "why": why, "stored": stored, **shown}
+
     @app.get("/console/next", include_in_schema=False)
     def next_messages(limit: Limit, again: bool = False) -> Response:
-        picks = cache.take(limit, again)
-        items = [
-            {
-                "subject": {"id": m.id, "source": m.source, "key": str(m.fingerprint)},
-                "record": _fields(m),
-                "why": why,
-                **views.answer(backend.model, m.content, m.envelope),
-            }
-            for m, why in picks
-        ]
-        return _json({"items": items, "empty": None if picks else cache.why_empty()})
+        items = [review_item(*pick) for pick in cache.take(limit, again)]
+        return _json({"items": items, "empty": None if items else cache.why_empty()})
+
+    @app.get("/console/themes", include_in_schema=False)
+    def offered_themes() -> Response:
+        found = themes.current()[:_THEMES]
+        return _json([{"words": words, "keys": list(map(str, keys))} for words, keys in found])
+
+    @app.post("/console/theme", include_in_schema=False)
+    def theme(keys: list[int]) -> Response:
+        messages = cache.messages(keys)[:_IN_A_THEME]
+        return _json({"items": [review_item(message, "theme") for message in messages]})
 
     @app.post("/console/examples", include_in_schema=False)
     def examples(asked: _Search) -> Response:

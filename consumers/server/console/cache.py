@@ -23,6 +23,7 @@ from consumers.server.backend import Backend
 from consumers.server.console import views
 from consumers.server.console.examples import SearchableLedger
 from consumers.server.errors import Refused, Unavailable
+from stream_nb.core import Results
 from stream_nb.inputs.records.registry import RegistryUnavailable
 
 _FOLLOW_EVERY_S = 1
@@ -30,6 +31,7 @@ _PATIENCE_S = 3
 _RETRY_S = 10
 _FEW = 1000  # up to this many new messages are read as soon as a reviewer asks
 _READING_SHARE = 0.2  # larger reads are spaced out to take at most this fraction of the time
+_FIRST_MESSAGES = 2000  # only this many are read while the examples are still being read
 _ENTRIES_AT_ONCE = 2000
 _RECEIPTS = 50_000  # how many of the learner's latest receipts are remembered
 
@@ -84,6 +86,15 @@ class ConsoleCache:
             self._report_failure()
         return picks
 
+    def pool(self) -> list[Candidate]:
+        with self._queue_lock:
+            return list(self._queue)
+
+    def messages(self, fingerprints: Iterable[int]) -> list[Candidate]:
+        """Return those of these messages that are still kept, and that no person has labelled."""
+        wanted = set(fingerprints)
+        return self._unlabelled([m for m in self.pool() if m.fingerprint in wanted])
+
     def hold(self, keys: Iterable[int]) -> None:
         with self._queue_lock:
             self._queue.hold(keys)
@@ -114,9 +125,19 @@ class ConsoleCache:
             return views.stored(None) | {"isErased": True}
         return views.stored(examples.find(id, variant, source, key)) if is_loaded else None
 
+    def unprompted(self, messages: list[Candidate]) -> tuple[Results, int | None]:
+        """Score messages, each as if the model had not learned a machine's label for it."""
+        found = [self.examples.find(m.id, None, m.source, m.fingerprint) for m in messages]
+        learned = [example.learned if example else None for example in found]
+        if not any(learned):
+            return self._backend.score([message.content for message in messages])
+        pairs = [pair or (m.content, "") for pair, m in zip(learned, messages, strict=True)]
+        with self._backend.one_version() as (model, version):
+            return model.leave_one_out([p[0] for p in pairs], [p[1] for p in pairs]), version
+
     def _unlabelled(self, messages: list[Candidate]) -> list[Candidate]:
         """Drop the labelled messages. Until all are read, ask the model which texts it has seen."""
-        messages = self.examples.unlabelled(messages)
+        messages = messages and self.examples.unlabelled(messages)
         if self.is_loaded or not messages:
             return messages
         results, _ = self._backend.score([message.content for message in messages])
@@ -129,6 +150,7 @@ class ConsoleCache:
             raise Refused(503, "unreadable", failure)
 
     def run(self, broker: Broker, stop: Event) -> None:
+        self._backend.model.explain("")  # loads compiled code that the first page would wait for
         while not stop.is_set():
             try:
                 self._follow(broker, stop)
@@ -213,7 +235,8 @@ class ConsoleCache:
             starts = {p: max(start, read.get(p, 0)) for p, start in starts.items()}
         if lag(starts, ends) > _FEW and began < self._many_due:
             return
-        for records in read_between(broker, newest(starts, ends, POOL_SIZE), ends):
+        room = POOL_SIZE if self.is_loaded else _FIRST_MESSAGES
+        for records in read_between(broker, newest(starts, ends, room), ends):
             found = read_messages(records, self._backend.input)
             envelopes = [views.envelope_of(record.value) for record in found.readable(records)]
             messages = zip(found.ids, found.sources, found.contents, envelopes, strict=True)
@@ -222,5 +245,6 @@ class ConsoleCache:
             self.gauges.working()
             if stop.is_set():
                 return
-        self._messages_read = topic_id, ends
-        self._many_due = began + (time.monotonic() - began) / _READING_SHARE
+        if self.is_loaded:
+            self._messages_read = topic_id, ends
+            self._many_due = began + (time.monotonic() - began) / _READING_SHARE

@@ -37,10 +37,20 @@ def run(
         return first_record(broker, read, broker.offsets_at(topic, now_ms - _MINUTE_MS)) is not None
 
     def model() -> Check:
-        if len(backend.model.classes) > 1:
-            return Check("passed", "The model has classes to choose from")
-        advice = "It needs examples of two classes. Label a few messages in Review."
-        return Check("failed", "The model cannot answer yet", advice)
+        if len(backend.model.classes) < 2:
+            advice = "It needs examples of two classes. Label a few messages in Review."
+            return Check("failed", "The model cannot answer yet", advice)
+        target, cut = backend.model.settings.precision, backend.model.tracker.cut
+        if target and cut.confidence > 1:
+            more = f"at least {cut.labels_needed} more" if cut.labels_needed else "more"
+            advice = (
+                f"It cannot yet be right {100 * target:g}% of the time. Label {more} in Review."
+            )
+            return Check("failed", "The model is giving no labels", advice)
+        if target and cut.measured and cut.measured[2] < target:
+            advice = "It answers fewer messages as it finds its mistakes. Label some in Review."
+            return Check("failed", "Answers are right less often than the target", advice)
+        return Check("passed", "The model is able to answer")
 
     def learner() -> Check:
         if (is_running := learner_running(broker, topics)) is False:
@@ -101,18 +111,22 @@ def _made(check: Callable[[], Check]) -> Check:
 
 
 def _drift(progress: Progress, now_ms: int) -> Iterator[Check]:
-    """Report a drift alarm of the last day, until the accuracy is back to its usual level."""
-    if progress.recent_accuracy is None:
+    """Report a drift alarm of the last day, until the figure that fell is near its usual level."""
+    if not progress.judged:
         return
-    recent, usual = progress.recent_accuracy, progress.right / progress.judged
-    is_fresh = now_ms - (progress.last_drift_ms or 0) < DAY_MS
-    if is_fresh and recent < usual - _RECOVERED_WITHIN:
-        advice = (
-            f"It is {recent:.0%} on the latest labels, and {usual:.0%} on all of them. The "
-            "messages may have changed. Label some in Review."
-        )
-        yield Check("failed", "Accuracy has fallen", advice)
-    elif is_fresh:
-        yield Check("passed", "Accuracy fell in the last day, and is now near its usual level")
-    else:
+    if now_ms - (progress.last_drift_ms or 0) > DAY_MS:
         yield Check("passed", "No fall in accuracy was detected in the last day")
+        return
+    answered = progress.judged / (progress.judged + progress.unanswered)
+    for name, recent, usual in [
+        ("Accuracy", progress.recent_accuracy, progress.right / progress.judged),
+        ("The share answered", progress.recent_coverage, answered),
+    ]:
+        if recent is not None and recent < usual - _RECOVERED_WITHIN:
+            advice = (
+                f"It is {recent:.0%} on the latest labels, and {usual:.0%} on all of them. The "
+                "messages may have changed. Label some in Review."
+            )
+            yield Check("failed", f"{name} has fallen", advice)
+            return
+    yield Check("passed", "There was a drift alarm in the last day, and the model has recovered")

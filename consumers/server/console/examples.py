@@ -16,6 +16,7 @@ from consumers.journal.examples import place_of
 from consumers.journal.ledger import LEARNED, Ledger, kept_in, values_clause
 from consumers.learner.matching import Subject, find_example
 from consumers.review.queue import Candidate, Suspect, fingerprint, suspects
+from consumers.review.themes import MAX_CHARS
 from stream_nb.content import content_of, parts_of
 from stream_nb.core import Model
 from stream_nb.errors import BadRecord
@@ -123,6 +124,12 @@ class SearchableLedger(Ledger):
             found += [(rows[suspect.position], suspect) for suspect in doubted]
             found = sorted(found, key=lambda pair: pair[1].support)[:_SUSPECTS]
         return found, checked
+
+    def spread(self, limit: int) -> list[tuple[str, str]]:
+        """Return the examples' texts and labels, or those of an even sample if there are many."""
+        step = f"(SELECT count(*) / {limit:d} + 1 FROM examples)"
+        query = f"SELECT * FROM examples WHERE {LEARNED} AND rowid % {step} = 0"
+        return self._rows([f"substr(text, 1, {MAX_CHARS})", "label"], query)
 
     def labellers(self) -> dict[str, int]:
         if self._labellers[0] != (changes := self._db.total_changes):

@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
 from consumers.brokers.base import Record
 from consumers.controls import has_mark
+from consumers.monitor import as_group
 from consumers.rescorer import HEADER as RESCORED
 from consumers.server.console.examples import SearchableLedger
 from consumers.server.console.traffic import Bar
@@ -77,16 +78,23 @@ class Answer(NamedTuple):
     """What a label record says, as far as Overview counts it."""
 
     label: str | None
-    reason: str | None = None
+    reason: str | None
+    is_teachers: bool
+    group: str  # the message's value of `monitor.by`, or empty
 
 
-def answer_in(record: Record) -> Answer | None:
+def answer_in(record: Record, field: str | None = None) -> Answer | None:
     """Read a label record. A rescore is not traffic, and nor is what another program wrote."""
     with suppress(ValueError, KeyError, TypeError):
         if not has_mark(record, RESCORED):
             fields = orjson.loads(record.value or b"")
             label, reason = fields["label"], fields.get("reason")
-            return Answer(None if label is None else str(label), reason and str(reason))
+            return Answer(
+                None if label is None else str(label),
+                None if reason is None else str(reason),
+                fields.get("by") == "teacher",
+                as_group(dict(fields.get("fields") or {}).get(field)),
+            )
     return None
 
 
@@ -118,10 +126,11 @@ def refusals(bars: Sequence[Bar[Letter]]) -> list[tuple[Letter, int, int]]:
     ]
 
 
-def by_label(counts: Counter[Answer]) -> Counter[str | None]:
-    found: Counter[str | None] = Counter()
+def by(counts: Counter[Answer], name: str = "label") -> Counter[Any]:
+    """Add up the counts by one field of the answers."""
+    found: Counter[Any] = Counter()
     for answer, count in counts.items():
-        found[answer.label] += count
+        found[getattr(answer, name)] += count
     return found
 
 

@@ -6,6 +6,7 @@ Every address in a page or a redirect is relative, so that a proxy can put the c
 import mimetypes
 import re
 from collections.abc import Callable, Hashable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import parse_qs
@@ -52,7 +53,7 @@ class _Scripts(StaticFiles):
 
 def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
     templates, topics = _templates(), backend.settings.topics
-    answers = Traffic(topics.labels, overview.answer_in)
+    answers = Traffic(topics.labels, partial(overview.answer_in, field=backend.settings.monitor.by))
     letters = Traffic(topics.dead_letters, overview.letter_in)
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may give .js another type
     app.mount("/static", _Scripts(directory=Path(__file__).parent / "static"))
@@ -70,7 +71,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
     for screen in "review", "examples", "try":
         add_screen(f"/{screen}", screen)
 
-    def figures(period: Period) -> dict[str, Any]:
+    def figures(period: Period, group: str) -> dict[str, Any]:
         if not backend.connected:
             raise Interrupted
         with backend.settings.open_broker() as broker:
@@ -78,21 +79,24 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
             lately = _counted(broker, letters, PERIODS["recent"], now)
             found = checks.run(broker, backend, lately if isinstance(lately, list) else None, now)
             refused = _counted(broker, letters, period, now) if period.minutes > 1 else lately
-            bars = _counted(broker, answers, period, now)
-        return {"checks": found, "letters": refused, "bars": bars}
+            bars = everyone = _counted(broker, answers, period, now)
+            if group and isinstance(everyone, list):
+                bars = _counted(broker, answers, period, now, lambda one: one.group == group)
+        return {"checks": found, "letters": refused, "bars": bars, "everyone": everyone}
 
     @app.get("/overview", include_in_schema=False)
-    def overview_screen(period: _Typed = "recent") -> Response:
+    def overview_screen(period: _Typed = "recent", group: _Typed = "") -> Response:
         if backend.is_fixed:
             return render("overview")
         cache.follow()
         period = period if period in PERIODS else "recent"
         try:
-            found = figures(PERIODS[period])
+            found = figures(PERIODS[period], group)
         except BrokerError:
             return render("overview", 503, checks=None)
         learning = overview.learning(cache.examples) if cache.is_loaded else None
-        return render("overview", **found, learning=learning, periods=PERIODS, chosen=period)
+        found |= {"learning": learning, "periods": PERIODS, "chosen": period, "group": group}
+        return render("overview", **found)
 
     @app.get("/login", include_in_schema=False)
     def login_screen() -> Response:
@@ -151,7 +155,7 @@ def _templates() -> Environment:
         "place": "{:.2%}".format,
         "ago": _ago,
         "axis_top": overview.axis_top,
-        "by_label": overview.by_label,
+        "by": overview.by,
         "totals": overview.totals,
         "refusals": overview.refusals,
         "stacked": overview.stacked,

@@ -55,17 +55,22 @@ def message(
     }
 
 
+def unanswered(model: Model, content: Content, envelope: Envelope) -> dict[str, Any]:
+    shown = message(model, content, [(parts_of(content)[0], "")], envelope)
+    return {"message": shown, "favoured": None, "probabilities": []}
+
+
 def answer(model: Model, content: Content, envelope: Envelope = ()) -> dict[str, Any]:
     """Describe a message and the model's answer. With under two classes, `favoured` is None."""
     why = model.explain(content)
     if why.rival is None:
-        shown = message(model, content, [(parts_of(content)[0], "")], envelope)
-        return {"message": shown, "favoured": None, "probabilities": []}
+        return unanswered(model, content, envelope)
     ranked = sorted(why.probabilities.items(), key=lambda pair: -pair[1])
     return {
         "message": message(model, content, _shaded(why), envelope),
         "favoured": str(why.favoured),
         "rival": str(why.rival),
+        "unfamiliar": why.unfamiliar,
         "abstains": why.label is None,
         "probabilities": [(str(label), probability) for label, probability in ranked],
         "phrases": [tuple(p) for p in why.phrases[:_PHRASES] if abs(p.push) >= _LEAST_PUSH],

@@ -5,6 +5,7 @@ import { $, ask, element, isCommand, named, number, patch, percent, sentence, sh
 import { legend, messageView, textOf, voter } from "./message.js";
 import { classes, labellerName, pickClass } from "./picker.js";
 import { badge, follow, saving, server, stands, undo, vote } from "./sync.js";
+import { closeTheme, offerThemes, opened, renderThemes, ticked } from "./themes.js";
 
 const AHEAD = 4; // with the one on the screen
 const KEYS = 9;
@@ -12,7 +13,7 @@ const LISTED = 6;
 const RETRY_MS = 1000;
 
 let queue = []; // the first is on the screen
-const history = []; // { item, action }, with no action for a skip
+const history = []; // { item, action, theme }, with no action for a skip
 let state = "loading"; // what to show while the queue is empty
 let onScreen;
 let fetchDue = 0; // no messages are fetched before this time
@@ -58,7 +59,7 @@ function othersVote({ stored }) {
 
 function tidyQueue() {
   for (const entry of history) {
-    if (entry.action?.state !== "failed" || entry.action.undo || entry.isOfferedAgain) continue;
+    if (entry.action?.state !== "failed" || entry.action.undo || entry.theme || entry.isOfferedAgain) continue;
     entry.isOfferedAgain = true;
     queue.splice(1, 0, entry.item); // second, since the reviewer may be about to answer the first
   }
@@ -72,7 +73,9 @@ function render() {
   const [item] = queue;
   const count = classes().length;
   $("#task").hidden = $("#skip").disabled = !item;
+  $("#single").hidden = Boolean(opened);
   showState(item ? undefined : state);
+  renderThemes();
   $("#other span").textContent = count > KEYS ? `All ${count} classes` : server.isClosed ? "Find a class" : "New class";
   $("#other").disabled = !item;
   $("#undo").disabled = !history.some(isUndoable);
@@ -90,12 +93,13 @@ function showItem(item) {
   else if (item !== onScreen) $("#message").replaceChildren(messageView(item.message));
   if (item !== onScreen) $("#message-id").textContent = item.subject.id;
   onScreen = item;
-  const reason = item.why === "unsure" ? "Among the least sure" : "Spot check, drawn at random";
+  const reason = item.why === "unsure" ? "Among the least sure" : "Spot check";
   $("#why").textContent = item.favoured === null ? "Getting started" : reason;
   const isCurrent = [item.favoured, item.rival].every((name) => !name || server.classes.includes(name));
   patch($("#legend"), ...(isCurrent && !isErased ? legend(item) : []));
   const other = othersVote(item);
   const taken = other ? `Labelled “${other.label}” by ${voter(other)}. Your label would replace that.` : "";
+  $("#taken").className = other?.machine ? "hint" : "warning";
   $("#taken").textContent = isErased ? "This message has been erased. Skip it." : taken;
 
   const buttons = keyedClasses(item).flatMap((name, at) => (name === undefined ? [] : [choice(name, at + 1, item)]));
@@ -140,16 +144,28 @@ function storedNote({ stored }, { record, undo }) {
 /** Label the message on the screen, or with no label, skip it. */
 function answer(label) {
   const item = queue.shift();
-  const isMeasured = item.why === "random" && item.favoured !== null;
-  const record = { ...item.record, ...(isMeasured && { random: true, predicted: item.favoured }) };
-  history.push({ item, action: label && vote(record, label, labellerName()) });
+  history.push({ item, action: label && vote(item.record, label, labellerName()) });
   render();
 }
 
 const isUndoable = ({ item, action }) => !item.stored?.isErased && (!action || stands(action));
 
+/** Give one class to the ticked messages of the open theme. */
+async function answerTheme() {
+  const theme = opened;
+  const label = await pickClass();
+  if (!label || theme !== opened) return;
+  for (const item of ticked()) {
+    history.push({ item, theme, action: vote(item.record, label, labellerName()) });
+    queue = queue.filter(({ subject }) => subject.key !== item.subject.key);
+  }
+  closeTheme(true);
+  render();
+}
+
 function undoLatest() {
   const entry = history.findLast(isUndoable);
+  if (entry.theme) return history.filter((one) => one.theme === entry.theme && isUndoable(one)).forEach(({ action }) => undo(action));
   if (entry.action) undo(entry.action);
   else history.splice(history.indexOf(entry), 1);
   queue = [entry.item, ...queue.filter((item) => item !== entry.item)];
@@ -168,6 +184,11 @@ $("#choices").onclick = ({ target }) => {
   if (button) button.value ? answer(button.value) : chooseOther();
 };
 $("#other").onclick = chooseOther;
+$("#give").onclick = answerTheme;
+$("#back").onclick = () => {
+  closeTheme();
+  render();
+};
 $("#skip").onclick = () => answer();
 $("#undo").onclick = undoLatest;
 $("#again").onclick = () => fetchMore(true);
@@ -176,6 +197,7 @@ document.addEventListener("click", (event) => event.detail && event.target.close
 
 function pressed(key) {
   const press = (selector) => $(selector)?.checkVisibility() && $(selector).click();
+  if (opened) return { "/": answerTheme, escape: () => press("#back") }[key];
   const scroll = (pages) => $("#message .text")?.scrollBy(0, pages * $("#message .text").clientHeight);
   if (/^[1-9]$/.test(key)) return () => press(`.choice[aria-keyshortcuts="${key}"]`);
   return {
@@ -200,7 +222,8 @@ document.addEventListener("keydown", (event) => {
 follow({
   render,
   watched: () => ({
-    items: [...queue, ...listed().map(({ item }) => item)].slice(0, 1000),
-    held: queue.map(({ subject }) => subject.key),
+    items: [...queue, ...(opened?.items ?? []), ...listed().map(({ item }) => item)].slice(0, 1000),
+    held: [...queue, ...(opened?.items ?? [])].map(({ subject }) => subject.key),
   }),
 });
+offerThemes(render);

@@ -31,10 +31,11 @@ function bar(name, value, figure, className = "") {
 }
 
 function show(answer) {
-  const { favoured, rival, abstains, probabilities, phrases } = answer;
+  const { favoured, rival, abstains, unfamiliar, probabilities, phrases } = answer;
   const sureness = percent(new Map(probabilities).get(favoured));
   $("#label").replaceChildren(named(abstains ? "No label" : favoured));
-  $("#sureness").textContent = abstains ? `${favoured}, at ${sureness}, is not sure enough` : `${sureness} sure`;
+  const doubt = unfamiliar ? "but this is unlike its examples" : "which is not sure enough";
+  $("#sureness").textContent = abstains || unfamiliar ? `${favoured} is ${sureness} likely, ${doubt}` : `${sureness} sure`;
   $("#message").replaceChildren(messageView(answer.message));
   $("#legend").replaceChildren(...legend(answer));
 

@@ -10,7 +10,7 @@ from consumers.server.console.examples import SearchableLedger
 from consumers.server.console.overview import (
     Accuracy,
     answer_in,
-    by_label,
+    by,
     learning,
     stacked,
     totals,
@@ -59,7 +59,7 @@ def test_traffic_is_counted_exactly_by_minute_without_rescores(anywhere):
         anywhere.send("labels", values, timestamps_ms=times, **columns)
 
     def read(period, now):
-        return [by_label(b.counts) for b in counter.read(anywhere.broker, PERIODS[period], now, 60)]
+        return [by(b.counts) for b in counter.read(anywhere.broker, PERIODS[period], now, 60)]
 
     send(40, [{"label": "old"}])
     send(5, [{"label": "a"}, {"label": "a"}, {"label": None}, b"not ours"])
@@ -83,7 +83,7 @@ def test_a_sample_is_within_its_margin_for_bursts_cycles_and_rare_kinds(anywhere
         bars = None
         while bars is None:  # with no patience, each call does a little of the work
             bars = counter.read(anywhere.broker, PERIODS["week"], now_ms(), 0, **options)
-        found = by_label(totals(bars))
+        found = by(totals(bars))
         assert found.total() >= 100 * bars[-1].step
         return {label: count / found.total() for label, count in found.items()}, bars[-1].step
 
