@@ -78,7 +78,7 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
             "coverage": progress.judged / scored_labels if scored_labels else None,
             "recent_coverage": progress.recent_coverage,
         },
-        "teacher": _teacher(broker, settings, state) if settings.teacher.url else None,
+        "teacher": teacher_status(broker, settings, state) if settings.teacher.url else None,
         "drift": {
             "alarms": progress.drift_alarms,
             "last": progress.last_drift_ms and iso(progress.last_drift_ms),
@@ -93,7 +93,7 @@ def status(broker: Broker, settings: Settings, state: JournalState | None = None
     }
 
 
-def _teacher(broker: Broker, settings: Settings, state: JournalState) -> dict[str, Any]:
+def teacher_status(broker: Broker, settings: Settings, state: JournalState) -> dict[str, Any]:
     return {
         "answered_by_model": state.model.tracker.cut.coverage,
         "lag": deferred.waiting(broker, settings),

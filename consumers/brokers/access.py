@@ -41,7 +41,7 @@ _TOPIC_OPERATIONS = {
         "journal": ("Read", "DescribeConfigs"),
         "snapshots": ("Read", "DescribeConfigs"),
         "heartbeats": ("Describe",),
-        "deferred": ("Describe",),
+        "deferred": ("Read",),
         "usage": ("Read",),
     },
 }

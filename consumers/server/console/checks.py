@@ -11,6 +11,7 @@ from consumers.monitor import lag
 from consumers.server.backend import Backend
 from consumers.server.console.overview import Letter, totals
 from consumers.server.console.traffic import Bar
+from consumers.teacher.usage import usage_today
 from consumers.times import DAY_MS
 
 _MINUTE_MS = 60_000
@@ -32,16 +33,34 @@ def run(
     settings, progress = backend.settings, backend.state.progress
     topics = settings.topics
 
-    def has_waited(topic: str, read: Positions) -> bool:
-        """Look for an unread record over a minute old. Offsets alone would count markers too."""
-        return first_record(broker, read, broker.offsets_at(topic, now_ms - _MINUTE_MS)) is not None
+    def has_waited(topic: str, read: Positions, allowed_s: float = 0) -> bool:
+        """Look for an unread record that is a minute late. Offsets alone would count markers."""
+        due = broker.offsets_at(topic, now_ms - _MINUTE_MS - int(1000 * allowed_s))
+        return first_record(broker, read, due) is not None
+
+    def teacher() -> Check:
+        its = settings.teacher
+        if has_waited(its.topic, group_positions(broker, its.group, its.topic), its.max_wait):
+            advice = "Start `stream-nb teacher`. If it is running, look at its log."
+            return Check("failed", "Messages have waited too long for the teacher", advice)
+        if usage_today(broker, its).calls >= its.calls_per_day:
+            advice = (
+                "Until midnight, UTC, messages that the model cannot answer get no label. Label "
+                "some in Review, or raise `teacher.calls_per_day`."
+            )
+            return Check("failed", "The teacher's calls for today are spent", advice)
+        return Check("passed", "The teacher has calls left, and no message is overdue for it")
 
     def model() -> Check:
+        target, cut = backend.model.settings.precision, backend.model.tracker.cut
+        is_silent = len(backend.model.classes) < 2 or (target and cut.confidence > 1)
+        offered = settings.teacher.classes or backend.model.settings.labels or backend.model.classes
+        if is_silent and settings.teacher.url and len(offered) > 1:
+            return Check("passed", "The model is still learning, so messages go to the teacher")
         if len(backend.model.classes) < 2:
             advice = "It needs examples of two classes. Label a few messages in Review."
             return Check("failed", "The model cannot answer yet", advice)
-        target, cut = backend.model.settings.precision, backend.model.tracker.cut
-        if target and cut.confidence > 1:
+        if target and is_silent:
             more = f"at least {cut.labels_needed} more" if cut.labels_needed else "more"
             advice = (
                 f"It cannot yet be right {100 * target:g}% of the time. Label {more} in Review."
@@ -95,7 +114,7 @@ def run(
                 return Check("failed", f"Many {name} are being refused", advice)
         return Check("passed", "Few or no records are being refused")
 
-    checks = [learner, scorers, refused, model, arrivals]
+    checks = [learner, scorers, *[teacher] * bool(settings.teacher.url), refused, model, arrivals]
     found = [*map(_made, checks), *_drift(progress, now_ms)]
     return sorted(found, key=lambda check: ("failed", "unknown", "passed").index(check.state))
 

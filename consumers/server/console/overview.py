@@ -14,6 +14,7 @@ from consumers.monitor import as_group
 from consumers.rescorer import HEADER as RESCORED
 from consumers.server.console.examples import SearchableLedger
 from consumers.server.console.traffic import Bar
+from consumers.teacher.settings import NAME as TEACHER
 
 _Z = 1.96  # standard errors in a 95% interval
 _POINTS = 24
@@ -92,7 +93,7 @@ def answer_in(record: Record, field: str | None = None) -> Answer | None:
             return Answer(
                 None if label is None else str(label),
                 None if reason is None else str(reason),
-                fields.get("by") == "teacher",
+                fields.get("by") == TEACHER,
                 as_group(dict(fields.get("fields") or {}).get(field)),
             )
     return None

@@ -6,6 +6,7 @@ Every address in a page or a redirect is relative, so that a proxy can put the c
 import mimetypes
 import re
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +24,7 @@ from consumers.server.console import checks, overview
 from consumers.server.console.answers import overall
 from consumers.server.console.cache import ConsoleCache
 from consumers.server.console.traffic import PERIODS, Bar, Period, Traffic
+from consumers.status import teacher_status
 from consumers.times import now_ms
 
 _HEADERS = {
@@ -82,7 +84,12 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
             bars = everyone = _counted(broker, answers, period, now)
             if group and isinstance(everyone, list):
                 bars = _counted(broker, answers, period, now, lambda one: one.group == group)
-        return {"checks": found, "letters": refused, "bars": bars, "everyone": everyone}
+            teacher = None
+            with suppress(BrokerError):  # a check says so if its topics cannot be read
+                if backend.settings.teacher.url:
+                    teacher = teacher_status(broker, backend.settings, backend.state)
+        counts = {"letters": refused, "bars": bars, "everyone": everyone}
+        return counts | {"checks": found, "teacher": teacher}
 
     @app.get("/overview", include_in_schema=False)
     def overview_screen(period: _Typed = "recent", group: _Typed = "") -> Response:

@@ -4,6 +4,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from consumers.server.console.pages import _percent
+from consumers.times import now_ms
 from tests.consumers.server.console.support import (
     MESSAGES,
     PAIRS,
@@ -13,6 +14,7 @@ from tests.consumers.server.console.support import (
     has_labels,
     press,
 )
+from tests.consumers.teacher.stand_in import TOKENS, standing_in
 
 ENDINGS = ["today", "again", "somehow", "abroad", "twice", "at noon", "outside", "by post"]
 WALLETS = [
@@ -86,3 +88,31 @@ def test_overview_gives_one_brands_week_and_the_precision(pipeline, serve, visit
     page.goto("/try")
     page.get_by_label("A message").fill("parcel volcano nebula quartz saxophone")
     expect(page.locator(".verdict")).to_contain_text("unlike its examples")
+
+
+def test_overview_gives_the_teachers_share_and_calls(pipeline, serve, visit, monkeypatch):
+    with standing_in(lambda text: text[0]) as teacher:
+        asked = {
+            "classes": {"a": "first", "b": "second"},
+            "calls_per_day": 5,
+        }  # each start takes one
+        pipeline.configure(teacher=teacher.settings | asked)
+        pipeline.send("messages", [{"id": text, "text": text} for text in ("a one", "b two")])
+        pipeline.command("run", "--until-idle")
+        pipeline.learn({"id": "a one", "label": "b"})
+        page = visit(serve(), "/overview")
+        headline = page.get_by_role("heading", level=1)
+        expect(headline).to_have_text("It is working")
+        expect(page.locator("#taught dd").first).to_have_text("100%")
+        calls = ["3", f"of 5 allowed, using {3 * TOKENS:,} tokens"]
+        expect(page.locator("#calls dd")).to_have_text(calls)
+        expect(page.locator("#overruled dd").first).to_have_text("100%")
+
+        pipeline.score({"text": "a three"}, {"text": "b four"})
+        monkeypatch.setattr("consumers.server.console.pages.now_ms", lambda: now_ms() + 130_000)
+        page.reload()
+        expect(headline).to_have_text("Messages have waited too long for the teacher")
+        pipeline.command("teacher", "--until-idle")
+    page.reload()
+    expect(headline).to_have_text("The teacher's calls for today are spent")
+    expect(page.locator("#taught dd").first).to_have_text("75%")
