@@ -1,4 +1,4 @@
-"""A learner and three scorers under traffic, and the things that can happen to them."""
+"""A learner, three scorers and any teachers under traffic, and what can happen to them."""
 
 import random
 import shutil
@@ -13,11 +13,14 @@ from typing import NamedTuple
 from consumers import controls, journal
 from consumers.brokers.base import Interrupted, Outgoing, OutOfRange
 from consumers.brokers.ranges import reached
+from consumers.teacher import deferred
+from consumers.teacher.usage import usage_today
 from consumers.times import now_ms
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
 from tests.faults.processes import Process
-from tests.faults.workload import Workload
+from tests.faults.unreliable import MAX_WAIT_S, unreliable_server
+from tests.faults.workload import LABELS, Workload
 
 _TIMEOUTS = {"session_timeout_s": 2, "transaction_timeout_s": 3, "writer_transaction_timeout_s": 3}
 _FREEZE_S = 3.5  # past all of those
@@ -30,6 +33,7 @@ OTHERS = [
     "second_learner",
     "second_learner_while_the_first_is_frozen",
 ]
+OF_TEACHERS = ["kill_teacher", "freeze_teacher", "teacher_joins_and_another_leaves"]
 
 
 class Rescore(NamedTuple):
@@ -47,9 +51,12 @@ class Rescore(NamedTuple):
 
 
 class Deployment(ExitStack):
-    """Its own topics, and consumers that all use one client. The traffic comes from confluent."""
+    """Its own topics, and consumers that all use one client. The traffic comes from confluent.
 
-    def __init__(self, address, client, folder, seed, transactions):
+    With a `cap`, there are two teachers too, which share that many calls.
+    """
+
+    def __init__(self, address, client, folder, seed, transactions, cap):
         super().__init__()
         self.client, self._transactions = client, transactions
         self.problems, self.load, self._rng = [], Workload(seed), random.Random(seed)
@@ -71,12 +78,18 @@ class Deployment(ExitStack):
                 learner={"batch_size": 20, "snapshot_every_entries": 300},
             )
         )
+        self.stand_in = self.enter_context(unreliable_server(seed)) if cap else None
+        if cap:
+            limits = {"calls_per_day": cap, "max_wait": MAX_WAIT_S, "spot_checks": 0.5}
+            classes = {"classes": dict.fromkeys(LABELS, "a colour")}
+            self.pipeline.configure(teacher=self.stand_in.settings | limits | classes)
         self._broker, self._topics = self.pipeline.broker, self.pipeline.topics
         patiently(lambda: self._broker.ensure_topics(self._topics.specs()))
         self._writer, self._numbers, self._state_dir = None, count(), folder / "state"
         self.callback(self._close_writer)
         self.learner = self._spawn("learner")
         self.scorers = [self._spawn("scorer") for _ in range(3)]
+        self.teachers = [self._spawn("teacher") for _ in range(2 if cap else 0)]
         self._spared = 0  # the first so many have been at work since the last recovery
 
     def send(self):
@@ -97,9 +110,10 @@ class Deployment(ExitStack):
                 time.sleep(0.003)
 
     def recover(self):
-        """Wait until the scorers have answered everything, and the learner has started."""
+        """Wait until the scorers have answered everything, and the others have started."""
         self._await(self._has_scored, "the scorers stopped answering")
-        self.learner.started()
+        for process in self.learner, *self.teachers:
+            process.started()
         self._spared = 3
 
     def suffer(self, fault):
@@ -111,6 +125,9 @@ class Deployment(ExitStack):
             self._command_and_kill_learner(fault)
         elif fault == "rescore":
             self._rescore_and_kill_it()
+        elif fault in OF_TEACHERS:
+            self._await_a_teacher_at_work()
+            getattr(self, fault)()
         else:
             self.send()
             self.await_a_bad_moment("journal" if "learner" in fault else "labels")
@@ -118,14 +135,17 @@ class Deployment(ExitStack):
         self._restart_the_dead()
 
     def finish(self):
+        if self.teachers:
+            self._spend_the_calls()
         self._write(Outgoing(self._topics.messages, self.load.last_messages()))
         self.recover()
+        self._await(self._has_taught, "the teachers stopped answering")
         self._await_rescore()
         self._await(self._has_learned, "the learner did not finish")
         self._await(lambda: not self._progress().waiting, "some feedback never met its message")
-        for process in self.learner, *self.scorers:
+        for process in self.learner, *self.scorers, *self.teachers:
             process.started().signal(signal.SIGTERM)
-        for process in self.learner, *self.scorers:
+        for process in self.learner, *self.scorers, *self.teachers:
             self._expect(process.wait() == 0, process, "did not stop cleanly")
 
     def kill_scorer(self):
@@ -167,6 +187,45 @@ class Deployment(ExitStack):
         second = self._another_learner().started()
         self.learner.signal(signal.SIGCONT)
         self._keep_one_of(self.learner, second)
+
+    def kill_teacher(self):
+        self.teachers.pop(self._rng.randrange(2)).kill()
+        self.teachers.append(self._spawn("teacher"))
+
+    def freeze_teacher(self):
+        """The other teacher takes over the messages that the frozen one is asking about."""
+        frozen = self._rng.choice(self.teachers)
+        frozen.signal(signal.SIGSTOP)
+        self.send()
+        time.sleep(_FREEZE_S)
+        frozen.signal(signal.SIGCONT)
+
+    def teacher_joins_and_another_leaves(self):
+        leaving = self.teachers.pop(0).started()
+        self.teachers.append(self._spawn("teacher"))
+        leaving.signal(signal.SIGTERM)
+        self._expect(leaving.wait() == 0, leaving, "did not stop cleanly")
+
+    def _await_a_teacher_at_work(self):
+        """Return just as a call comes, or in the transaction after it, or else soon."""
+        self.recover()
+        self.send()
+        calls, deadline = len(self.stand_in.calls), time.monotonic() + 2 * _FREEZE_S
+        while len(self.stand_in.calls) == calls:
+            if time.monotonic() > deadline or not patiently(self._calls_left):
+                return self.await_a_bad_moment("labels")
+            time.sleep(0.01)
+        self.struck["after a call"] += 1
+        if self._rng.random() < 0.6:
+            self.await_a_bad_moment("feedback")
+
+    def _spend_the_calls(self):
+        """Send traffic until the teachers have reached their cap, and then some more."""
+        self.struck["with calls left at the end"] = patiently(self._calls_left)
+        while patiently(self._calls_left):
+            self.send()
+            self._await(self._has_taught, "the teachers stopped answering")
+        self.send()
 
     def _command_and_kill_learner(self, command):
         """The scorers must go on answering while the command is half done."""
@@ -244,9 +303,12 @@ class Deployment(ExitStack):
         self._state_dir = self.learner.state_dir
 
     def _restart_the_dead(self, learner=True):
-        for process in *self.scorers, *[self.learner] * learner:
+        for process in *self.scorers, *self.teachers, *[self.learner] * learner:
             self._expect(process.exit_code is None, process, "ended by itself")
         self.scorers = [s if s.exit_code is None else self._spawn("scorer") for s in self.scorers]
+        self.teachers = [
+            t if t.exit_code is None else self._spawn("teacher") for t in self.teachers
+        ]
         if learner and self.learner.exit_code is not None:
             self.learner = self._spawn("learner")
         if self.rescores and not (self.rescores[-1].is_running or self.rescores[-1].is_over):
@@ -269,6 +331,13 @@ class Deployment(ExitStack):
     def _has_scored(self):
         scored = self._broker.committed(self.pipeline.settings.scorer.group, self._topics.messages)
         return reached(scored, self._broker.ends(self._topics.messages))
+
+    def _has_taught(self):
+        return self._has_scored() and not deferred.waiting(self._broker, self.pipeline.settings)
+
+    def _calls_left(self):
+        teacher = self.pipeline.settings.teacher
+        return max(0, teacher.calls_per_day - usage_today(self._broker, teacher).calls)
 
     def _has_learned(self):
         return reached(self._progress().positions, self._broker.ends(self._topics.feedback))

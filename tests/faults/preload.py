@@ -11,12 +11,14 @@ for module in (
     "cli",
     "scorer",
     "rescorer",
+    "teacher.service",
     "learner.service",
     "supervisor",
     "brokers.kafka.confluent",
     "brokers.kafka.kafka_python",
 ):
     import_module(f"consumers.{module}")
+import_module("openai.resources.chat")
 entries.COMMIT_ENTRIES = ENTRIES_IN_A_COMMIT
 TextClassifier().learn_one("load the compiled code", "now")
 gc.freeze()

@@ -18,13 +18,16 @@ from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
-from tests.faults.deployment import COMMANDS, KILLS, OTHERS, Deployment, patiently
+from tests.faults.deployment import COMMANDS, KILLS, OF_TEACHERS, OTHERS, Deployment, patiently
 from tests.faults.verdict import verdict
 from tests.kafka.cluster import LocalCluster
 
 CLIENTS = ["confluent", "kafka-python"]
 # Every kind once, and then mostly kills.
-CONSUMER_FAULTS = [*KILLS, *COMMANDS, "rescore", *OTHERS, *KILLS * 7, *["kill_scorer"] * 14]
+CONSUMER_FAULTS = [
+    *(*KILLS, *COMMANDS, "rescore", *OTHERS, *OF_TEACHERS),
+    *(*KILLS * 7, *["kill_scorer", "kill_teacher"] * 14, *OF_TEACHERS * 2),
+]
 BROKER_FAULTS = [
     *("kill_leader", "kill_group_coordinator", "freeze_broker", "two_brokers_down"),
     *("rolling_restart", "kill_transaction_coordinator", "kill_leader", "freeze_broker"),
@@ -43,14 +46,19 @@ def fault_run(
     seed,
     kinds=CONSUMER_FAULTS,
     transactions=True,
+    teacher=0,
     minutes=math.inf,
 ):
-    """Returns the problems found, which should be none. `faults` are for each client."""
+    """Returns the problems found, which should be none.
+
+    `faults` are for each client, and so is `teacher`, the cap on calls. With 0 there is no teacher.
+    """
+    kinds = [kind for kind in kinds if teacher or kind not in OF_TEACHERS]
     rng, done, deadline = random.Random(seed), Counter(), time.monotonic() + 60 * minutes
     with ExitStack() as stack:
         deployments = [
             stack.enter_context(
-                Deployment(cluster.address, client, folder / client, seed, transactions)
+                Deployment(cluster.address, client, folder / client, seed, transactions, teacher)
             )
             for client in clients
         ]
@@ -132,6 +140,13 @@ def main():
         metavar="KIND",
         help="of those faults, in equal shares: %(choices)s",
     )
+    parser.add_argument(
+        "--teacher",
+        type=int,
+        default=0,
+        metavar="CALLS",
+        help="add two teachers with this cap; the traffic goes on until they reach it",
+    )
     parser.add_argument("--broker-faults", type=int, default=50)
     parser.add_argument(
         "--minutes", type=float, default=math.inf, help="stop early after this long"
@@ -141,6 +156,8 @@ def main():
         "--no-transactions", dest="transactions", action="store_false", help="it must then fail"
     )
     options, began = vars(parser.parse_args()), time.monotonic()
+    if not options["teacher"] and set(options["kinds"]) <= set(OF_TEACHERS):
+        parser.error("these kinds of fault need --teacher")
     folder = Path(tempfile.mkdtemp(prefix="stream-nb-faults-"))
     print(f"logs are in {folder}", flush=True)
     with LocalCluster() as cluster:

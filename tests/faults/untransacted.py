@@ -1,4 +1,4 @@
-"""Scorers and rescores with transactions turned off, to show that the fault run can fail.
+"""Scorers, teachers and rescores with no transactions, to show that the fault run can fail.
 
 Records go out through a plain producer. The offsets, or the checkpoint, are committed afterwards.
 """

@@ -4,11 +4,14 @@ import json
 from collections import Counter, defaultdict
 
 from consumers.brokers.ranges import tail
-from consumers.journal import Base, Configured
+from consumers.journal import Base, Change, Configured
 from consumers.journal.state import JournalState
 from consumers.rescorer import HEADER
+from consumers.teacher.settings import NAME, NO_CLASS
+from consumers.times import DAY_MS
 from stream_nb.label_records import labelled
 from tests.consumers.pipeline import counts, trained
+from tests.faults.unreliable import opinion
 from tests.faults.workload import ERASED_WORD
 
 
@@ -19,7 +22,7 @@ def verdict(deployment):
     by_rescore, letters = defaultdict(list), pipeline.read("dead_letters")
     for record in pipeline.records("labels"):
         by_rescore[int(dict(record.headers or ()).get(HEADER, 0))].append(json.loads(record.value))
-    labels = by_rescore.pop(0, [])  # the live scorers'
+    labels = by_rescore.pop(0, [])  # the live scorers' and the teachers'
     rescored = [(number, label) for number, its in by_rescore.items() for label in its]
     readable = {r.source: r for r in messages if b'"text"' in r.value}
     unusable = [r.source for r in messages + feedback if b'"bad"' in r.value]
@@ -38,12 +41,17 @@ def verdict(deployment):
             list(_to_rescore(deployment.rescores, messages, readable)),
         ),
     ]
+    journals, checked, wrong = [*deployment.journals, pipeline.entries()], set(), 0
+    by_teacher = [label for label in labels if label.get("by") == NAME]
+    taught = {label["id"]: label["label"] for label in by_teacher if label["label"]}
+    if deployment.stand_in:
+        problems += _teacher_problems(deployment, by_teacher, feedback, journals)
     labels += [label for _, label in rescored]
 
-    journals, checked, wrong = [*deployment.journals, pipeline.entries()], set(), 0
     by_version = defaultdict(list)
     for label in labels:
-        by_version[label["model_version"]].append(label)
+        if label.get("by") != NAME:
+            by_version[label["model_version"]].append(label)
     for entries in journals:
         for state in _states(entries, by_version):
             given = by_version.get(state.version, [])
@@ -52,7 +60,7 @@ def verdict(deployment):
     if wrong:
         problems.append(f"{wrong} labels are not what their model version gives")
 
-    expected = counts(trained(state.model.settings, load.examples))
+    expected = counts(trained(state.model.settings, load.examples(taught)))
     for name, model in {"journal": state.model, "snapshot": pipeline.state().model}.items():
         if counts(model) != expected:
             problems.append(f"the {name}'s counts are not those of the final labels")
@@ -63,6 +71,46 @@ def verdict(deployment):
         f" {len(labels):,} labels, {len(rescored):,} of them by {len(by_rescore)} rescores;"
         f" {sum(len(by_version.get(version, ())) for version in checked):,} labels checked against"
         f" their model; model version {state.version:,}"
+        + (_teacher_summary(deployment, by_teacher, taught) if deployment.stand_in else "")
+    )
+
+
+def _teacher_problems(deployment, by_teacher, feedback, journals):
+    texts, stand_in = deployment.load.texts, deployment.stand_in
+    if not by_teacher:
+        yield "the teacher gave no labels"
+    if wrong := sum((r["label"] or NO_CLASS) != opinion(texts[r["id"]]) for r in by_teacher):
+        yield f"{wrong} of the teacher's labels are not what its server answered"
+
+    def labels_in(rows):
+        return [(row["id"], row["source"], row["label"]) for row in rows if row["label"]]
+
+    sent = [json.loads(record.value) for record in feedback if b'"machine"' in record.value]
+    yield from _lost_or_doubled(
+        "feedback records of the teacher", labels_in(sent), set(labels_in(by_teacher))
+    )
+
+    calls = stand_in.calls + stand_in.trials
+    days = {call.time * 1000 // DAY_MS for call in calls}
+    if len(calls) > (cap := deployment.pipeline.settings.teacher.calls_per_day * len(days)):
+        yield f"the teacher's server received {len(calls)} calls, and the cap is {cap}"
+
+    if replaced := {
+        body.id
+        for entries in journals
+        for _, body in entries
+        if isinstance(body, Change) and body.before and body.after
+        if body.before.vote.is_persons and body.after.vote.machine
+    }:
+        yield f"{len(replaced)} of people's labels were replaced by the teacher's"
+
+
+def _teacher_summary(deployment, by_teacher, taught):
+    people, stand_in = deployment.load.labels, deployment.stand_in
+    disputed = sum(people.get(id, label) != label for id, label in taught.items())
+    return (
+        f"; {len(by_teacher):,} labels by the teacher, {disputed:,} of them against a person's;"
+        f" {len(stand_in.calls + stand_in.trials):,} calls, with {dict(stand_in.mishaps)}"
     )
 
 

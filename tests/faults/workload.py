@@ -21,10 +21,14 @@ class Workload:
         self._given, self._latest, self._cohorts = [], {}, []
 
     @property
-    def examples(self):
-        """The texts and labels in force."""
-        labelled = [(self.texts[id], f["label"]) for id, f in self._latest.items() if f["label"]]
-        return labelled + self._cohorts
+    def labels(self):
+        """People's last word on each id, which is None if they retracted their label."""
+        return {id: fields["label"] for id, fields in self._latest.items()}
+
+    def examples(self, taught):
+        """The texts and labels in force, given the teacher's labels by id."""
+        labels = taught | self.labels
+        return [(self.texts[id], label) for id, label in labels.items() if label] + self._cohorts
 
     def messages(self, count):
         """Those with no text must become dead letters."""
