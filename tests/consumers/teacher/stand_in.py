@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import contextmanager, suppress
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 from typing import NamedTuple
@@ -14,7 +15,7 @@ TOKENS = 10  # for each call
 class Call(NamedTuple):
     text: str
     body: dict
-    key: str
+    headers: Message
     time: float
 
 
@@ -53,9 +54,7 @@ class StandIn(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
-        call = Call(
-            body["messages"][-1]["content"], body, self.headers["Authorization"], time.time()
-        )
+        call = Call(body["messages"][-1]["content"], body, self.headers, time.time())
         is_trial = "praise" in str(body["response_format"])
         (server.trials if is_trial else server.calls).append(call)
         if body["model"] != MODEL:

@@ -234,13 +234,30 @@ def test_wrong_settings_stop_the_start_and_fail_check(pipeline, server, settings
         done = pipeline.command(*command, code=1)
         assert advice in " ".join((done.stdout + done.stderr).split())
         assert KEY not in done.stdout + done.stderr
-    assert [call.key for call in server.trials] == [f"Bearer {KEY}"] * 4
+    assert [call.headers["Authorization"] for call in server.trials] == [f"Bearer {KEY}"] * 4
 
 
 def test_check_tries_one_call_and_no_other_services_key_is_sent(pipeline, server, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    for name in "API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID":
+        monkeypatch.setenv(f"OPENAI_{name}", KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"Authorization: Bearer {KEY}\nX-Gateway: {KEY}")
     assert "stand-in at http" in with_teacher(pipeline, server).command("check").stdout
-    assert [KEY in call.key for call in server.trials] == [False]
+    [call] = server.trials
+    assert KEY not in str(call.headers) and call.headers["Authorization"] == "Bearer no-key"
+
+
+def test_texts_for_a_teacher_on_this_machine_pass_no_proxy(pipeline, server, monkeypatch):
+    with standing_in(server.answer) as proxy:
+        monkeypatch.setenv("http_proxy", proxy.settings["url"].removesuffix("/v1"))
+        monkeypatch.setenv("no_proxy", "")
+        labelled(with_teacher(pipeline, server), "a text")
+    assert (server.texts, proxy.texts) == (["a text"], [])
+
+
+def test_a_long_text_is_cut_by_bytes_and_between_characters(pipeline, server):
+    with_teacher(pipeline, server).score({"text": "a" + "包" * 5000})
+    teach(pipeline)
+    assert server.texts == ["a" + "包" * 2666]
 
 
 def test_an_erased_message_is_never_sent(anywhere, server):
