@@ -80,9 +80,10 @@ class Deployment(ExitStack):
         )
         self.stand_in = self.enter_context(unreliable_server(seed)) if cap else None
         if cap:
-            limits = {"calls_per_day": cap, "max_wait": MAX_WAIT_S, "spot_checks": 0.5}
+            limits = {"calls_per_day": cap, "max_wait": MAX_WAIT_S, "spot_checks": 0.2}
             classes = {"classes": dict.fromkeys(LABELS, "a colour")}
             self.pipeline.configure(teacher=self.stand_in.settings | limits | classes)
+            self.load.vague = 0.3
         self._broker, self._topics = self.pipeline.broker, self.pipeline.topics
         patiently(lambda: self._broker.ensure_topics(self._topics.specs()))
         self._writer, self._numbers, self._state_dir = None, count(), folder / "state"
@@ -221,7 +222,7 @@ class Deployment(ExitStack):
 
     def _spend_the_calls(self):
         """Send traffic until the teachers have reached their cap, and then some more."""
-        self.struck["with calls left at the end"] = patiently(self._calls_left)
+        self.load.vague = 1
         while patiently(self._calls_left):
             self.send()
             self._await(self._has_taught, "the teachers stopped answering")

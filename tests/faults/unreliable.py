@@ -15,9 +15,9 @@ _MISHAPS = {None: 800, "slow": 140, "fails": 20, "limits": 10, "garbles": 20, "h
 
 
 def opinion(text):
-    """The stand-in's label for a text, which ends with its true label. Some are wrong."""
-    rng = random.Random(text)
-    return rng.choice([*LABELS, NO_CLASS]) if rng.random() < 0.3 else text.split()[-1]
+    """The stand-in's label for a text: mostly its last word if that is a label, or else a guess."""
+    rng, word = random.Random(text), text.split()[-1]
+    return word if word in LABELS and rng.random() < 0.8 else rng.choice([*LABELS, NO_CLASS])
 
 
 @contextmanager

@@ -17,6 +17,7 @@ class Workload:
     def __init__(self, seed):
         self._rng = random.Random(seed)
         self.texts = {}  # by id, of the messages that can be read, sent or not
+        self.vague = 0  # the share of new messages with no word that tells their label
         self._made = self._sent = 0
         self._given, self._latest, self._cohorts = [], {}, []
 
@@ -33,8 +34,9 @@ class Workload:
     def messages(self, count):
         """Those with no text must become dead letters."""
         while self._made < self._sent + count + _AHEAD:
-            if self._rng.random() > 0.01:
-                self.texts[str(self._made)] = self._text(LABELS[self._made % 3])
+            if (draw := self._rng.random()) > 0.01:
+                word = "grey" if draw < self.vague else LABELS[self._made % 3]
+                self.texts[str(self._made)] = self._text(word)
             self._made += 1
         ids = map(str, range(self._sent, self._sent + count))
         self._sent += count
