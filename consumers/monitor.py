@@ -222,6 +222,9 @@ class Gauges:
                 if value is not None:
                     gauge.labels(role).set(value)
 
+    def teacher_lag(self, offsets: int) -> None:
+        self._monitor.lag.labels("teacher").set(offsets)
+
     def teacher_used(self, **figures: int) -> None:
         for name, value in figures.items():
             self._monitor.teacher[name].labels(self.role).set(value)

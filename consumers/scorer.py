@@ -17,7 +17,7 @@ from consumers.merge import offsets_since
 from consumers.monitor import Gauges
 from consumers.output import Batch, Output
 from consumers.settings import Settings
-from consumers.teacher.deferred import Deferrer, check_none_stranded
+from consumers.teacher.deferred import Deferrer, check_none_stranded, waiting
 from consumers.times import moment
 from stream_nb.core import Model
 from stream_nb.encoder import encoder_of
@@ -95,6 +95,8 @@ class Scorer:
                 done = group_positions(broker, group, topic)
                 self.gauges.lag(done, broker.ends(topic, stable=True))
                 self.gauges.learner_seen(learner_running(broker, self._settings.topics))
+                if self._deferrer:  # so that a teacher that has died still has a lag
+                    self.gauges.teacher_lag(waiting(broker, self._settings))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 
     def _prepare(self, broker: Broker, model: Model) -> None:
@@ -112,7 +114,7 @@ class Scorer:
         with self._batch_size.timing(len(records)):
             scored, deferred = output.score(records, follower.state), []
             if self._deferrer:
-                scored, copies = self._deferrer.split(scored)
+                scored, copies = self._deferrer.split(scored, follower.state.model.tracker.cut)
                 deferred.append(copies)
             batch = output.batch([scored], follower.state)
             member.commit(batch.outgoing + deferred)

@@ -99,6 +99,8 @@ def least_acls(names: PipelineNames, roles: Iterable[ProcessRole] = ROLES) -> li
                 operations[route] |= dict.fromkeys(_WRITE)
             others.append(Acl("TransactionalId", names.scorer_id_prefix, ("Write",), prefixed=True))
             groups[names.group if role == "scorer" else str(names.teacher_group)] = "Read"
+            if names.teacher_group:
+                groups.setdefault(names.teacher_group, "Describe")
     others += [Acl("Group", group, (right,)) for group, right in groups.items()]
     for found in operations.values():
         if found.keys() & {"Read", "Write"}:

@@ -10,6 +10,7 @@ from consumers.routes import ID_HEADER, outgoing_copies, size_of
 from consumers.settings import Settings
 from stream_nb.cascade import to_ask
 from stream_nb.errors import SettingsError
+from stream_nb.precision import Cut
 
 _SOURCE_HEADER = "stream-nb.source"
 
@@ -24,9 +25,13 @@ class Deferrer:
         self._max_bytes = broker.max_record_bytes(topic)
         self._spot_checks = settings.teacher.spot_checks
 
-    def split(self, scored: Scored) -> tuple[Scored, Outgoing]:
+    def split(self, scored: Scored, cut: Cut) -> tuple[Scored, Outgoing]:
         """Return the messages that the scorer labels itself, and copies of the others."""
         wanted, copies = to_ask(scored.results, scored.messages.sources, self._spot_checks), []
+        if cut.measured is None:
+            # The cut has not been checked against the teacher yet, and a backlog could all be
+            # answered before it is. Answers near the cut wait to be scored again, at no cost.
+            wanted |= scored.results.sureness < (1 + cut.confidence) / 2
         for row in np.flatnonzero(wanted).tolist():
             copy = _copy(scored.records[row], scored.messages.ids[row])
             wanted[row] = size_of(copy) <= self._max_bytes

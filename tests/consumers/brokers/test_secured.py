@@ -6,6 +6,7 @@ from consumers.brokers.access import Acl, least_acls
 from consumers.brokers.base import TopicSpec
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import Pipeline
+from tests.consumers.teacher.stand_in import standing_in
 from tests.kafka.secured import PASSWORD
 
 
@@ -61,6 +62,22 @@ def test_the_rights_that_check_lists_are_enough_and_no_secret_shows(secured_kafk
     stored = [repr(owner.records(role)).encode() for role in owner.topics.by_role]
     stored += [file.read_bytes() for file in owner.settings.state_dir.iterdir()]
     assert PASSWORD not in "".join(shown) and PASSWORD.encode() not in b"".join(stored)
+
+
+def test_the_rights_listed_for_a_teacher_are_enough(secured_kafka, owner):
+    with standing_in(lambda text: "up") as server:
+        owner.configure(teacher=server.settings | {"classes": {"up": "good", "down": "bad"}})
+        teacher = owner.settings.teacher
+        owner.broker.ensure_topics(
+            [TopicSpec(t, 1, False) for t in (teacher.topic, teacher.usage_topic)]
+        )
+        owner.send("messages", [b"good"])
+        for role, user in ("scorer", "scorer"), ("teacher", "learner"):
+            secured_kafka.allow(user, least_acls(owner.settings.names, [role]))
+            owner.command(role, "--until-idle", **login(secured_kafka, user))
+    assert [record["by"] for record in owner.read("labels") + owner.read("feedback")] == [
+        "teacher"
+    ] * 2
 
 
 def test_a_wrong_password_is_one_line_without_the_password(secured_kafka, owner):

@@ -12,6 +12,7 @@ import pytest
 from consumers import supervisor
 from consumers.brokers.ranges import tail
 from consumers.monitor import Monitor
+from consumers.scorer import Scorer
 from consumers.teacher import usage
 from consumers.teacher.service import Teacher
 from consumers.times import DAY_MS, now_ms
@@ -325,3 +326,10 @@ def test_a_request_can_wait_for_the_final_record(pipeline, server):
             map(json.dumps, [first, second])
         )
         until(lambda: 'stream_nb_teacher_calls{role="teacher"} 3' in http.get("/metrics").text)
+
+
+def test_a_scorer_reports_the_lag_of_a_teacher_that_is_not_running(pipeline, server):
+    monitor = Monitor()
+    with_teacher(pipeline, server).send("messages", [b"a text", b"b text"])
+    with pipeline.in_background(Scorer(pipeline.settings, monitor.gauges("scorer"))):
+        until(lambda: b'stream_nb_lag_records{role="teacher"} 2' in monitor.metrics())
