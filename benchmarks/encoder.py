@@ -107,7 +107,7 @@ def cached(encoder):
 def regression(strength, balanced=True):
     """Balanced classes suit macro-F1, and plain ones accuracy."""
     return LogisticRegression(
-        C=strength, class_weight="balanced" if balanced else None, max_iter=300
+        alpha=1 / strength, class_weight="balanced" if balanced else None, max_iter=300
     )
 
 

@@ -51,7 +51,7 @@ def compare(data, part):
             for precision in precisions:
                 found = means(banking, student, examples, settings, precision)
                 yield name, f"precision {precision}", *found
-        for below in 0.3, 0.4, 0.5:
+        for below in 0.4, 0.5:
             found = means(banking, regression, seeds, below)
             yield "Encoder, logistic regression", f"confidence {below}", *found
 
@@ -128,7 +128,7 @@ def regression(stream, seeds, below):
         return list(found / np.linalg.norm(found, axis=1, keepdims=True))
 
     known, labels, answers, asked = vectors(seeds[0]), list(seeds[1]), [], []
-    peer = LogisticRegression(C=100, max_iter=200, warm_start=True).fit(known, labels)
+    peer = LogisticRegression(alpha=0.01, max_iter=200, warm_start=True).fit(known, labels)
     for row, vector in zip(stream, vectors([row["text"] for row in stream]), strict=True):
         [probabilities] = peer.predict_proba([vector])
         asked.append(probabilities.max() < below)

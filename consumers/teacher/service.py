@@ -67,7 +67,8 @@ class Teacher(Scorer):
         return None  # read from the start of the topic
 
     def _prepare(self, broker: Broker, model: Model) -> None:
-        offered_classes(self._teacher, model)
+        if len(offered_classes(self._teacher, model)) < 2:
+            log.warning("nothing is asked until there are two classes; set teacher.classes")
 
     def _most_records(self, model: Model) -> int:
         most, cap = super()._most_records(model), self._teacher.calls_per_day

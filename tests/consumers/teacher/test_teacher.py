@@ -121,6 +121,7 @@ def test_people_outrank_the_teacher_who_can_be_taken_back(pipeline, server):
         completion('{"label": ["a"]}'),
         completion(None),
         {"choices": []},
+        {"usage": {"total_tokens": float("inf")}},
         [],
         Status(400),
     ],
