@@ -21,8 +21,8 @@ from stream_nb.core.batch import LEARN, SCORE, Results, Steps
 
 Table = NDArray[np.float64]
 
-# The bins' edges as log odds. Bins are narrowest near a confidence of 0.5, where most cuts fall.
-# The first bin is never answered. It also holds the messages whose `Results.sureness` is zero.
+# Edges of the confidence bins, as log odds. Bins are narrowest near a confidence of a half. The
+# model always abstains in the first bin, where unfamiliar messages are counted too.
 _EDGES = 0.7 * np.sinh(np.arange(-24, 40) / 12)
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
 _BOUNDS = (1 / (1 + np.exp(-_EDGES[1:-1]))).tolist()

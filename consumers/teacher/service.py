@@ -127,7 +127,7 @@ class Teacher(Scorer):
         teacher, usage = self._teacher, self._usage
         if (classes := offered_classes(teacher, model)) != self._classes:
             self._classes, self._answers = classes, {}
-        # Spot checks (calls about answered messages) stop once half the day's calls are spent.
+        # Stop checking the model's confident answers once half of the day's calls are spent.
         spot_checks = teacher.spot_checks * (2 * usage.calls_left > teacher.calls_per_day)
         wanted = to_ask(scored.results, scored.messages.sources, spot_checks) & (len(classes) > 1)
         rows = not_erased(np.flatnonzero(wanted).tolist())

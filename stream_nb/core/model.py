@@ -514,7 +514,11 @@ class Model:
     # Storing and merging
 
     def stored(self, with_sample: bool = True) -> Stored:
-        """Return the model as plain values. If the sample is omitted, a `Precedent` replaces it."""
+        """Return the model as plain values.
+
+        `with_sample=False` leaves out the examples kept for fitting the weights, and stores a
+        summary of the fit (a `Precedent`) instead.
+        """
         with self.lock:
             arrays, precedent = self._arrays, self._precedent
             sample, learned = arrays.sample, self.class_counts

@@ -259,7 +259,10 @@ def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:
 def _weigh_members(
     arrays: Arrays, members: Array, keys: Array, groups: Array, priorities: Array, out: _HeldOut
 ) -> int:
-    """Fill in `out` for each sampled example that shares a feature with another. Count them."""
+    """Score each sampled example with its own counts removed, and write its evidence to `out`.
+
+    An example that then has no known feature is skipped. Returns how many were written.
+    """
     counts, scoring, scores, found = arrays.counts, arrays.scoring, arrays.scores, arrays.work.found
     example = 0
     for member in members:

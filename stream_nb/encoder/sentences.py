@@ -128,7 +128,7 @@ class Encoder:
         return found
 
     def _encode(self, text: str) -> str:
-        """Encode one text. A quantised graph's vector would vary with the rest of a batch."""
+        """Encode one text alone, as a quantised model's output depends on the rest of a batch."""
         ids = np.array([self.tokenizer.encode(self.files.prompt + text).ids or [0]], np.int64)
         given = {name: _INPUTS[name](ids) for name in self._inputs}
         states = self.session.run(self._output, given)[0][0]
