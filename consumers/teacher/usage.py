@@ -16,7 +16,7 @@ from consumers.teacher.settings import TeacherSettings
 from consumers.times import DAY_MS, now_ms
 
 
-class Usage(msgspec.Struct, frozen=True, omit_defaults=True):
+class Usage(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="format", tag=1):
     calls: int = 0
     tokens: int = 0
     spot_checks: int = 0  # answers about messages that the model could answer itself
