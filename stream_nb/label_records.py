@@ -70,7 +70,7 @@ def reasons(results: Results) -> NDArray[Any]:
     applies = {
         "untrained": ~results.trained,
         "too_few_labels": results.too_few_labels,
-        "no_evidence": results.no_evidence,
+        "no_evidence": results.no_evidence & ~(results.low_confidence & (results.choices < 0)),
         "unfamiliar": results.unfamiliar,
         "low_confidence": results.choices < 0,
     }

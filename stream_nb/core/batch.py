@@ -131,6 +131,7 @@ class Results(NamedTuple):
     no_evidence: NDArray[Any]  # no feature was known, so the prior answered
     unfamiliar: NDArray[Any]  # the message is unlike the examples of its likeliest class
     too_few_labels: NDArray[Any]  # too few labels so far to tell if `precision` can be met
+    low_confidence: NDArray[Any]  # no class was likely enough for the settings
     not_unlearned: NDArray[Any]  # the example could not be subtracted: it was not in the counts
     recalled: NDArray[Any]  # this exact text was learned before, so its labels decided the answer
 
@@ -138,7 +139,7 @@ class Results(NamedTuple):
     def blank(cls, labels: list[Label], size: int, scored: bool = True) -> Results:
         """Make results to fill in. If nothing is `scored`, `probabilities` has no columns."""
         probabilities = np.zeros((size, len(labels) * scored))
-        return cls(labels, probabilities, np.full(size, -1), *np.zeros((6, size), bool))
+        return cls(labels, probabilities, np.full(size, -1), *np.zeros((7, size), bool))
 
     @property
     def answers(self) -> list[Label | None]:

@@ -251,6 +251,7 @@ class Out(NamedTuple):
     no_evidence: Array
     unfamiliar: Array
     too_few_labels: Array
+    low_confidence: Array
     not_unlearned: Array
     recalled: Array
 
@@ -279,6 +280,9 @@ def run_many(
             out.choices[index] = batch.places[choice] if choice >= 0 else -1
             out.trained[index], out.recalled[index] = len(batch.places) > 1, recalled
             out.no_evidence[index], out.unfamiliar[index] = not (informed or recalled), unfamiliar
+            out.low_confidence[index] = (
+                choice < 0 and decide(arrays.scoring, arrays.scores.probabilities, False) < 0
+            )
             out.too_few_labels[index] = arrays.scoring.state[0].too_few_labels
             batch.actions[index] = action & ~SCORE  # so that a second try only learns
         out.not_unlearned[index] = stop == NOT_THERE

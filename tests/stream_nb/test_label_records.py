@@ -28,7 +28,7 @@ def test_any_text_stays_text_and_every_digit_is_kept(top):
         "source": AWKWARD[2],
     }
     assert ant["label"] == AWKWARD[0]
-    assert (unheard["label"], unheard["reason"]) == (None, "no_evidence")
+    assert (unheard["label"], unheard["reason"]) == (None, "low_confidence")
     assert unheard["confidence"] == pytest.approx(1 / 3)
 
 

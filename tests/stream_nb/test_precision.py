@@ -133,7 +133,7 @@ def test_a_doubt_stands_beside_the_label_until_a_setting_withholds_it(text, why,
     clf = trained(noisy(500))
     assert clf.predict_one(text) and reason(clf, text) == why
     assert clf.explain(text).unfamiliar == (why == "unfamiliar")
-    clf = trained(noisy(500), **setting)
+    clf = trained(noisy(500), priors={"a": 0.9}, **setting)
     assert clf.predict_one(text) is None and clf.predict_many([text]) == [None]
     assert reason(clf, text) == why
 

@@ -38,7 +38,9 @@ def test_files(pipeline, tiny):
     pipeline.command("train", examples, "-m", path, f"--set=model.encoder={tiny}")
     printed = pipeline.command("predict", "-m", path, pipeline.file("new.jsonl", MESSAGES)).stdout
     assert share_right(json_lines(printed)) > 0.8
-    shown = pipeline.command("explain", "-m", path, "--top=1", PAIRS[0][0] + " ant").stdout
+    shown = pipeline.command(
+        "explain", "--features", "-m", path, "--top=1", PAIRS[0][0] + " ant"
+    ).stdout
     assert sum(line.startswith("encoder ") for line in shown.splitlines()) == 1
     pipeline.command("merge", path, path, "-m", both := pipeline.folder / "both.nb")
     pipeline.command("train", examples, "-m", both, "--update")
