@@ -261,17 +261,18 @@ def test_a_huge_example_does_not_push_the_others_out_of_the_sample():
     assert len(sample.chosen()) == 102
 
 
-def test_precision_holds_on_the_joint_answers_and_in_the_file(taught, tmp_path):
-    pairs, unseen = ([(text[:21], topic) for text, topic in paraphrases(1500, n)] for n in (0, 1))
-    clf = taught(pairs[:800], precision=0.98)
+def test_precision_holds_on_the_joint_answers_and_the_file_keeps_the_cut(taught, tmp_path):
+    pairs = [(text[:21], topic) for text, topic in paraphrases(3000)]
+    clf, right = taught(pairs[:800], precision=0.98), []
     for text, label in pairs[800:]:
-        clf.predict_one(text)
+        right += [answer == label] if (answer := clf.predict_one(text)) else []
         clf.learn_one(text, label)
+    assert 0.968 < np.mean(right) < 0.995 and 0.3 * 2200 < len(right) < 0.99 * 2200
     clf.save(tmp_path / "model.nb")
-    answers = TextClassifier.load(tmp_path / "model.nb").predict_many([text for text, _ in unseen])
-    assert answers == clf.predict_many([text for text, _ in unseen])
-    right = [answer == label for answer, (_, label) in zip(answers, unseen, strict=True) if answer]
-    assert 0.968 < np.mean(right) < 0.995 and 0.3 * len(unseen) < len(right) < 0.99 * len(unseen)
+    texts = [text[:21] for text, _ in UNSEEN]
+    loaded = TextClassifier.load(tmp_path / "model.nb")
+    assert loaded.model.tracker.cut == clf.model.tracker.cut
+    assert loaded.predict_many(texts) == clf.predict_many(texts)
 
 
 def test_new_words_are_familiar_if_their_vector_is(taught):
