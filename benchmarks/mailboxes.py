@@ -66,7 +66,7 @@ def newsletters(spamd, bulk):
     for (title, label, _), mails in zip(SENDERS, bulk, strict=True):
         later = mails[40:90]
         before = sum(spamd.junked("reporter", later))
-        for count in 40, 1:
+        for count in 40, 3, 1:
             spamd.tell("reporter", OPPOSITE[label], mails[40 - count : 40])
             junked = [sum(spamd.junked(user, later)) for user in ("reporter", "other")]
             spamd.roll_back("reporter")

@@ -1,35 +1,55 @@
-"""Each user's spam and ham reports, which overrule the model on that sender's mail to that user."""
+"""Users' spam and ham reports, applied to each recipient's mail.
 
-from collections.abc import Iterable
-from contextlib import closing, suppress
+One user's junk is another's newsletter. So a user's own reports of a sender overrule the model,
+and another user's spam reports do not count against that sender until a second user agrees.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from threading import Lock
+
+import numpy as np
 
 from consumers.brokers.base import Broker, OutOfRange
 from consumers.journal import Change, Compacted, Entry, Example, JournalReader, Kept
 from consumers.journal.senders import FEW, Sender, sender_of
+from stream_nb.core import Model, Step, Steps
 from stream_nb.labels import fold_label
 
-_Reports = dict[tuple[str, str], tuple[Sender, str]]  # (id, variant) -> (sender, label)
+_Key = tuple[str, str]  # an example's id and variant
 
 
 class Mailboxes:
     """An index of users' reports, built from the journal. One thread updates it; any may read."""
 
     def __init__(self, version: int = 0) -> None:
-        # The reports are keyed by user, and then by the sender's domain and network.
-        self._users: dict[str, dict[tuple[str, str], _Reports]] = {}
+        # Each report's sender and label, by its user and the sender's domain and network.
+        self._by_user: dict[tuple[str, ...], dict[_Key, tuple[Sender, str]]] = defaultdict(dict)
+        # What the model learned from each report, by the sender's group and the label.
+        self._by_sender: dict[_Key, dict[tuple[str, _Key], Step | None]] = defaultdict(dict)
         self._version, self._lock = version, Lock()
 
     def labels(self, user: str, headers: str | None) -> list[str]:
         """Return the labels that `user` has given to earlier mail from the sender in `headers`."""
-        if not (theirs := self._users.get(fold_label(user))) or not (new := sender_of(headers)):
+        if not (new := sender_of(headers)):
             return []
         with self._lock:
-            reports = list(theirs.get((new.domain, new.network), {}).values())
+            reports = [*self._by_user.get((fold_label(user), new.domain, new.network), {}).values()]
         if same_author := [label for old, label in reports if old.author == new.author]:
             return same_author
         alike = [(old.author, label) for old, label in reports if old.group == new.group]
         return [label for _, label in alike] if len(dict(alike)) > FEW else []
+
+    def unconfirmed(self, user: str, headers: str | None, label: str) -> list[Step]:
+        """Return the sender's mails learned as `label`, if only one other user reported any so."""
+        if not (sender := sender_of(headers)):
+            return []
+        with self._lock:
+            reports = self._by_sender.get((sender.group, label), {})
+            reporters = {reporter for reporter, _ in reports}
+            is_confirmed = len(reporters) > 1 or fold_label(user) in reporters
+            return [] if is_confirmed else list(filter(None, reports.values()))
 
     def follow(self, entries: list[Entry], version: int, broker: Broker, topic: str) -> None:
         """Apply the journal's new `entries`, to catch up with the model, which is at `version`.
@@ -43,7 +63,8 @@ class Mailboxes:
                 fresh = Mailboxes(reader.position.version)
                 for batch in reader.to_end(stable=True):
                     fresh._apply(batch)
-                self._users, self._version = fresh._users, fresh._version
+                self._by_user, self._by_sender = fresh._by_user, fresh._by_sender
+                self._version = fresh._version
 
     def _apply(self, entries: Iterable[Entry]) -> None:
         with self._lock:
@@ -53,11 +74,36 @@ class Mailboxes:
                     if isinstance(body, Change | Kept):
                         self._replace(body[:2], getattr(body, "before", None), body[-1])
 
-    def _replace(self, key: tuple[str, str], before: Example | None, after: Example | None) -> None:
-        for example in filter(None, [before, after]):
-            for user, label, sender in example.reports:
-                theirs = self._users.setdefault(user, {})
-                reports = theirs.setdefault((sender.domain, sender.network), {})
-                reports[key] = sender, label
-                if example is before:
-                    del reports[key]
+    def _replace(self, key: _Key, before: Example | None, after: Example | None) -> None:
+        for user, label, sender in before.reports if before else ():
+            self._by_user[user, sender.domain, sender.network].pop(key, None)
+            self._by_sender[sender.group, fold_label(label)].pop((user, key), None)
+        if after and (reports := after.reports):
+            step = _learned_from_reports(after)
+            for user, label, sender in reports:
+                self._by_user[user, sender.domain, sender.network][key] = sender, label
+                learned = step if step and step.label == label else None
+                self._by_sender[sender.group, fold_label(label)][user, key] = learned
+
+
+def _learned_from_reports(example: Example) -> Step | None:
+    """Return the step that learned an example, unless ordinary feedback gave that label too."""
+    learned = example.learned
+    if not learned or any(v.label == learned[1] and not v.reporter for v in example.votes):
+        return None
+    return Step(*learned, change=1, vector=example.vector)
+
+
+@contextmanager
+def leaving_out(model: Model, examples: list[Step]) -> Iterator[None]:
+    """Take examples out of the model for the length of the block, and then put them back.
+
+    An example that has lost features to eviction stays in: learning it again would add those back.
+    """
+    with model.lock, ExitStack() as put_back:
+        for step in examples:
+            keys, times = np.unique(model.feature_keys(step.content), return_counts=True)
+            if (model.feature_counts(keys, [str(step.label)])[:, 0] >= times).all():
+                model.run(Steps([step._replace(change=-1)]))
+                put_back.callback(model.run, Steps([step]))
+        yield

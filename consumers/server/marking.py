@@ -33,14 +33,13 @@ class Verdict(NamedTuple):
 
 
 def verdict_of(
-    results: Results, settings: ModelSettings, spam_label: str, reported: list[str]
+    results: Results, settings: ModelSettings, spam: str, reported: list[str]
 ) -> Verdict:
     """Judge a mail. The labels that its recipient has `reported` for its sender overrule the model.
 
     Losing good mail is worse than seeing spam. So the reports make a mail spam only if they all
     say spam, but make it good if most say good.
     """
-    spam = fold_label(settings.renamed.get(fold_label(spam_label)) or spam_label)
     verdict = _models_verdict(results, settings, spam)
     as_spam = sum(fold_label(label) == spam for label in reported)
     if reported and as_spam == len(reported) and not verdict.is_spam:

@@ -19,6 +19,7 @@ from consumers.server.access import BytesInHand
 from consumers.server.backend import Backend
 from consumers.server.bodies import inflate
 from consumers.server.errors import Refused
+from consumers.server.mailboxes import leaving_out
 from consumers.server.marking import REQUIRED, Verdict, marked, report, verdict_of
 from consumers.server.settings import ServerSettings, is_loopback
 from stream_nb.content import parts_of
@@ -28,6 +29,7 @@ from stream_nb.inputs.records.feedback import Feedback
 from stream_nb.inputs.records.messages import ParsedMessage, read_message
 from stream_nb.inputs.records.writing import feedback_record
 from stream_nb.inputs.settings import InputSettings
+from stream_nb.labels import fold_label
 
 log = logging.getLogger(__name__)
 
@@ -167,11 +169,15 @@ class Spamd:
         backend = self._backend
         try:
             content = self._read(mail).content
-            results, _ = backend.score([content])
-            reported = backend.mailboxes.labels(user, parts_of(content)[1])
+            headers, settings = parts_of(content)[1], backend.model.settings
+            spam = fold_label(self._settings.spam_label)
+            spam = fold_label(settings.renamed.get(spam) or spam)
+            unconfirmed = backend.mailboxes.unconfirmed(user, headers, spam)
+            with backend.one_version() as (model, _), leaving_out(model, unconfirmed):
+                results = model.score([content])
             backend.gauges.answered("spamd", 1)
             backend.gauges.labelled(results)
-            return verdict_of(results, backend.model.settings, self._settings.spam_label, reported)
+            return verdict_of(results, settings, spam, backend.mailboxes.labels(user, headers))
         except BadRecord as error:
             return Verdict("STREAM_NB_UNREADABLE", f"the mail could not be read: {error.reason}")
         except Exception as error:

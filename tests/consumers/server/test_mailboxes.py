@@ -2,12 +2,15 @@
 
 import json
 import random
+from itertools import product
 
 import pytest
 
-from consumers.server.mailboxes import Mailboxes
+from consumers.server.mailboxes import Mailboxes, leaving_out
 from stream_nb import read_message
 from stream_nb.content import parts_of
+from stream_nb.core import Model, Step
+from stream_nb.settings import ModelSettings
 from tests.consumers.brokers.support import until
 from tests.consumers.pipeline import counts
 from tests.consumers.server.test_spamd import ask, request, spamc
@@ -56,8 +59,12 @@ def mailboxes(pipeline):
     return found
 
 
+def headers_of(raw):
+    return parts_of(read_message(raw).content)[1]
+
+
 def labels(found, user, raw):
-    return sorted(found.labels(user, parts_of(read_message(raw).content)[1]))
+    return sorted(found.labels(user, headers_of(raw)))
 
 
 @pytest.fixture
@@ -101,6 +108,44 @@ def test_one_learned_report_does_not_junk_a_new_senders_mail_by_its_footer():
     assert clf.predict_one(later) == "ham"
     clf.learn_one(reported, "spam")
     assert [clf.predict_one(reported), clf.predict_one(later)] == ["spam", "ham"]
+
+
+def test_one_users_spam_reports_count_against_their_sender_once_a_second_user_agrees(
+    pipeline, spamd
+):
+    def answer(user, raw):
+        return ask(spamd, request("REPORT", raw, f"User: {user}"))
+
+    words = " ".join(f"w{n}" for n in range(80))
+    later, copycat = issue(99, words), mail(98, "new@other.example", words)
+    before = answer("bob", later)
+    assert b"STREAM_NB_HAM" in before and symbol(spamd, "bob", copycat) == "HAM"
+    tell(spamd, "ann", "spam", *(issue(n, words) for n in range(3)))
+    assert answer("bob", later) == before
+    assert symbol(spamd, "ann", later) == symbol(spamd, "bob", copycat) == "SPAM"
+    tell(spamd, "cat", "spam", issue(3, words))
+    assert symbol(spamd, "bob", later) == "SPAM"
+    pipeline.command("rollback", "--by", "cat")
+    until(lambda: answer("bob", later) == before)
+
+
+def test_a_report_that_ordinary_feedback_agrees_with_is_not_left_out(pipeline):
+    pipeline.learn(report(None, "spam", issue(0)))
+    pipeline.learn(*(report("ann", "spam", issue(n)) for n in range(2)))
+    found = mailboxes(pipeline).unconfirmed("bob", headers_of(issue(9)), "spam")
+    assert [step.content for step in found] == [read_message(issue(1)).content]
+
+
+@pytest.mark.parametrize("max_features", [100_000, 500])
+def test_leaving_examples_out_restores_the_counts_even_after_an_eviction(max_features):
+    model = Model(ModelSettings.of(max_features=max_features), fits_itself=False)
+    contents = [read_message(issue(n)).content for n in range(100)]
+    model.learn(contents[:-1], ["ham"] * 97 + ["spam"] * 2)
+    before = counts(model)
+    with leaving_out(model, [Step(content, "spam", change=1) for content in contents[-3:]]):
+        assert model.has_evicted == (max_features == 500)
+        assert model.has_evicted or model.class_counts == {"ham": 97}
+    assert counts(model) == before
 
 
 def test_a_restarted_server_knows_the_reports_from_its_first_answer(pipeline, spamd, serve):
@@ -195,6 +240,14 @@ def test_counts_and_reports_follow_from_the_votes_in_force(pipeline, seed):
         )
         found = mailboxes(pipeline)
         assert all(labels(found, u, mails[n]) == alike(u, n) for u in users for n in (0, 1))
+        for user, n in product(users, (0, 1)):
+            reporters = [u for u in users if "spam" in alike(u, n)]
+            is_lone = len(reporters) == 1 and reporters != [user]
+            expected = [m for m in counted if m % 2 == n and counted[m] == "spam" and is_lone]
+            left_out = found.unconfirmed(user, headers_of(mails[n]), "spam")
+            assert {s.content for s in left_out} == {
+                read_message(mails[m]).content for m in expected
+            }
 
     for step in chance.sample(["by", "to", "erase", "compact", "cache", "restore"], 6):
         feedback = []

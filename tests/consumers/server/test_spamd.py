@@ -150,7 +150,7 @@ def test_whatever_goes_wrong_the_mail_is_delivered(serve, monkeypatch):
 
     assert passes(SPAM, b"STREAM_NB_UNTRAINED") and passes(nested, b"STREAM_NB_UNTRAINED")
     assert b"STREAM_NB_UNREADABLE" in ask(address, request("SYMBOLS", b"\x1f\x8b\x08\0gzip"))
-    monkeypatch.setattr(Backend, "score", lambda *_: 1 / 0)
+    monkeypatch.setattr(Backend, "one_version", lambda *_: 1 / 0)
     assert passes(SPAM, b"STREAM_NB_ERROR")
 
 
