@@ -15,10 +15,10 @@ from benchmarks.common import load, rows, table, trained
 from benchmarks.encoder import NAME as ENCODER
 from benchmarks.encoder import cached
 from stream_nb import Cascade
-from stream_nb.cascade import SPOT_CHECKS
 from stream_nb.encoder import encoder_of
 from stream_nb.encoder.sentences import as_array
 from stream_nb.labels import fold_label
+from stream_nb.settings import SPOT_CHECKS
 from tests.consumers.pipeline import Pipeline
 from tests.consumers.teacher.stand_in import standing_in
 

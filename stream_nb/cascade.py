@@ -12,12 +12,12 @@ from stream_nb.content import text_of
 from stream_nb.core import Results
 from stream_nb.errors import BadRecord
 from stream_nb.labels import Label
+from stream_nb.settings import SPOT_CHECKS
 
 if TYPE_CHECKING:
     from stream_nb.classifier import TextClassifier
 
 DEFAULT_PRECISION = 0.9
-SPOT_CHECKS = 0.05
 REMEMBERED = 10_000  # how many of the teacher's latest answers are kept, by text
 
 

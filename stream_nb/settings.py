@@ -36,6 +36,7 @@ DECISION_SETTINGS = {"priors", "min_confidence", "thresholds", "labels", "aliase
 DECISION_SETTINGS |= {"starter", "text_fields", "facts", "encode_below", "renamed", "spam_classes"}
 DECISION_SETTINGS |= {"precision"}
 
+SPOT_CHECKS = 0.05  # by default, a teacher is asked about this share of the model's sure answers
 NEWEST_TOKENIZER = 3
 # Naming a preset resets a model's settings, except these: a new default must not alter them.
 _OUTSIDE_PRESETS = ("tokenizer", "max_classes", "text_fields", "facts", "renamed")

@@ -8,6 +8,7 @@ again, it raises `Interrupted` rather than return a record of the new topic.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import repeat
 from typing import NamedTuple, Protocol
 
@@ -44,6 +45,17 @@ class TooLarge(BrokerError):
 
 class OutOfRange(BrokerError):
     """A reader's position is no longer, or not yet, in its partition."""
+
+
+@contextmanager
+def if_allowed() -> Iterator[None]:
+    """Skip the rest of a block if the broker refuses access. An outage is still raised."""
+    try:
+        yield
+    except Interrupted:
+        raise
+    except BrokerError:
+        pass
 
 
 def made_again(topic: str) -> Interrupted:

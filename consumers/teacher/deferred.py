@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from consumers.brokers.base import Broker, BrokerError, Interrupted, Outgoing, Record, TopicSpec
+from consumers.brokers.base import Broker, Outgoing, Record, TopicSpec, if_allowed
 from consumers.brokers.ranges import group_positions
 from consumers.monitor import lag
 from consumers.output import Scored
@@ -16,7 +16,7 @@ _SOURCE_HEADER = "stream-nb.source"
 
 
 class Deferrer:
-    """Makes a scorer's records for the deferred topic."""
+    """Chooses which of a scorer's messages to pass to the teacher, and makes copies of them."""
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._topic = topic = settings.teacher.topic
@@ -29,8 +29,9 @@ class Deferrer:
         """Return the messages that the scorer labels itself, and copies of the others."""
         wanted, copies = to_ask(scored.results, scored.messages.sources, self._spot_checks), []
         if cut.measured is None:
-            # The cut has not been checked against the teacher yet, and a backlog could all be
-            # answered before it is. Answers near the cut wait to be scored again, at no cost.
+            # `cut.confidence`, the confidence that an answer needs, is only an estimate until the
+            # teacher has checked some answers. So also defer the answers that are little above it.
+            # Those are scored again later, and cost a call only if the model is unsure then.
             wanted |= scored.results.sureness < (1 + cut.confidence) / 2
         for row in np.flatnonzero(wanted).tolist():
             copy = _copy(scored.records[row], scored.messages.ids[row])
@@ -45,7 +46,7 @@ def _copy(record: Record, id: str) -> Record:
 
 
 def original(record: Record) -> Record:
-    """Rebuild the original of a copy. A copy whose headers were erased is returned unchanged."""
+    """Return the message that a deferred copy was made from. An erased copy is returned as is."""
     match record.headers:
         case [*headers, _, (name, bytes() as source)] if name == _SOURCE_HEADER:
             topic, partition, offset = source.decode().split(":")
@@ -61,14 +62,9 @@ def waiting(broker: Broker, settings: Settings) -> int:
 
 def check_none_stranded(broker: Broker, settings: Settings) -> None:
     """Raise if deferred messages are still waiting. Call this when no teacher is configured."""
-    try:
-        stranded = waiting(broker, settings)
-    except Interrupted:
-        raise
-    except BrokerError:  # a pipeline that never had a teacher may lack access to the topic
-        return
-    if stranded:
-        raise SettingsError(
-            f"messages in {settings.teacher.topic} still wait for a teacher. Set teacher.url, "
-            "and run: stream-nb teacher --until-idle --set teacher.calls_per_day=0"
-        )
+    with if_allowed():  # a pipeline that never had a teacher may lack access to the topic
+        if waiting(broker, settings):
+            raise SettingsError(
+                f"messages in {settings.teacher.topic} still wait for a teacher. Set teacher.url, "
+                "and run: stream-nb teacher --until-idle --set teacher.calls_per_day=0"
+            )

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from hashlib import blake2b
 from threading import Event
@@ -23,9 +22,9 @@ from consumers.output import Batch, Output, Scored
 from consumers.scorer import Scorer
 from consumers.settings import Settings
 from consumers.teacher import deferred
-from consumers.teacher.asking import Asker, Stopping
+from consumers.teacher.asking import Asker
 from consumers.teacher.settings import NAME, NO_CLASS, TeacherSettings
-from consumers.teacher.usage import Usage, UsageLog
+from consumers.teacher.usage import Usage
 from stream_nb.cascade import REMEMBERED, to_ask
 from stream_nb.content import text_of
 from stream_nb.core import Model, Results, in_order
@@ -52,15 +51,15 @@ class Teacher(Scorer):
             raise SettingsError("there is no teacher: set teacher.url and teacher.model")
         self._topic, self._group = teacher.topic, teacher.group
         self._asker, self._size = Asker(teacher), teacher.concurrency
-        self._answers: dict[bytes, str | None] = {}  # the teacher's, by text hash, oldest first
-        self._classes: dict[str, str] = {}  # the classes that were offered for `_answers`
+        self._answers: dict[bytes, str | None] = {}  # by the text's hash, oldest first
+        self._classes: dict[str, str] = {}  # the classes that `_answers` were chosen from
         self._has_taught = False
 
     def run(self, broker: Broker, stop: Event) -> None:
         self._broker = broker
         broker.ensure_topics([TopicSpec(self._topic, self._settings.topics.partitions, False)])
-        with UsageLog(broker, self._teacher) as self._usage, suppress(Stopping):
-            self._asker.start(self._usage)
+        with self._asker.connected(broker, stop):
+            self._asker.start()
             super().run(broker, stop)
 
     def _start_of_new_group(self, broker: Broker) -> Positions | None:
@@ -72,25 +71,26 @@ class Teacher(Scorer):
 
     def _most_records(self, model: Model) -> int:
         most, cap = super()._most_records(model), self._teacher.calls_per_day
-        self.gauges.teacher_used(**asdict(self._usage.today), calls_per_day=cap)
-        return min(most, self._size) if self._asker.is_available(self._usage) else most
+        self.gauges.teacher_used(**asdict(self._asker.usage.today), calls_per_day=cap)
+        return min(most, self._size) if self._asker.is_available() else most
 
     def _commit(
         self, records: list[Record], member: Member, follower: Follower, output: Output, stop: Event
     ) -> Batch:
-        self._state = None  # so that a model left half updated by an error is not reused
+        self._state = None  # if an error interrupts the update, the next run loads a fresh model
         self._await_learner(follower, stop)
-        state = copy(follower.state)  # copied, since `not_erased` advances the follower
+        state = copy(follower.state)  # keeps this version number while `not_erased` reads on
         scored = output.score(list(map(deferred.original, records)), state)
 
         def not_erased(rows: Iterable[int]) -> list[int]:
+            """Drop the rows whose messages a user has erased, going by the newest journal."""
             follower.catch_up(stable=True)
             self.gauges.working()
             now, reading = follower.state, self._settings.input.for_model(state.model.settings)
             hashes = now.erased | output.erased_at(now.progress.base)
             return [row for row in rows if not is_about(scored.records[row], reading, hashes)]
 
-        answers = self._answers_to(scored, state.model, not_erased, stop)
+        answers = self._answers_to(scored, state.model, not_erased)
         is_taught = np.isin(np.arange(len(scored.records)), list(answers))
         own, taught = scored.only(~is_taught, with_refused=True), scored.only(is_taught)
         labels = list(answers.values())
@@ -117,14 +117,10 @@ class Teacher(Scorer):
             follower.poll(0.02)
 
     def _answers_to(
-        self,
-        scored: Scored,
-        model: Model,
-        not_erased: Callable[[Iterable[int]], list[int]],
-        stop: Event,
+        self, scored: Scored, model: Model, not_erased: Callable[[Iterable[int]], list[int]]
     ) -> dict[int, str]:
         """Ask about the rows that need the teacher. Return its labels by row, in row order."""
-        teacher, usage = self._teacher, self._usage
+        teacher, usage = self._teacher, self._asker.usage
         if (classes := offered_classes(teacher, model)) != self._classes:
             self._classes, self._answers = classes, {}
         # Stop checking the model's confident answers once half of the day's calls are spent.
@@ -139,7 +135,7 @@ class Teacher(Scorer):
         def still_wanted(some: list[str]) -> list[str]:
             return [texts[row] for row in not_erased(new[text] for text in some)]
 
-        replies = self._asker.ask(new, classes, usage, still_wanted, stop)
+        replies = self._asker.ask(new, classes, still_wanted)
         self._answers |= {_hash(text): label for text, label in replies.items()}
         labels = {row: self._answers.get(_hash(text)) for row, text in texts.items()}
         while len(self._answers) > REMEMBERED:
@@ -150,17 +146,18 @@ class Teacher(Scorer):
         return {row: label for row, label in labels.items() if label}
 
     def _count_spot_checks(self, results: Results, labels: Sequence[str]) -> None:
+        """Record how often the teacher agreed with the model, where both gave a label."""
         answers = zip(labels, results.answers, results.trained, strict=True)
         if agreed := [theirs == ours for theirs, ours, trained in answers if trained and ours]:
-            self._usage.add(Usage(spot_checks=len(agreed), agreed=sum(agreed)))
+            self._asker.usage.add(Usage(spot_checks=len(agreed), agreed=sum(agreed)))
 
 
 def offered_classes(teacher: TeacherSettings, model: Model) -> dict[str, str]:
-    """Return the classes to choose among, as the model spells them, with their descriptions."""
+    """Return the classes to choose among, under the model's names, with their descriptions."""
     settings, offered = model.settings, {}
     given = teacher.classes or dict.fromkeys(map(str, settings.labels or model.classes), "")
     for name, description in given.items():
-        if meant := settings.renamed.get(fold_label(name), name):  # empty if it was dropped
+        if meant := settings.renamed.get(fold_label(name), name):  # empty after `relabel --drop`
             try:
                 offered[str(class_for(meant, settings, model.classes))] = description
             except BadRecord as error:
@@ -169,7 +166,10 @@ def offered_classes(teacher: TeacherSettings, model: Model) -> dict[str, str]:
 
 
 def _overruled(results: Results, answers: Sequence[str], classes: Mapping[str, str]) -> Results:
-    """Put the teacher's answers in place of the model's. `NO_CLASS` makes a message unfamiliar."""
+    """Put the teacher's answers in place of the model's.
+
+    `NO_CLASS` gives a message no label, and the reason `unfamiliar`.
+    """
     new = Results.blank(in_order({*results.labels, *classes}), len(answers))
     new.put(range(len(answers)), results)
     number = {label: column for column, label in enumerate(new.labels)}

@@ -7,10 +7,10 @@ from pydantic import Field, HttpUrl, NonNegativeInt, SecretStr, model_validator
 from consumers.brokers.settings import SettingsTable
 from consumers.times import Seconds
 from stream_nb.labels import fold_label
-from stream_nb.settings import Probability
+from stream_nb.settings import SPOT_CHECKS, Probability
 
 NAME = "teacher"  # the `by` field of the teacher's feedback and label records
-NO_CLASS = "none of these"
+NO_CLASS = "none of these"  # the teacher's answer when no class fits
 
 
 class TeacherSettings(SettingsTable):
@@ -25,7 +25,7 @@ class TeacherSettings(SettingsTable):
     calls_per_day: NonNegativeInt = 10_000
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
     max_wait: Annotated[Seconds, Field(le=86400)] = 60
-    spot_checks: Probability = 0.05
+    spot_checks: Probability = SPOT_CHECKS
     topic: str  # where deferred messages wait for the teacher
     group: str
 

@@ -17,6 +17,8 @@ from consumers.times import DAY_MS, now_ms
 
 
 class Usage(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="format", tag=1):
+    """One record of the usage topic, or the sum of a day's records."""
+
     calls: int = 0
     tokens: int = 0
     spot_checks: int = 0  # answers about messages that the model could answer itself
@@ -36,7 +38,7 @@ def usage_today(broker: Broker, teacher: TeacherSettings) -> Usage:
 
 
 class UsageLog(ExitStack):
-    """One teacher's view of the usage topic. Close it after use."""
+    """Keeps today's total from the usage topic, and adds to the topic. Use it in a `with`."""
 
     def __init__(self, broker: Broker, teacher: TeacherSettings) -> None:
         super().__init__()
@@ -47,17 +49,13 @@ class UsageLog(ExitStack):
             self._writer = opened.enter_context(closing(broker.writer()))
             start = broker.offsets_at(self._topic, self._since_ms)
             self._reader = opened.enter_context(closing(broker.reader(start)))
-            self.reserve(0)
+            self._catch_up()
             self.push(opened.pop_all())
 
     @property
     def today(self) -> Usage:
-        if (midnight_ms := _midnight_ms()) > self._since_ms:
-            with suppress(BrokerError):  # if deleting is refused, retention will do it
-                older = self._broker.offsets_at(self._topic, self._since_ms)
-                self._broker.delete_before(*older.popitem())
-            self._since_ms, self._today = midnight_ms, Usage()
-        return self._today
+        """The day's total, as far as the topic has been read."""
+        return self._today if self._since_ms >= _midnight_ms() else Usage()
 
     @property
     def calls_left(self) -> int:
@@ -65,7 +63,7 @@ class UsageLog(ExitStack):
 
     def reserve(self, calls: int) -> int:
         """Record calls about to be made, and return how many of them are within the cap."""
-        self._read_to(self._broker.ends(self._topic)[self._topic, 0])
+        self._catch_up()
         if not (calls := min(calls, self.calls_left)):
             return 0
         return max(0, min(calls, self._cap - self.add(Usage(calls)).calls))
@@ -75,9 +73,21 @@ class UsageLog(ExitStack):
         [(_, offset)] = self._writer.append(Outgoing(self._topic, [msgspec.json.encode(usage)]))
         return self._read_to(offset + 1)
 
+    def _catch_up(self) -> None:
+        self._read_to(self._broker.ends(self._topic)[self._topic, 0])
+
+    def _begin_day(self) -> None:
+        """Start the total again from zero, and delete the records from before the last total."""
+        with suppress(BrokerError):  # if deleting is refused, the topic's retention will do it
+            older = self._broker.offsets_at(self._topic, self._since_ms)
+            self._broker.delete_before(*older.popitem())
+        self._since_ms, self._today = _midnight_ms(), Usage()
+
     def _read_to(self, end: int) -> Usage:
         """Read up to offset `end`. Return the day's total from before the record at `end` - 1."""
-        before = self.today
+        if self._since_ms < _midnight_ms():
+            self._begin_day()
+        before = self._today
         for records in read_to(self._broker, self._reader, {(self._topic, 0): end}):
             for record in records:
                 self._today += _usage_in(record)

@@ -25,6 +25,9 @@ class Status(NamedTuple):
     message: str = "no"
 
 
+DRIP = object()  # an answer that comes a byte at a time, and never ends
+
+
 def completion(content, finish_reason="stop", **more):
     choice = {"message": {"content": content, **more}, "finish_reason": finish_reason}
     return {"choices": [choice], "usage": {"total_tokens": TOKENS}}
@@ -61,6 +64,8 @@ class _Handler(BaseHTTPRequestHandler):
             answer = Status(404, message="no such model")
         else:
             answer = server.trial if is_trial else server.answer(call.text)
+        if answer is DRIP:
+            return self._drip()
         if isinstance(answer, str):
             answer = completion(json.dumps({"label": answer}))
         code, headers = answer[:2] if isinstance(answer, Status) else (200, None)
@@ -71,6 +76,14 @@ class _Handler(BaseHTTPRequestHandler):
                 self.send_header(*header)
             self.end_headers()
             self.wfile.write(data.encode())
+
+    def _drip(self):
+        with suppress(OSError):
+            self.send_response(200)
+            self.end_headers()
+            while True:
+                self.wfile.write(b" ")
+                time.sleep(0.05)
 
     def log_message(self, *_):
         pass

@@ -18,7 +18,7 @@ from consumers.teacher.service import Teacher
 from consumers.times import DAY_MS, now_ms
 from stream_nb.errors import SettingsError
 from tests.consumers.brokers.support import until
-from tests.consumers.teacher.stand_in import TOKENS, Status, completion, standing_in
+from tests.consumers.teacher.stand_in import DRIP, TOKENS, Status, completion, standing_in
 from tests.stream_nb.support import noisy
 
 CLASSES = {"a": "the first", "b": "the second", "c": "the third"}
@@ -170,13 +170,26 @@ def test_retry_after_is_honoured(pipeline, server, as_date):
     assert server.calls[1].time - server.calls[0].time >= 1
 
 
-@pytest.mark.parametrize("failure", [Status(500), Status(429, {"Retry-After": "9999"}), "hang"])
+@pytest.mark.parametrize(
+    "failure", [Status(500), Status(429, {"Retry-After": "9999"}), "hang", DRIP]
+)
 def test_a_teacher_that_is_away_holds_messages_only_for_max_wait(pipeline, server, failure):
     server.answer = lambda text: time.sleep(3) or "a" if failure == "hang" else failure
     server.trial = Status(503)
     records = labelled(with_teacher(pipeline, server, max_wait=1), *(f"a {n}" for n in range(200)))
     assert Counter(record["reason"] for record in records.values()) == {"untrained": 200}
     assert len(set(server.texts)) == 8
+
+
+def test_a_signal_during_a_call_stops_the_teacher_and_loses_nothing(pipeline, server):
+    server.answer = lambda text: DRIP
+    with_teacher(pipeline, server).score({"text": "a text"})
+    process = pipeline.spawn("teacher")
+    until(lambda: server.calls, 60)
+    assert process.stop() == 0 and pipeline.read("labels") == []
+    server.answer = lambda text: "a"
+    teach(pipeline)
+    assert [record["label"] for record in pipeline.read("labels")] == ["a"]
 
 
 def test_a_teacher_that_comes_back_is_asked_again(pipeline, server):
