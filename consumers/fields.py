@@ -1,6 +1,6 @@
-"""The fields of a message that outlive its scoring: `output.keep` and `monitor.by`."""
+"""Copying the fields named by `output.keep` and `monitor.by` from messages to label records."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from consumers.settings import Settings
 from stream_nb.inputs.records.messages import read_fields
 from stream_nb.label_records import with_field
 
-KEPT = b',"fields":{'  # found only in a label record that holds fields of its message
+KEPT = b',"fields":{'  # `erase` finds the label records that hold copied fields by these bytes
 
 
 class MessageFields:
@@ -19,7 +19,7 @@ class MessageFields:
 
     def __init__(self, values: Iterable[bytes | None], settings: Settings) -> None:
         self._by = settings.monitor.by
-        self._keep = names = [*settings.output.keep, *filter(None, [self._by])]
+        names = settings.kept_fields
         self._rows = (
             [read_fields(value, names, settings.input) for value in values] if names else []
         )
@@ -30,21 +30,22 @@ class MessageFields:
         return [row[self._by] for row in self._rows] if self._by else []
 
     def added_to(self, records: list[bytes], max_bytes: int = RECORD_BYTES) -> list[bytes]:
-        """Return the messages' label records with the fields, which the console reads too.
-
-        Twice a record's size is set aside, since its key repeats its id.
-        """
-        if not self._keep:
-            return records
-        return [
-            with_field(record, b"fields", _encoded(row, self._keep, max_bytes - 2 * len(record)))
-            for record, row in zip(records, self._rows, strict=True)
-        ]
+        return with_fields(records, self._rows, max_bytes) if self._rows else records
 
 
-def _encoded(row: dict[str, Any], names: Sequence[str], room: int) -> bytes:
-    """Return fields as JSON, or null if they are too large or too deeply nested to write."""
-    with suppress(orjson.JSONEncodeError):
-        if len(encoded := orjson.dumps({name: row[name] for name in names})) <= room:
+def with_fields(
+    records: list[bytes], rows: Iterable[dict[str, Any]], max_bytes: int = RECORD_BYTES
+) -> list[bytes]:
+    """Add each message's fields to its label record, or null if they would not fit."""
+    # Twice a record's size is set aside, since its Kafka key repeats its id, which may be long.
+    return [
+        with_field(record, b"fields", _encoded(row, max_bytes - 2 * len(record)))
+        for record, row in zip(records, rows, strict=True)
+    ]
+
+
+def _encoded(row: dict[str, Any], room: int) -> bytes:
+    with suppress(orjson.JSONEncodeError):  # nested too deeply
+        if len(encoded := orjson.dumps(row)) <= room:
             return encoded
     return b"null"

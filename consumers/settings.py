@@ -126,7 +126,7 @@ class Settings(SettingsTable):
     output: OutputSettings = OutputSettings()
     kafka: KafkaSettings = KafkaSettings()
     input: InputSettings = InputSettings()
-    # This holds only what the user gave. The rest comes from the journal or the model file.
+    # Only the model settings that the user gave. The rest come from the journal or the model file.
     model: dict[str, Any] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -166,6 +166,11 @@ class Settings(SettingsTable):
             return self.model_copy(update={"server": ServerSettings(**dict(self.server) | flags)})
         except ValidationError as error:
             raise SettingsError(describe(error, "server.")) from None
+
+    @property
+    def kept_fields(self) -> tuple[str, ...]:
+        """The fields of a message that are copied into its label record."""
+        return (*self.output.keep, *filter(None, [self.monitor.by]))
 
     def open_broker(self) -> closing[Broker]:
         return closing(connect(self.broker, self.client, self.kafka))
@@ -207,7 +212,11 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def _nested(path: list[str], text: str) -> dict[str, Any]:
-    """Nest a value under its path. Lists, tables and untyped values are parsed as JSON."""
+    """Turn `["a", "b"]` and a value into `{"a": {"b": value}}`.
+
+    The value is parsed as JSON if it is a list or a table, or is in `_FREE_FORM_TABLES`, whose
+    keys have no declared types to convert it by.
+    """
     value: Any = text
     is_free_form = any(path[: len(table)] == table for table in _FREE_FORM_TABLES)
     if (is_free_form or text.lstrip().startswith(("[", "{"))) and not _SECRET.search(path[-1]):

@@ -59,7 +59,7 @@ def predict(
     from consumers.cli import predicting
 
     with closing(predicting.model_versions(settings, model)) as versions:
-        predicting.predict(files or ["-"], options, versions, settings.output.top, as_json)
+        predicting.predict(files or ["-"], options, versions, settings, as_json)
 
 
 @command()

@@ -5,12 +5,14 @@ import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import orjson
 
+from consumers.fields import with_fields
 from consumers.settings import Settings
 from stream_nb import terminal
 from stream_nb.content import text_of
@@ -42,8 +44,8 @@ def model_versions(settings: Settings, path: Path | None) -> Versions:
     for state in _journal_states(settings):
         if state.model.settings is not adjusted:
             adjusted = with_decisions(state.model, overrides, "the pipeline's model").settings
-            # From now on apply only the overrides in `DECISION_SETTINGS`. The rest had to match the
-            # model just now, but the learner may change them later.
+            # The user's other model settings were only checked to match the model's. Do not check
+            # them again, or a change by the learner would stop a long-running `predict`.
             overrides = {key: overrides[key] for key in overrides.keys() & DECISION_SETTINGS}
         yield state.model, state.version
 
@@ -77,15 +79,20 @@ def _journal_states(settings: Settings) -> Iterator[JournalState]:
 
 
 def predict(
-    paths: Sequence[str], options: FileOptions, versions: Versions, top: int | None, as_json: bool
+    paths: Sequence[str],
+    options: FileOptions,
+    versions: Versions,
+    settings: Settings,
+    as_json: bool,
 ) -> None:
     model, _ = next(versions)
     warn_of_unused_names(model.settings, model.classes)
-    options, on_screen = options.for_model(model.settings), sys.stdout.isatty()
+    options = replace(options.for_model(model.settings), keep=settings.kept_fields)
+    on_screen = sys.stdout.isatty()
     for batch in batches(
         paths, options, "messages", "Scoring", not on_screen, classes=len(model.classes)
     ):
-        records = _records(batch, *next(versions), top)
+        records = _records(batch, *next(versions), settings)
         if on_screen and not as_json:
             _show(batch, records)
         else:
@@ -93,12 +100,15 @@ def predict(
 
 
 def _records(
-    batch: list[Row | BadRow], model: Model, version: int | None, top: int | None
+    batch: list[Row | BadRow], model: Model, version: int | None, settings: Settings
 ) -> list[bytes]:
     rows = [row for row in batch if type(row) is Row]
     sources = [f"{row.file}:{row.line:d}" for row in rows]
     ids = [row.id or source for row, source in zip(rows, sources, strict=True)]
-    records = labelled(model.score([row.content or "" for row in rows]), ids, sources, version, top)
+    results = model.score([row.content or "" for row in rows])
+    records = labelled(results, ids, sources, version, settings.output.top)
+    if names := settings.kept_fields:
+        records = with_fields(records, (dict.fromkeys(names) | (row.kept or {}) for row in rows))
     if len(rows) < len(batch):
         for index, row in enumerate(batch):
             if isinstance(row, BadRow):

@@ -118,6 +118,7 @@ class FileOptions:
     fact_columns: tuple[str, ...] = ()
     label: str | None = None
     model: Remembered | None = None
+    keep: tuple[str, ...] = ()  # the columns or keys to put in each row's `kept`
 
     def __post_init__(self) -> None:
         if self.label is not None and (self.label_column or not self.label.strip()):
@@ -144,12 +145,12 @@ class FileOptions:
 
 def _with_remembered(fields: Fields, model: Remembered) -> Fields:
     """Add the fields that a model was trained on. Input that lacks them is read as usual."""
-    # A field called `text` is found by default. Asking for it by name would bypass the search
-    # for a long tweet's full text, so it is not added.
+    # A field called `text` is found by default, so it is not added. Naming it would make the reader
+    # take a long tweet's truncated `text`, rather than look for its full text.
     if not fields.text.names and list(map(plain, model.text_fields)) != ["text"]:
         fields = fields._replace(text=Wanted(tuple(model.text_fields)))
     fields = fields._replace(text=fields.text._replace(is_legacy=model.tokenizer < 3))
-    # A fact's name is part of its token, so it is spelled as the model learned it.
+    # A fact is learned as a token like `Tier=gold`, so its name must keep the model's spelling.
     spellings = {plain(name): name for name in model.facts}
     names = tuple(spellings.get(plain(name), name) for name in fields.facts.names)
     return fields._replace(facts=fields.facts._replace(names=names or tuple(model.facts)))

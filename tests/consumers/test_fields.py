@@ -64,6 +64,20 @@ def test_a_server_keeps_and_counts_the_same(brands):
         assert counted(http.get("/metrics").text) == COUNTS
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "fields"),
+    [
+        ("a.jsonl", json.dumps(MESSAGES[0]), FIELDS[0]),
+        ("a.json", json.dumps({"data": MESSAGES[:1]}), FIELDS[0]),
+        ("a.csv", "text,Brand\ngood tea,acme\n", {"brand": "acme", "user.id": None}),
+        ("a.txt", "good tea\n", FIELDS[2]),
+    ],
+)
+def test_predict_keeps_the_fields_of_a_file(brands, tmp_path, name, text, fields):
+    (path := tmp_path / name).write_text(text)
+    assert json.loads(brands.command("predict", path).stdout)["fields"] == fields
+
+
 def test_answers_are_counted_by_the_reason_in_their_records(pipeline):
     assert counted(scored(pipeline, ["early"])) == {("", "untrained", None): 1}
     pipeline.learn(*EXAMPLES)

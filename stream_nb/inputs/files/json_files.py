@@ -24,7 +24,7 @@ from stream_nb.inputs.records.json_objects import (
     without_envelope,
 )
 from stream_nb.inputs.records.keys import id_and_content, named_value, no_text, stand_in_key
-from stream_nb.inputs.records.messages import message_in
+from stream_nb.inputs.records.messages import message_in, named_fields
 from stream_nb.inputs.records.posts import POST_KEYS
 from stream_nb.inputs.records.wrappers import Unclear, check_is_message, inner_lists, records_within
 
@@ -73,7 +73,7 @@ def _check_values(text: str, place: str) -> None:
 
 
 def _take(texts: Iterator[str], size: int) -> str:
-    """Take over `size` characters. Doubling the buffer keeps a long value's parsing linear."""
+    """Take more than `size` characters. Doubling a buffer avoids parsing it too often."""
     taken = []
     for text in texts:
         taken.append(text)
@@ -140,7 +140,9 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
             marks = marks_in(beside)
         elif kind == "examples" and "ts" in beside:
             ts_ms = ts_ms_if_valid(beside["ts"])
-        return tuple.__new__(Row, (id, content, label, ts_ms, source, file.name, *place, marks))
+        kept = named_fields(record, options.keep) if options.keep else None
+        values = id, content, label, ts_ms, source, file.name, *place, marks, kept
+        return tuple.__new__(Row, values)  # half the cost of Row(*values)
 
     def read_outermost(record: JsonObject, place: tuple[int, bytes | None]) -> Row:
         row = read(record, place)
@@ -167,7 +169,7 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
 
 
 def _check_note(record: JsonObject, text: Wanted) -> None:
-    """Raise if feedback's only text was skipped as a labeller's note but could be the message."""
+    """Raise if feedback has a key, such as `review`, that may be the message or just a note."""
     if key := stand_in_key(record, "text", text):
         check_is_note(key, record[key])
 

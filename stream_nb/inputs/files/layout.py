@@ -37,7 +37,8 @@ class Layout(NamedTuple):
     label: int | None
     id: int | None
     facts: dict[str, int]
-    others: dict[str, int]
+    others: dict[str, int]  # feedback's optional columns, such as `ts` and `by`
+    kept: dict[str, int]  # the columns named in `FileOptions.keep`
     width: int  # the number of columns, not counting unnamed and unused ones at the end
 
 
@@ -103,7 +104,7 @@ def _choose_columns(sample: ColumnSample, file: InputFile) -> Layout:
     def shown(*positions: int | None) -> list[str]:
         return [names[at].strip() or f"column {at + 1}" for at in positions if at is not None]
 
-    # Even when labels are not needed, find their column, so that no copy of it is taken for text.
+    # Find the label's column even for `predict`, so that one restating it is not used as text.
     needed = file.has_own_labels
     [label] = choose("label", fields.label) if needed else [_likeliest(names, "label", file)]
     [id] = choose("id", fields.id) or [None]
@@ -131,8 +132,9 @@ def _choose_columns(sample: ColumnSample, file: InputFile) -> Layout:
     used = {*learned, id, others.get("headers")}
     file.unused_texts = shown(*(at for at in sample.texts(label) if at not in used))
     width = max((count for count, name in enumerate(names, 1) if name), default=len(names))
-    width = max([width, *(at + 1 for at in (*used, label) if at is not None)])
-    return Layout(texts, label, id, facts, others, width)
+    kept = _named(names, Wanted(file.options.keep))
+    width = max([width, *(at + 1 for at in (*used, label, *kept.values()) if at is not None)])
+    return Layout(texts, label, id, facts, others, kept, width)
 
 
 def _named(names: ColumnNames, wanted: Wanted) -> dict[str, int]:
@@ -167,6 +169,7 @@ def _by_position(cells: RowCells, file: InputFile) -> bool:
 
 
 def _says_header(file: InputFile) -> bool | None:
+    """Tell whether the file is known to have a header, or return None if that must be guessed."""
     return file.format == "Parquet" or file.options.input.header
 
 
@@ -249,7 +252,7 @@ def _form(cell: str) -> str:
 
 
 def _is_heading(cell: str, forms: list[str]) -> bool:
-    """Tell whether a cell that is unlike every cell below it is a column's name."""
+    """Tell whether a cell is a column's name. `forms` are the differing cells below it."""
     repeats = 0 < len(set(forms)) <= len(forms) / 2
     if repeats and all("0" in form for form in forms):
         return True

@@ -31,6 +31,7 @@ class Row(NamedTuple):
 
     `raw` is the original JSON or mail, if it can be published to a topic unchanged.
     `marks` holds feedback's optional fields, such as `by` and `seed`.
+    `kept` holds the fields named in `FileOptions.keep`, if the file has columns or keys.
     """
 
     id: str | None
@@ -42,6 +43,7 @@ class Row(NamedTuple):
     line: int
     raw: bytes | None
     marks: dict[str, Any] | None = None
+    kept: dict[str, Any] | None = None
 
 
 class BadRow(NamedTuple):
@@ -61,7 +63,7 @@ class InputFile:
     name: str
     options: FileOptions
     kind: RowKind
-    place_label: str | None = None  # the label that its folder or mailbox gives
+    place_label: str | None = None  # the label given by the name of its folder or mailbox
 
     format: str = ""
     encoding: str | None = None

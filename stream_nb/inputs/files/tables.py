@@ -88,9 +88,10 @@ def take_top(table: NumberedCells) -> tuple[list[RowCells], NumberedCells]:
 
 
 def _row(cells: RowCells, layout: Layout, label: str | None, file: InputFile, line: int) -> Row:
-    texts, label_at, id_at, facts, others, _ = layout
+    texts, label_at, id_at, facts, others, keep, _ = layout
     content: Content | None
-    is_read = "headers" in others and cells[others["headers"]]  # a row that we wrote has no HTML
+    # A `headers` cell marks a mail that stream-nb exported, whose HTML is already plain text.
+    is_read = "headers" in others and cells[others["headers"]]
     read = str if is_read or file.options.fields.text.is_legacy else field_text
     if len(texts) == 1 and not facts:
         content = read(cells[texts[0]])  # type: ignore[index]
@@ -105,7 +106,7 @@ def _row(cells: RowCells, layout: Layout, label: str | None, file: InputFile, li
     if row_id and (number := _FLOAT.fullmatch(row_id)):
         if not (content or number["whole"]):
             raise BadRecord("bad_id", f"a spreadsheet has rounded the id to {row_id}")
-        row_id = number["whole"]  # a rounded id is dropped, since many rows share it
+        row_id = number["whole"]  # None for an id like `1.2E+17`, which many rows would share
     beside = {name: cells[at] for name, at in others.items()} if others else {}
     if headers := beside.get("headers"):
         content = with_headers(content, headers)
@@ -122,7 +123,9 @@ def _row(cells: RowCells, layout: Layout, label: str | None, file: InputFile, li
         require_id_or_text(row_id, content)
     elif kind == "examples" and not content:
         raise BadRecord("no_text", "the text is empty")
-    return tuple.__new__(Row, (row_id, content, label, ts_ms, source, file.name, line, None, marks))
+    kept = {name: cells[at] for name, at in keep.items()} if keep else None
+    values = row_id, content, label, ts_ms, source, file.name, line, None, marks, kept
+    return tuple.__new__(Row, values)  # half the cost of Row(*values)
 
 
 def _items(cell: str) -> str | list[str]:
@@ -133,6 +136,7 @@ def _items(cell: str) -> str | list[str]:
 
 
 def _fit(cells: RowCells, layout: Layout, delimiter: str) -> RowCells:
+    """Pad a short row, or rejoin a last column of text that unquoted delimiters have split."""
     width = layout.width
     while len(cells) > width and not cells[-1].strip():
         cells.pop()
@@ -164,7 +168,7 @@ def _unswallowed(
         return
     # Blank labels are left out, or a line such as "Dear team," would pass for a row.
     known = {cells[at] for cells in top if at < len(cells) and cells[at].strip()}
-    # Ids must match on three lines, since two may have a number there by chance, as in "1,000".
+    # Numeric ids need three lines as proof: in prose, two may hold a number there by chance.
     fits, fewest = (str.isdecimal, 3) if layout.label is None else (known.__contains__, 2)
     if any(text is not None and text < at for text in layout.texts):
         at -= layout.width  # counted from the end, since the text may hold delimiters

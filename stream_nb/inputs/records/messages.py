@@ -31,7 +31,7 @@ from stream_nb.inputs.records.wrappers import check_is_message
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
 _BRACE = ord("{")
-_CHUNK = 256  # records read at once; an unusual one sends only its chunk down the slow path
+_CHUNK = 256  # records given to `_read_alike` at once; one odd record slows only its own chunk
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*+(?:\{|\[\s*+[{"\]]|\[{8}|"\{(?:\s|\\[nrt])*+\\")')
 
 
@@ -132,12 +132,12 @@ def read_fields(value: bytes | None, names: Sequence[str], settings: InputSettin
     {'user.id': 7, 'brand': None}
     """
     try:
-        return read_json(readable_value(value, settings), _named_fields, names)
+        return read_json(readable_value(value, settings), named_fields, names)
     except BadRecord:
         return dict.fromkeys(names)
 
 
-def _named_fields(record: JsonObject, names: Sequence[str]) -> JsonObject:
+def named_fields(record: JsonObject, names: Sequence[str]) -> JsonObject:
     inner = without_envelope(record)
     return {name: named_value(record, inner, name) for name in names}
 
