@@ -4,9 +4,7 @@ A command that changes labels puts a request on the feedback topic, and the lear
 after the feedback that came before it.
 """
 
-from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,7 +19,6 @@ if TYPE_CHECKING:
     from consumers.brokers.base import Broker
     from consumers.controls import Control
     from consumers.journal import Kept
-    from consumers.journal.ledger import Ledger
     from consumers.settings import Settings
 
 Yes = Annotated[bool, Option("--yes", help="Do it. Without this, only say what would be lost.")]
@@ -34,6 +31,7 @@ def examples(
     by: Annotated[str | None, Option(help="Only those whose label this labeller gave.")] = None,
 ) -> None:
     """Print the labelled examples in force, as `send feedback` takes them."""
+    from consumers.journal import current_ledger
     from consumers.journal.ledger import LEARNED
     from consumers.times import now_ms
     from stream_nb.labels import fold_label
@@ -42,7 +40,10 @@ def examples(
         pairs = (label, kept.example.label), (by, kept.example.vote.by or "")
         return all(wanted is None or fold_label(wanted) == fold_label(its) for wanted, its in pairs)
 
-    with settings.open_broker() as broker, _ledger(broker, settings) as ledger:
+    with (
+        settings.open_broker() as broker,
+        current_ledger(broker, settings.topics.journal) as ledger,
+    ):
         for batch in batched(filter(is_wanted, ledger.all(LEARNED)), 200):
             terminal.print_json_lines(kept.as_feedback(now_ms()) for kept in batch)
 
@@ -67,7 +68,7 @@ def rollback(
     with settings.open_broker() as broker:
         current = _version(broker, settings)
         if to is None:
-            with _ledger(broker, settings) as ledger:
+            with journal.current_ledger(broker, topic) as ledger:
                 count = sum(1 for _ in without_labeller(ledger, str(by)))
             if not count and _has_read_all(broker, settings):
                 raise StreamNBError(f"no feedback is by {by!r}")
@@ -140,7 +141,7 @@ def erase(
     request = _checked(Erase, hashes=list(map(journal.id_hash, ids)))
     with settings.open_broker() as broker:
         current = _version(broker, settings)
-        with _ledger(broker, settings) as ledger:
+        with journal.current_ledger(broker, settings.topics.journal) as ledger:
             known, size = sum(bool(ledger.of(id)) for id in ids), ledger.base_size()
             final = ledger.count("label IS NULL AND text NOT NULL")
         try:
@@ -217,20 +218,6 @@ def restore(
     with settings.open_broker() as broker:
         count = restore(broker, settings, file)
     terminal.note(f"restored {count:,} examples to {settings.topics.journal}")
-
-
-@contextmanager
-def _ledger(broker: Broker, settings: Settings) -> Iterator[Ledger]:
-    import sqlite3
-
-    from consumers import journal
-    from consumers.journal.ledger import Ledger
-
-    with closing(sqlite3.connect("")) as db:
-        ledger = Ledger(db)
-        if journal.identity(broker, settings.topics.journal):
-            deque(journal.fill(ledger, broker, settings.topics.journal), 0)
-        yield ledger
 
 
 def _version(broker: Broker, settings: Settings) -> int:

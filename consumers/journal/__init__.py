@@ -26,6 +26,7 @@ from consumers.journal.reader import (
     JournalReader,
     Position,
     backwards,
+    current_ledger,
     entry_before,
     erased_hashes,
     feedback_read,

@@ -1,7 +1,9 @@
 """Reading the journal, forwards or backwards, and finding places in it."""
 
+import sqlite3
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import wraps
 from itertools import chain
 from typing import NamedTuple
@@ -142,6 +144,16 @@ def fill(ledger: Ledger, broker: Broker, topic: str, end: int | None = None) -> 
         for entries in reader.to_end(end=end):
             ledger.write(bodies := [entry.body for entry in entries])
             yield from bodies
+
+
+@contextmanager
+def current_ledger(broker: Broker, topic: str) -> Iterator[Ledger]:
+    """Read the whole journal, if there is one, into a ledger in a temporary file."""
+    with closing(sqlite3.connect("")) as db:
+        ledger = Ledger(db)
+        if identity(broker, topic):
+            deque(fill(ledger, broker, topic), 0)
+        yield ledger
 
 
 def erased_hashes(broker: Broker, topic: str) -> set[str]:

@@ -1,1 +1,1 @@
-"""Choosing what people should label, and finding labels that are likely to be wrong."""
+"""Choosing what people should label, and finding doubtful labels and new kinds of message."""

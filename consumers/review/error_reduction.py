@@ -20,7 +20,7 @@ from stream_nb.core import Model, Results
 
 _Matrix = NDArray[np.float64]
 
-_SIGHTINGS = 2  # a feature seen in this many messages has its lean towards a class halved
+_SIGHTINGS = 2  # smoothing: a feature in only this many messages counts for half
 _SHARPNESS = 3  # the second opinion's scores are scaled to this many times the model's spread
 _TRUST = 0.75  # the second opinion's weight, against the model's, in guessing a message's label
 _SMOOTHING = 0.3  # added to each feature's count in each class, on average
@@ -38,12 +38,13 @@ class ErrorReduction:
         self._keys = distinct[sightings > 1]
         present = self._presence(keys)
 
-        # A feature's lean is how much the messages that have it favour each class.
+        # A feature's "lean" to a class is how much more probable than usual the model finds that
+        # class in the messages that have the feature.
         votes = present.T @ answers
         seen = votes.sum(axis=1, keepdims=True)
         self._leans = (votes - seen * _shares(votes)) / (seen + _SIGHTINGS)
 
-        # Scale the scores made from leans so that they spread as the model's own do.
+        # The second opinion sums a message's leans. Scale those sums to match the model's scores.
         damped, own = _damped(present), np.log(answers + _LEAST)
         own -= own.mean(axis=1, keepdims=True)
         scores = damped @ self._leans
@@ -51,7 +52,7 @@ class ErrorReduction:
         self._leans *= scale
         self._biases = own.mean(axis=0) - scale * scores.mean(axis=0)
 
-        # Subtract the mean error, which the model's fitted class biases would correct anyway.
+        # Ignore any error that all messages share: the model's next refit corrects that anyway.
         errors = self._second_opinion(damped) - answers
         self._gradient: _Matrix = damped.T @ (errors - errors.mean(axis=0))  # [feature, class]
 
@@ -66,8 +67,8 @@ class ErrorReduction:
         counts = model.feature_counts(self._keys[used], self.classes)
         smoothed = counts + _SMOOTHING * len(self.classes) * _shares(counts)
         totals = smoothed.sum(axis=1, keepdims=True)
-        # One more count moves a feature's class shares towards the label by 1 / total. A second
-        # division by the total discounts features that labels have already told much about.
+        # One more count moves a feature's class shares towards the label by 1 / total. Dividing
+        # by the total again favours the features that few labelled examples have.
         by_label = self._gradient[used] / totals**2
         by_label -= (by_label * smoothed / totals).sum(axis=1, keepdims=True)
         gains: _Matrix = (expected * (present[:, used] @ by_label)).sum(axis=1)
@@ -89,7 +90,7 @@ class ErrorReduction:
 
 
 def _damped(present: csr_array) -> csr_array:
-    """Divide each row by the root of its number of features, as the model damps long texts."""
+    """Divide each row by the square root of its feature count, so long texts do not dominate."""
     return csr_array(present / np.sqrt(present.sum(axis=1) + 1)[:, None])
 
 

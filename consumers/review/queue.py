@@ -17,16 +17,16 @@ from stream_nb.labels import Label
 
 POOL_SIZE = 20_000
 _POOL_CHARS = 50_000_000
-_CANDIDATES = 500  # messages scored for one choice; four times as many choose no better
+_CANDIDATES = 500  # messages drawn and scored at a time; drawing 2,000 gave no better picks
 _CANDIDATES_TO_ENCODE = 50  # fewer with an encoder, which takes milliseconds for each
 _CANDIDATES_EACH = 20  # candidates for each pick, when many picks are asked for
-_SHORTLISTED = 1 / 8  # this share of the candidates, the least sure, is ranked by error reduction
-# Limits on the sample for error reduction: messages, characters, and messages × classes.
+_SHORTLISTED = 1 / 8  # this share of the candidates, the least sure, goes to `ErrorReduction`
+# Limits on the sample that `ErrorReduction` studies: messages, characters, and messages × classes.
 _SAMPLE, _SAMPLE_CHARS, _SAMPLE_ANSWERS = 3000, 1_000_000, 300_000
 _RESAMPLE_EVERY = 30  # picks between one sample and the next
 _RANDOM_EVERY = 5
 _HOLD_S = 600
-# A message that shares over 60% of its words with one of the last 20 picks is put off.
+# A message that shares over 60% of its words with one of the last 20 picks is ranked last.
 _ALIKE, _RECENT = 0.6, 20
 
 _VARYING = re.compile(r"https?://\S+|www\.\S+|@\w+|^rt\b|\d+")
@@ -35,6 +35,8 @@ _SEPARATORS = re.compile(r"[\s!-/:-@\[-`{-~。，！？、…’]+")
 
 
 class Candidate(NamedTuple):
+    """A recent message that could be shown to a reviewer."""
+
     id: str
     source: str
     content: Content
@@ -71,7 +73,7 @@ class ReviewQueue:
     """Holds the newest messages, without near-duplicates, and picks some for people to label.
 
     Four picks in five are messages that the model is unsure of: of those, the ones whose labels
-    should teach it most. The fifth is drawn at random, because only those show how accurate it is.
+    should teach it most. The fifth is drawn at random, to measure the model's accuracy fairly.
 
     A pick is held for ten minutes, so that two people are not given the same message.
     """
@@ -146,7 +148,7 @@ class ReviewQueue:
         ]
 
     def _best_first(self, model: Model, messages: Sequence[Candidate]) -> list[Candidate]:
-        """Rank messages by how useful their labels would be. Return none without two classes."""
+        """Rank messages by how useful their labels would be. Return [] with under two classes."""
         results = model.score([message.content for message in messages])
         if len(results.labels) < 2 or not messages:
             return []
@@ -189,7 +191,7 @@ def _sifted(messages: Iterator[Candidate], unlabelled: Unlabelled) -> Iterator[C
 
 
 def _varied(messages: list[Candidate], recent: list[Candidate]) -> Iterator[Candidate]:
-    """Yield messages in order, but put last those like a recent pick, as they would add little."""
+    """Yield messages in order, but any that resemble a recent pick last: they teach little."""
 
     def words(message: Candidate) -> set[str]:
         return set(plain_words(text_of(message.content)[:1000]).split())
@@ -208,8 +210,8 @@ def _varied(messages: list[Candidate], recent: list[Candidate]) -> Iterator[Cand
 class Suspect(NamedTuple):
     """An example whose label the other examples contradict."""
 
-    position: int
-    likelier: str
+    position: int  # in the list that was checked
+    likelier: str  # the class that the other examples suggest
     probability: float  # of the likelier class
     support: float  # the probability of its own label
 

@@ -1,16 +1,13 @@
 """Themes: groups of recent messages that no class seems to cover.
 
-A new kind of message makes the model unsure, and brings words of its own. But every hard message
-has rare words, so the unsure messages are compared with the examples that are as hard: those that
-the model is unsure of when each is left out. If the traffic is like the examples, a term's
-occurrences divide between the two in proportion, and a binomial test finds the terms that do not.
+A new kind of message makes the model unsure, and brings words of its own. Rare words alone prove
+little, as any hard message has some. So the unsure messages are compared with the "hard examples":
+the labelled texts that the model is as unsure of, when each is scored as if it were not learned.
+A binomial test finds the terms (words and pairs of words) that are too common in the messages.
 """
 
 import re
-import sqlite3
-from collections import deque
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from itertools import compress, islice, pairwise
 from typing import Any
@@ -24,7 +21,7 @@ from consumers import journal
 from consumers.brokers.base import Broker
 from consumers.brokers.ranges import newest, read_between
 from consumers.journal.follower import current_state
-from consumers.journal.ledger import LEARNED, Ledger
+from consumers.journal.ledger import LEARNED
 from consumers.records import read_messages
 from consumers.review.queue import POOL_SIZE, fingerprint, plain_words
 from consumers.settings import Settings
@@ -36,15 +33,16 @@ MAX_EXAMPLES = 20_000
 MAX_CHARS = 2000  # how much of each text is read
 _UNSURE_SHARE = 0.2  # "unsure" means a confidence as low as that of this share of the examples
 _SURE = 0.99  # a message with this confidence is never unsure
-_PRIOR_EXAMPLES = 20  # steadies the ratio of unsure messages to hard examples, when those are few
-# The limit on a term's p-value times the number of terms. That correction (Bonferroni's) is very
-# cautious with small counts, so false alarms are much rarer than this.
+# Imaginary hard examples, added so that a few real ones do not give a wild expected ratio.
+_PRIOR_EXAMPLES = 20
+# A term is surprising if its p-value times the number of terms (Bonferroni's correction) is below
+# this. The correction is very cautious with small counts, so false alarms are much rarer than 30%.
 _SIGNIFICANCE = 0.3
-_FEWEST = 5  # messages in a theme
-_MAX_TERMS = 50  # terms that start or join a theme
-_OVERLAP = 1 / 3  # a term joins a theme that holds this share of its messages
+_FEWEST = 5  # the fewest messages in a theme
+_MAX_TERMS = 50  # the most terms that are tried, over all themes
+_OVERLAP = 1 / 3  # a term joins an earlier theme if this share of the term's messages are in it
 _WORDS_SHOWN = 5
-# A word is shown only if this share of the theme's messages have it, with this p-value.
+# A word is shown only if this share of the theme's messages have it, and its p-value is below this.
 _SHARE_SHOWN, _CHANCE_SHOWN = 1 / 4, 0.1
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
@@ -73,26 +71,20 @@ def recent_themes(broker: Broker, settings: Settings) -> list[Theme]:
     for records in read_between(broker, newest(starts, ends, POOL_SIZE), ends):
         found = read_messages(records, reading)
         messages += zip(found.ids, map(_opening, found.contents), strict=True)
-    with closing(sqlite3.connect("")) as db:
-        deque(journal.fill(ledger := Ledger(db), broker, topics.journal), 0)
-        kept = [message for message in messages if not ledger.is_erased(message[0])]
-        return find_themes(examples_in(ledger), kept)
-
-
-def examples_in(ledger: Ledger) -> list[tuple[str, str]]:
-    """Return the text and label of a ledger's examples, or of an even sample if there are many."""
-    step = ledger.count(LEARNED) // (MAX_EXAMPLES + 1) + 1
-    examples = (kept.example for kept in islice(ledger.all(LEARNED), 0, None, step))
-    return [(_opening(example.text or ""), example.label or "") for example in examples]
+    with journal.current_ledger(broker, topics.journal) as ledger:
+        step = ledger.count(LEARNED) // (MAX_EXAMPLES + 1) + 1
+        sample = (kept.example for kept in islice(ledger.all(LEARNED), 0, None, step))
+        examples = [(_opening(example.text or ""), example.label or "") for example in sample]
+        return find_themes(examples, [pair for pair in messages if not ledger.is_erased(pair[0])])
 
 
 def find_themes(
     examples: Iterable[tuple[Content, str]], messages: Iterable[tuple[str, Content]]
 ) -> list[Theme]:
-    """Return the themes, strongest first, given examples with labels and ids with messages.
+    """Return the themes, strongest first, given (text, label) examples and (id, text) messages.
 
     Copies of a text count once, and not at all if the text is among the examples. The texts are
-    judged by a model made here, so a server's predictions do not wait, and no encoder is run.
+    scored by a throwaway model, so that a server's own model stays free to answer requests.
     """
     model = Model(ModelSettings.of())
     labelled = _distinct(model, examples)
@@ -150,7 +142,7 @@ class _Terms:
         self._in_examples = table[len(messages) :].sum(axis=0)
 
     def groups(self) -> list[Mask]:
-        """Take the most surprising term's messages, and repeat on the rest while any surprises."""
+        """Group the messages that have the most surprising term, and repeat on the others."""
         groups: list[Mask] = []
         free = np.ones(self._table.shape[0], bool)
         for _ in range(_MAX_TERMS if self._names else 0):
@@ -180,5 +172,5 @@ class _Terms:
         return shown[:_WORDS_SHOWN]
 
     def _chances(self, counts: NDArray[Any]) -> NDArray[Any]:
-        """Return, for each term, the chance of this many messages or more."""
+        """Return, for each term, the p-value of its being in `counts` of the unsure messages."""
         return np.asarray(bdtrc(counts - 1, counts + self._in_examples, self._share))

@@ -40,7 +40,7 @@ def sign_in(request: Request, response: Response, typed: str) -> bool:
     if not hmac.compare_digest(typed.strip().encode(errors="replace"), token):
         return False
     secure = request.headers.get("origin", "").startswith("https:")
-    # With no path, the browser keeps the cookie to the folder in which a proxy shows the console.
+    # With no path, the cookie applies to the login page's folder, which is right behind a proxy.
     response.set_cookie(
         *_cookie(token), _COOKIE_S, path=None, secure=secure, httponly=True, samesite="lax"
     )
@@ -56,7 +56,10 @@ def _token(settings: ServerSettings) -> bytes:
 
 
 def _cookie(token: bytes) -> tuple[str, str]:
-    """Return the cookie's name and value. Ports share cookies, so each token has its own name."""
+    """Return the cookie's name and value.
+
+    The name depends on the token, or two servers on one host would overwrite each other's cookie.
+    """
     digest = hmac.new(token, b"console session", "sha256").hexdigest()
     return f"stream_nb_session_{digest[:8]}", digest
 
@@ -79,7 +82,7 @@ class BytesInHand:
     def __exit__(self, *_: object) -> None:
         BytesInHand._of_all -= self.size
         if self.size > LARGE_BYTES:
-            gc.collect()  # free the body now: an error's traceback can hold it in a reference cycle
+            gc.collect()  # a traceback's reference cycle could keep a large body in memory
 
 
 class Guard:
@@ -131,7 +134,7 @@ class Guard:
             name = _name_in(host) or "this host name"
             raise Refused(403, "foreign_host", f"{name} is not in server.allowed_hosts")
         if headers.get(b"sec-fetch-site") == b"same-origin":
-            return  # only the browser can set this header, and it holds if a proxy changes Host
+            return  # a page cannot forge this header, and it is right even if a proxy changes Host
         if origin is not None:
             site = origin.partition(b"://")[2]
             is_ours = site.lower() == host.lower() or _name_in(site) in self._listed
@@ -189,7 +192,7 @@ def connection_class(timeout_s: float) -> type[asyncio.Protocol]:
     class Connection(HttpToolsProtocol):
         _sending_since: float | None = None
         _stalled_since: float | None = None
-        _header_bytes = 0  # bytes since the last body chunk, so that trailers count too
+        _header_bytes = 0  # bytes outside the body: headers, and a chunked body's trailers
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)

@@ -11,7 +11,6 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from consumers.review.themes import Theme
 from consumers.server import bodies, console, schemas
 from consumers.server.access import Guard
 from consumers.server.backend import Backend
@@ -87,7 +86,7 @@ def _add_records(app: FastAPI, backend: Backend, labeller: Labeller) -> None:
 
     @app.post("/v1/messages", **of_messages)
     async def messages(request: Request, explain: bool = False, wait: bool = False) -> Response:
-        """Label messages and publish them, so that feedback by id, review and replay work.
+        """Label messages, and publish them so that they can later be corrected and reviewed.
 
         With `wait`, answer with their records on the labels topic, which may be the teacher's.
         """
@@ -121,11 +120,6 @@ def _add_health(app: FastAPI, backend: Backend) -> None:
     async def status() -> dict[str, Any]:
         """The model, lag, accuracy, and feedback that waits or was dropped."""
         return await backend.status()
-
-    @app.get("/v1/themes")
-    async def themes() -> list[Theme]:
-        """Groups of recent messages that no class seems to cover, strongest first."""
-        return await backend.themes()
 
     @app.get("/livez", response_class=PlainTextResponse)
     async def livez() -> str:

@@ -8,7 +8,6 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
-from functools import partial
 from threading import Event
 from typing import Any
 
@@ -19,7 +18,6 @@ from consumers.journal import Receipt
 from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.monitor import Monitor
-from consumers.review.themes import Theme, recent_themes
 from consumers.server.errors import Refused, Unavailable
 from consumers.server.final_labels import FinalLabels
 from consumers.server.mailboxes import Mailboxes
@@ -60,7 +58,6 @@ class Backend:
         self._learner = LearnerWatch(settings.topics.feedback, is_local="learner" in monitor.heard)
         self.mailboxes, self._is_loaded = Mailboxes(), self.is_fixed
         self._status: tuple[object, asyncio.Future[dict[str, Any]]] | None = None
-        self._themes: asyncio.Future[list[Theme]] | None = None
         self._large_work = asyncio.Lock()
         self.services: list[Service] = []
         if model is None:
@@ -110,7 +107,7 @@ class Backend:
                 if self.settings.server.spamd:
                     self.mailboxes.follow(entries, self.state.version, broker, topics.journal)
                 self._learner.hear(entries)
-                if time.monotonic() > probe_due:  # the probe raises in an outage; a poll does not
+                if time.monotonic() > probe_due:  # unlike `poll`, this raises in an outage
                     self._learner.is_beating = learner_running(broker, topics)
                     self.gauges.learner_seen(self._learner.is_beating)
                     probe_due = time.monotonic() + _PROBE_EVERY_S
@@ -118,7 +115,7 @@ class Backend:
 
     @contextmanager
     def one_version(self) -> Iterator[tuple[Model, int | None]]:
-        """Yield the model and its version. Updates wait for the block, so keep it short."""
+        """Yield the model and its version, and hold off updates until the `with` block ends."""
         state = self.state
         with state.lock:
             yield state.model, None if self.is_fixed else state.version
@@ -159,17 +156,15 @@ class Backend:
             raise Unavailable("the broker cannot be reached")
         wanted = self.version, int(time.monotonic() / _STATUS_FOR_S)
         if not self._status or (self._status[1].done() and self._status[0] != wanted):
-            read = partial(self._ask, lambda broker: status(broker, self.settings, self.state))
-            self._status = wanted, asyncio.ensure_future(asyncio.to_thread(read))
+            self._status = wanted, asyncio.ensure_future(asyncio.to_thread(self._read_status))
         return await asyncio.shield(self._status[1]) | model_status(self.model, self.version)
 
-    async def themes(self) -> list[Theme]:
-        """Find the themes, which takes seconds. Requests that come meanwhile share the answer."""
-        self.check_writable()
-        if self._themes is None or self._themes.done():
-            read = partial(self._ask, partial(recent_themes, settings=self.settings))
-            self._themes = asyncio.ensure_future(asyncio.to_thread(read))
-        return await asyncio.shield(self._themes)
+    def _read_status(self) -> dict[str, Any]:
+        try:
+            with self.settings.open_broker() as broker:
+                return status(broker, self.settings, self.state)
+        except BrokerError as error:
+            raise Unavailable(str(error)) from None
 
     def check_writable(self) -> None:
         if self.is_fixed:
@@ -185,13 +180,13 @@ class Backend:
     async def publish(
         self, topic: str, values: list[bytes], ids: list[str | None], headers: Headers = ()
     ) -> list[str]:
-        """Publish records keyed by id, and return their sources once the broker has them."""
+        """Store records keyed by id, and return the `topic:partition:offset` of each."""
         keys = [id.encode() if id else None for id in ids]
         places = await self._publisher.publish(Outgoing(topic, values, keys, headers))
         return [f"{topic}:{partition}:{offset}" for partition, offset in places]
 
     async def send_feedback(self, values: list[bytes], wait: bool = True) -> list[FeedbackOutcome]:
-        """Publish the records that can be read. With `wait`, see what the learner makes of them."""
+        """Publish the records that can be read. With `wait`, await the learner's verdicts."""
         self.check_writable()
         read = await self.compute(sum(map(len, values)), lambda: list(map(self._id_in, values)))
         good = {at: id for at, id in enumerate(read) if not isinstance(id, BadRecord)}
@@ -230,11 +225,3 @@ class Backend:
         except BadRecord as error:
             return error
         return id
-
-    def _ask[T](self, read: Callable[[Broker], T]) -> T:
-        """Read from the broker on a connection of this thread's own."""
-        try:
-            with self.settings.open_broker() as broker:
-                return read(broker)
-        except BrokerError as error:
-            raise Unavailable(str(error)) from None

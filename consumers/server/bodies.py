@@ -101,7 +101,7 @@ async def messages_in(request: Request, backend: Backend) -> tuple[Sequence[byte
 
 def inflate(data: bytes) -> bytes:
     """Decompress gzip or zlib data, stopping at the size limit of a record."""
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts either header
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 detects a gzip or zlib header
     try:
         inflated = inflater.decompress(data, MAX_RECORD_BYTES + 1)
     except zlib.error as error:

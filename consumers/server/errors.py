@@ -13,7 +13,7 @@ from starlette.responses import HTMLResponse, Response
 from stream_nb.errors import BadRecord, StreamNBError
 from stream_nb.inputs.records.registry import RegistryUnavailable
 
-# The page has its own style, because a request for the console's might be refused too.
+# The style is inline, because a request for the console's stylesheet might be refused too.
 _PAGE = """<!doctype html>
 <html lang="en" style="color-scheme: light dark; font: 1rem/1.5 system-ui, sans-serif">
 <meta name="viewport" content="width=device-width"><title>stream-nb</title>
@@ -23,7 +23,7 @@ _PAGE = """<!doctype html>
 
 
 class Refused(StreamNBError):
-    """A refusal with an HTTP status, and a `reason` and `detail` like a dead letter's."""
+    """A refusal with an HTTP status, a one-word `reason` and a `detail` for people."""
 
     def __init__(self, status: int, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -51,7 +51,7 @@ def wants_page(scope: Mapping[str, Any]) -> bool:
 
 
 def to_root(scope: Mapping[str, Any]) -> str:
-    """Return the relative address of the server's root, which holds behind any proxy."""
+    """Return the relative address of the server's root, which works under a proxy's prefix too."""
     return "../" * (scope["raw_path"].count(b"/") - 1) or "./"
 
 

@@ -16,7 +16,7 @@ from consumers.times import now_ms
 
 _LOOK_EVERY_S = 0.005
 _LINGER_S = 30  # how long the reader stays open after the last request, as opening one is slow
-_CLOCK_SKEW_MS = 10_000
+_CLOCK_SKEW_MS = 10_000  # reading starts this early, in case a scorer's clock is behind ours
 
 
 class Awaited:

@@ -25,8 +25,8 @@ _CHUNK_BYTES = 256 * 1024
 _ENCODER_CHUNK = 16
 
 MAX_EXPLAINED = 100
-_MAX_EXPLAINED_PAIRS = 3_000_000  # the limit on bytes of text times the number of classes
-_EXPLANATION_BYTES = QUICK_BYTES  # an explanation's cost, set high so that it runs on a thread
+_MAX_EXPLAINED_PAIRS = 3_000_000  # to be explained, bytes of text × classes must not exceed this
+_EXPLANATION_BYTES = QUICK_BYTES  # what `_cost` adds for an explanation: enough to use a thread
 _PROBABILITY_BYTES = 25  # the size of one probability in the JSON answer, with its punctuation
 
 _NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings")
@@ -85,9 +85,9 @@ class Labeller:
             for at, source in zip(records, stored, strict=True):
                 sources[at], ids[at] = source, ids[at] or source
             if awaited:
-                wait_s = WAIT_S + 2 * backend.settings.teacher.max_wait * bool(
-                    backend.settings.teacher.url
-                )
+                # A teacher's calls may fail for `max_wait`, and its trial call take as long again.
+                teacher = backend.settings.teacher
+                wait_s = WAIT_S + (2 * teacher.max_wait if teacher.url else 0)
                 found = await awaited.records([str(ids[at]) for at in records], stored, wait_s)
                 if len(found) < len(stored):
                     late = f"stored, but not labelled within {wait_s:g} s; do not send it again"

@@ -80,7 +80,7 @@ class Publisher:
                 places = iter(writer.append(Outgoing(topic, values, keys, record_headers=headers)))
                 for order in its:
                     order.stored.set_result([next(places) for _ in order.records.values])
-        except BrokerError as error:  # even a permanent error must not stop the predictions
+        except BrokerError as error:  # reconnect after any error, rather than stop the server
             failure += f": {error}"
             raise Interrupted(str(error)) from None
         finally:
@@ -90,7 +90,7 @@ class Publisher:
 
 
 class LearnerWatch:
-    """Watches the journal's entries for receipts, and knows whether a learner is running."""
+    """Knows whether a learner is running, and collects its `Receipt` for each feedback record."""
 
     def __init__(self, feedback_topic: str, is_local: bool) -> None:
         """`is_local` means that the learner is in this process, and so is known to be running."""
@@ -122,7 +122,7 @@ class LearnerWatch:
             del self._collections[id(collection)]
 
     async def wait_for(self, condition: Callable[[], bool]) -> None:
-        """Wait for the learner to meet a condition. With no learner, wait only for one to start."""
+        """Wait up to `WAIT_S` for a condition, or just two seconds if no learner is running."""
         began = time.monotonic()
         while not condition():
             if time.monotonic() - began > (WAIT_S if self.is_running else _STARTS_WITHIN_S):

@@ -37,7 +37,7 @@ _FINISH_HTTP_S = WAIT_S + 2
 _FINISH_SPAMD_S = 3
 
 
-LoadModel = Callable[[], Model]  # each worker calls this to load a model file
+LoadModel = Callable[[], Model]  # each worker process calls this to load a model file
 
 
 class _Listeners(NamedTuple):
@@ -48,7 +48,7 @@ class _Listeners(NamedTuple):
         return _Listeners(self.http.dup(), self.spamd and self.spamd.dup())
 
     def close(self) -> None:
-        """Close the originals, so that the ports close when the event loop closes its copies."""
+        """Close these sockets. A port stays open until any `duplicate` is closed too."""
         for listener in filter(None, self):
             listener.close()
 
@@ -131,7 +131,7 @@ def _answering(
             pass
         if not stop.is_set():
             backend.score([""])  # loads the compiled code
-            gc.freeze()  # spares each garbage collection from going through numba's objects
+            gc.freeze()  # so that later garbage collections skip numba's many objects
             sys.setswitchinterval(0.001)  # by default a request may wait 5 ms for another thread
             if not backend.is_fixed:
                 stack.enter_context(supervisor.in_background(of_console, settings, stop))
@@ -152,8 +152,9 @@ def _further_workers(
 ) -> Iterator[None]:
     """Run the other processes that share the ports.
 
-    Each has two pipes to this process. On one we ask for its metrics and health, and on the other
-    it asks for those of all processes. It stops when the first pipe closes, as when we are killed.
+    Each worker has two pipes to this process. This process asks on one for the worker's metrics
+    and health, and the worker asks on the other for those of all processes. A worker stops when
+    the first pipe closes, so it does not outlive this process.
     """
     context, watchers, pipes = multiprocessing.get_context("spawn"), [], []
     reporters = [monitor.own_report]

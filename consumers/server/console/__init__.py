@@ -1,4 +1,4 @@
-"""The console: the pages where people label messages and watch the model, and `GET /v1/review`."""
+"""The console's pages, for labelling and watching, and `/v1/review` and `/v1/themes`."""
 
 from collections.abc import Sequence
 

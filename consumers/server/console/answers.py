@@ -12,11 +12,12 @@ from pydantic import BaseModel, Field
 from consumers.controls import RECEIPT
 from consumers.journal import Kept
 from consumers.review.queue import Candidate, Suspect
+from consumers.review.themes import Theme
 from consumers.server.backend import Backend
 from consumers.server.console import views
-from consumers.server.console.cache import ConsoleCache
+from consumers.server.console.cache import LOADING_S, ConsoleCache
 from consumers.server.console.examples import Filter, Place, place
-from consumers.server.console.themes import OfferedThemes
+from consumers.server.console.themes import ThemeFinder
 from consumers.times import now_ms
 from stream_nb.content import content_of, parts_of
 from stream_nb.inputs.mail.message import looks_like_mail
@@ -24,9 +25,8 @@ from stream_nb.inputs.records.feedback import read_feedback
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.label_records import labelled
 
-_LOADING_S = 20
 _PAGE = 30
-_THEMES, _IN_A_THEME = 3, 60  # the most that are shown at once
+_THEMES, _IN_A_THEME = 3, 60  # the most themes, and messages of one theme, shown at once
 _CHARSET = re.compile(r"""(?i)(?<=charset=)["']?([\w.:-]+)["']?""")
 
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -49,7 +49,7 @@ class ReviewItem(BaseModel):
 
 
 class _Shown(BaseModel):
-    """A message on a page: an example by its `variant`, or else one from the review queue."""
+    """Names a message on a page. `SearchableLedger.find` says how the fields are used."""
 
     id: str
     variant: str | None = None
@@ -63,7 +63,7 @@ class _Page(BaseModel):
     shown: list[_Shown] = Field([], max_length=1000)
     held: list[int] = Field([], max_length=1000)  # fingerprints to keep from other reviewers
     sent: list[tuple[int, int]] = []  # the partitions and offsets of feedback not yet answered
-    labellers: bool = False
+    labellers: bool = False  # whether the page wants the list of labellers
 
 
 class _Search(BaseModel):
@@ -75,7 +75,7 @@ class _Search(BaseModel):
 
 
 def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
-    themes = OfferedThemes(cache)
+    themes = ThemeFinder(cache)
 
     @app.get("/v1/review", response_model=list[ReviewItem])
     def review(limit: Limit = 10) -> Response:
@@ -84,7 +84,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
         With the label for one whose `why` is `random`, send `"random": true` and the answer given
         here as `predicted`. Those labels measure the model's accuracy.
         """
-        cache.require_examples(_LOADING_S)
+        cache.require_examples(LOADING_S)
         picks = cache.take(limit, again=True)
         messages = [pick.message for pick in picks]
         results, version = cache.unprompted(messages)
@@ -94,6 +94,11 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
         return _json(
             [_fields(p.message) | {"why": p.why} | orjson.loads(record) for p, record in pairs]
         )
+
+    @app.get("/v1/themes")
+    def latest_themes() -> list[Theme]:
+        """Groups of recent messages that no class seems to cover, strongest first."""
+        return themes.latest()
 
     def review_item(message: Candidate, why: str) -> dict[str, Any]:
         id, source, content, key, envelope = message
@@ -115,7 +120,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
 
     @app.get("/console/themes", include_in_schema=False)
     def offered_themes() -> Response:
-        found = themes.current()[:_THEMES]
+        found = themes.offered()[:_THEMES]
         return _json([{"words": words, "keys": list(map(str, keys))} for words, keys in found])
 
     @app.post("/console/theme", include_in_schema=False)
@@ -158,12 +163,12 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
 
     @app.post("/console/state", include_in_schema=False)
     def state(page: _Page) -> Response:
-        """Say what is stored now. Every open page asks for this every second or so."""
+        """Give the current labels of a page's messages. Each open page asks every second or so."""
         found: dict[str, Any] = {"outcomes": [], "stored": []}
         if page.shown or page.sent or page.labellers:
             cache.follow()
             cache.hold(page.held)
-            # Outcomes are read first, so that what follows includes each action that they report.
+            # Read outcomes first, so that a label reported as saved is sure to be in `stored`.
             found["outcomes"] = [cache.outcome(*where) for where in page.sent]
             found["stored"] = [cache.stored(s.id, s.variant, s.source, s.key) for s in page.shown]
             found["labellers"] = page.labellers and cache.is_loaded and cache.examples.labellers()
@@ -171,7 +176,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
 
     @app.post("/console/try", include_in_schema=False)
     def try_text(request: Request) -> Response:
-        """The body is read, or refused, as the messages topic would do it."""
+        """Explain the answer to a pasted message, which is parsed as a topic's record would be."""
         raw = _as_sent(request.scope["body"].decode(errors="replace"))
         content = read_message(raw, backend.input).content
         return _json(views.answer(backend.model, content, views.envelope_of(raw)))
@@ -196,7 +201,7 @@ def overall(backend: Backend) -> dict[str, Any]:
 
 
 def _as_sent(pasted: str) -> bytes:
-    """Return a pasted message's bytes. A mail is put back in the character set that it names."""
+    """Return a pasted message's bytes. A mail is encoded in the charset that its headers name."""
     mail = pasted.lstrip()
     if not looks_like_mail(mail.encode()):
         return pasted.encode()

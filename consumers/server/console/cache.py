@@ -26,20 +26,22 @@ from consumers.server.errors import Refused, Unavailable
 from stream_nb.core import Results
 from stream_nb.inputs.records.registry import RegistryUnavailable
 
+LOADING_S = 20  # how long a `/v1` request waits for the first read of the broker
+
 _FOLLOW_EVERY_S = 1
-_PATIENCE_S = 3
+_PATIENCE_S = 3  # how long a page's request waits for the cache to catch up
 _RETRY_S = 10
 _FEW = 1000  # up to this many new messages are read as soon as a reviewer asks
 _READING_SHARE = 0.2  # larger reads are spaced out to take at most this fraction of the time
 _FIRST_MESSAGES = 2000  # only this many are read while the examples are still being read
 _ENTRIES_AT_ONCE = 2000
-_RECEIPTS = 50_000  # how many of the learner's latest receipts are remembered
+_RECEIPTS = 50_000  # how many of the learner's latest outcomes of feedback are remembered
 
 
 class ConsoleCache:
-    """Keeps the console's ledger and review queue up to date, on a thread of its own.
+    """Keeps a copy of the labelled examples, and a `ReviewQueue` of messages, up to date.
 
-    Only `run` belongs to that thread. The other public methods are for those that answer requests.
+    `run` reads the broker on a thread of its own. Request handlers call the other public methods.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -51,22 +53,23 @@ class ConsoleCache:
         self._receipts: OrderedDict[tuple[int, int], tuple[int, journal.Receipt]] = OrderedDict()
         self._feedback_read: dict[int, int] = {}  # the learner's offset in each partition
         self._messages_read: tuple[str | None, Positions] = None, {}  # the topic's id, and how far
-        self._many_due = 0.0
+        self._many_due = 0.0  # when a read of over `_FEW` messages is next allowed
         self._failure = ""  # why the last read did not work
         self._turn = Condition()
-        self._asked = self._answered = 0  # counts of requests to catch up
-        self._wants_messages = 0  # the latest of those requests that is for messages too
+        # Calls of `follow` are numbered. These are the latest call made, the latest that `run`
+        # has served, and the latest that asked for messages as well as the journal.
+        self._asked = self._answered = self._wants_messages = 0
 
-    def follow(self, messages: bool = False) -> None:
-        """Catch up with the broker. If it is down or slow, keep serving what was read before."""
+    def follow(self, messages: bool = False, patience_s: float = _PATIENCE_S) -> bool:
+        """Have `run` read the journal, and the messages if asked. Tell whether it did in time."""
         if self._backend.is_fixed:
             self._backend.check_writable()
         with self._turn:
             asked = self._asked = self._asked + 1
             self._wants_messages = asked if messages else self._wants_messages
             self._turn.notify_all()
-            if self._backend.connected:
-                self._turn.wait_for(lambda: self._answered >= asked, _PATIENCE_S)
+            patience_s = patience_s if self._backend.connected else 0
+            return self._turn.wait_for(lambda: self._answered >= asked, patience_s)
 
     def require_examples(self, patience_s: float = 1) -> None:
         """Catch up, and raise `Refused` unless every example has been read within this time."""
@@ -76,6 +79,14 @@ class ConsoleCache:
         if not self.is_loaded:
             self._report_failure()
             raise Refused(503, "loading", "the labels so far are being read")
+
+    def require_messages(self) -> None:
+        """Catch up with both the examples and the newest messages, or raise `Refused`."""
+        self.require_examples(LOADING_S)
+        has_caught_up = self.follow(messages=True, patience_s=LOADING_S)
+        self._report_failure()
+        if not has_caught_up:
+            raise Refused(503, "loading", "the newest messages are being read")
 
     def take(self, limit: int, again: bool) -> list[Pick]:
         """Pick messages to label. With `again`, reach `limit` by repeating ones already shown."""
@@ -91,7 +102,7 @@ class ConsoleCache:
             return list(self._queue)
 
     def messages(self, fingerprints: Iterable[int]) -> list[Candidate]:
-        """Return those of these messages that are still kept, and that no person has labelled."""
+        """Return the queue's messages that have these fingerprints, and still need a label."""
         wanted = set(fingerprints)
         return self._unlabelled([m for m in self.pool() if m.fingerprint in wanted])
 
@@ -100,6 +111,7 @@ class ConsoleCache:
             self._queue.hold(keys)
 
     def why_empty(self) -> str:
+        """Name the reason why `take` gave no message, for the Review page to show."""
         if not self._backend.connected:
             raise Unavailable("the broker cannot be reached")
         if not self.is_loaded or self._answered < self._wants_messages:
@@ -126,7 +138,7 @@ class ConsoleCache:
         return views.stored(examples.find(id, variant, source, key)) if is_loaded else None
 
     def unprompted(self, messages: list[Candidate]) -> tuple[Results, int | None]:
-        """Score messages, each as if the model had not learned a machine's label for it."""
+        """Score messages, each as if any label that the teacher gave it had not been learned."""
         found = [self.examples.find(m.id, None, m.source, m.fingerprint) for m in messages]
         learned = [example.learned if example else None for example in found]
         if not any(learned):
@@ -136,7 +148,7 @@ class ConsoleCache:
             return model.leave_one_out([p[0] for p in pairs], [p[1] for p in pairs]), version
 
     def _unlabelled(self, messages: list[Candidate]) -> list[Candidate]:
-        """Drop the labelled messages. Until all are read, ask the model which texts it has seen."""
+        """Drop the labelled messages. Until `is_loaded`, also drop any that the model learned."""
         messages = messages and self.examples.unlabelled(messages)
         if self.is_loaded or not messages:
             return messages
@@ -180,8 +192,8 @@ class ConsoleCache:
                         self._apply(some)
                         if stop.is_set():
                             return
-                        # Do not keep reviewers waiting through a long first read. A base begins
-                        # with the erased ids, so those are known by now.
+                        # Serve reviewers during a long first read. That cannot show an erased
+                        # message, since the journal lists erased ids before the examples.
                         if not self.is_loaded and some[-1].seq >= since + _ENTRIES_AT_ONCE:
                             self._reply(self._asked, broker, stop)
                     self._journal_position = reader.position
@@ -190,7 +202,7 @@ class ConsoleCache:
                 self._await_request(stop)
 
     def _reply(self, asked: int, broker: Broker, stop: Event) -> None:
-        """Answer the requests up to number `asked`, reading messages if any was for those."""
+        """Release the calls of `follow` up to number `asked`, after reading any messages wanted."""
         if self._answered < self._wants_messages:
             self._failure = ""
             try:
@@ -213,7 +225,7 @@ class ConsoleCache:
                 self._turn.wait(0.1)
 
     def _apply(self, entries: Sequence[journal.Entry]) -> None:
-        # Hold the lock, so as not to compete with a reviewer's choice for the GIL.
+        # Holding the queue's lock throughout keeps this work from slowing a `take` in progress.
         with self._queue_lock:
             self.examples.write(body for _, body in entries)
             for version, body in entries:

@@ -1,4 +1,4 @@
-"""The checks behind Overview's headline. Each says what was found, and if need be what to do."""
+"""The health checks on the Overview page. Each gives a finding, and advice if it fails."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -29,13 +29,14 @@ class Check(NamedTuple):
 def run(
     broker: Broker, backend: Backend, letters: Sequence[Bar[Letter]] | None, now_ms: int
 ) -> list[Check]:
-    """Make every check, and list the worst first. `letters` has a bar for each recent minute."""
+    """Make every check, and list the worst first. `letters` counts dead letters by the minute."""
     settings, progress = backend.settings, backend.state.progress
     topics = settings.topics
 
     def has_waited(topic: str, read: Positions, allowed_s: float = 0) -> bool:
-        """Look for an unread record that is a minute late. Offsets alone would count markers."""
+        """Tell whether an unread record has waited for a minute more than `allowed_s`."""
         due = broker.offsets_at(topic, now_ms - _MINUTE_MS - int(1000 * allowed_s))
+        # Read a record, since on Kafka an unread offset may be only the end of a transaction.
         return first_record(broker, read, due) is not None
 
     def teacher() -> Check:
@@ -97,7 +98,7 @@ def run(
         advice = f"If some were expected, look at the program that sends to `{topics.messages}`."
         return Check("failed", f"No message has come for {_QUIET_MINUTES} minutes", advice)
 
-    def refused() -> Check:
+    def refusals() -> Check:
         if letters is None:
             advice = "The dead letters are still being counted, or this server may not read them."
             return Check("unknown", "Refused records could not be checked", advice)
@@ -114,7 +115,7 @@ def run(
                 return Check("failed", f"Many {name} are being refused", advice)
         return Check("passed", "Few or no records are being refused")
 
-    checks = [learner, scorers, *[teacher] * bool(settings.teacher.url), refused, model, arrivals]
+    checks = [learner, scorers, *[teacher] * bool(settings.teacher.url), refusals, model, arrivals]
     found = [*map(_made, checks), *_drift(progress, now_ms)]
     return sorted(found, key=lambda check: ("failed", "unknown", "passed").index(check.state))
 
@@ -130,7 +131,7 @@ def _made(check: Callable[[], Check]) -> Check:
 
 
 def _drift(progress: Progress, now_ms: int) -> Iterator[Check]:
-    """Report a drift alarm of the last day, until the figure that fell is near its usual level."""
+    """Fail if the learner saw accuracy or coverage fall in the last day, and it is still low."""
     if not progress.judged:
         return
     if now_ms - (progress.last_drift_ms or 0) > DAY_MS:

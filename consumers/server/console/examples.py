@@ -30,7 +30,7 @@ _INDEXES = f"""
     CREATE INDEX spot_checks ON examples (ts) WHERE {LEARNED} AND predicted NOT NULL;
 """
 _COLUMNS = "id", "variant", "text", "rest"
-_QUOTES = "'’‘ʼ", '"“”„'  # a search for any character of one of these finds the others too
+_QUOTES = "'’‘ʼ", '"“”„'  # in a search, the single quotes all match, as do the double
 _SUSPECTS = 100
 _CHECKED, _CHECKED_AT_ONCE, _CHECKING_S = 50_000, 1000, 3
 
@@ -64,7 +64,7 @@ class SearchableLedger(Ledger):
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536")
         super().__init__(db, fingerprint)
         db.executescript(_INDEXES)
-        self._labellers: tuple[int, dict[str, int]] = -1, {}  # as of this many changes
+        self._labellers: tuple[int, dict[str, int]] = -1, {}  # `total_changes`, and the result then
 
     def write(self, bodies: Iterable[Body]) -> None:
         with self._lock:
@@ -74,7 +74,7 @@ class SearchableLedger(Ledger):
                 self._db.execute("VACUUM")  # so that the file keeps no trace of erased texts
 
     def unlabelled(self, messages: Sequence[Candidate]) -> list[Candidate]:
-        """Drop each message that a person or a seed has labelled, or that is a near copy of one."""
+        """Drop the messages that are labelled, other than by a program, and their near copies."""
         values, parameters = values_clause([(m.fingerprint,) for m in messages])
         query = f"""SELECT column1 FROM ({values}) WHERE EXISTS (SELECT 1 FROM examples
             WHERE fingerprint = column1 AND {LEARNED} AND NOT machine)"""
@@ -84,7 +84,11 @@ class SearchableLedger(Ledger):
         return [m for m in rest if m.id not in known or not _is_taught(m, known[m.id])]
 
     def find(self, id: str, variant: str | None, source: str, key: int) -> Example | None:
-        """Return the example with this variant, or else with this source or fingerprint."""
+        """Return an example with this id, which several texts may share.
+
+        `variant` is the ledger's key for one of those texts. If it is None, the example is found
+        by its message's `source` (`topic:partition:offset`), or else by the fingerprint `key`.
+        """
         examples = self._with_ids([id]).get(id, {})
         if variant is not None:
             return examples.get(variant)
@@ -125,7 +129,7 @@ class SearchableLedger(Ledger):
             found = sorted(found, key=lambda pair: pair[1].support)[:_SUSPECTS]
         return found, checked
 
-    def spread(self, limit: int) -> list[tuple[str, str]]:
+    def sample(self, limit: int) -> list[tuple[str, str]]:
         """Return the examples' texts and labels, or those of an even sample if there are many."""
         step = f"(SELECT count(*) / {limit:d} + 1 FROM examples)"
         query = f"SELECT * FROM examples WHERE {LEARNED} AND rowid % {step} = 0"
@@ -139,7 +143,7 @@ class SearchableLedger(Ledger):
         return self._labellers[1]
 
     def random_reviews(self) -> list[tuple[int, bool]]:
-        """List when each spot check was labelled and whether the model was right, oldest first."""
+        """List (time, was the model right) for the labels of messages drawn at random."""
         query = f"SELECT * FROM examples WHERE {LEARNED} AND predicted NOT NULL ORDER BY ts"
         return self._rows(["ts", "label = predicted"], query)
 
@@ -157,14 +161,17 @@ class SearchableLedger(Ledger):
         return found
 
     def _rows(self, columns: Sequence[str], query: str, parameters: Any = ()) -> list[Any]:
-        """Fetch all the rows as one JSON value, so that the GIL is given up only once."""
+        """Run a query, and fetch its rows as one JSON value.
+
+        sqlite3 releases the GIL for every row, and in a busy server waits each time to get it back.
+        """
         in_one = f"SELECT json_group_array(json_array({', '.join(columns)})) FROM ({query})"
         with self._lock:
             return list(orjson.loads(self._db.execute(in_one, parameters).fetchone()[0]))
 
 
 def _is_taught(message: Candidate, examples: dict[str, Example]) -> bool:
-    """Tell whether a label for this message would replace a person's or a seed."""
+    """Tell whether a person or a starting example has already labelled this message."""
     with suppress(BadRecord):
         variant, _ = find_example(Subject(parts_of(message.content), message.source), examples, [])
         example = examples.get(variant)

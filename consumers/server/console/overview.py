@@ -1,4 +1,7 @@
-"""The figures on the Overview page: accuracy as labels grow, and what became of the messages."""
+"""The figures on the Overview page: accuracy as labels grow, and what became of the messages.
+
+Accuracy is measured on "spot checks": messages that were drawn at random for a person to label.
+"""
 
 import math
 from collections import Counter
@@ -19,11 +22,11 @@ from consumers.teacher.settings import NAME as TEACHER
 _Z = 1.96  # standard errors in a 95% interval
 _POINTS = 24
 _LEAST_REVIEWS = 5
-_WINDOW = 30  # accuracy is over this many spot checks, or a quarter of all if that is more
+_WINDOW = 30  # accuracy is over the last 30 spot checks, or the last quarter if that is more
 
 
 class Accuracy(NamedTuple):
-    """The model's accuracy on a run of spot checks, at a time when it had `labels` examples."""
+    """The model was `right` on so many of `reviews` random messages, with `labels` examples."""
 
     labels: int
     right: int
@@ -35,7 +38,7 @@ class Accuracy(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval, which holds for few spot checks and near 100% too.
+        """Wilson's 95% interval, which is sound even for few reviews, or near 100%.
 
         >>> [round(end, 3) for end in Accuracy(0, right=8, reviews=10).interval]
         [0.49, 0.943]
@@ -54,7 +57,7 @@ class Accuracy(NamedTuple):
 class Learning(NamedTuple):
     reviews: int  # how many spot checks there have been
     curve: list[Accuracy]  # empty while there are too few spot checks
-    first: Accuracy | None  # accuracy on the earliest spot checks before the last window, if enough
+    first: Accuracy | None  # on the earliest spot checks, to compare with; None if too few
 
 
 def learning(examples: SearchableLedger) -> Learning:
@@ -75,7 +78,7 @@ def learning(examples: SearchableLedger) -> Learning:
     return Learning(total, curve, before(earliest, 0) if earliest >= _LEAST_REVIEWS else None)
 
 
-class Answer(NamedTuple):
+class Labelled(NamedTuple):
     """What a label record says, as far as Overview counts it."""
 
     label: str | None
@@ -84,13 +87,13 @@ class Answer(NamedTuple):
     group: str  # the message's value of `monitor.by`, or empty
 
 
-def answer_in(record: Record, field: str | None = None) -> Answer | None:
-    """Read a label record. A rescore is not traffic, and nor is what another program wrote."""
+def answer_in(record: Record, field: str | None = None) -> Labelled | None:
+    """Read a label record. Return None for one from the `rescore` command, or another program."""
     with suppress(ValueError, KeyError, TypeError):
         if not has_mark(record, RESCORED):
             fields = orjson.loads(record.value or b"")
             label, reason = fields["label"], fields.get("reason")
-            return Answer(
+            return Labelled(
                 None if label is None else str(label),
                 None if reason is None else str(reason),
                 fields.get("by") == TEACHER,
@@ -107,7 +110,7 @@ class Letter(NamedTuple):
 
 
 def letter_in(record: Record) -> Letter | None:
-    """Read a dead letter. An undo that is sent twice does no harm, so its letter is left out."""
+    """Read a dead letter. Ignore `nothing_to_undo`, which a page causes when it resends an undo."""
     with suppress(ValueError, KeyError, TypeError):
         fields = orjson.loads(record.value or b"")
         if fields["reason"] != "nothing_to_undo":
@@ -127,7 +130,7 @@ def refusals(bars: Sequence[Bar[Letter]]) -> list[tuple[Letter, int, int]]:
     ]
 
 
-def by(counts: Counter[Answer], name: str = "label") -> Counter[Any]:
+def by(counts: Counter[Labelled], name: str = "label") -> Counter[Any]:
     """Add up the counts by one field of the answers."""
     found: Counter[Any] = Counter()
     for answer, count in counts.items():

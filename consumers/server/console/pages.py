@@ -17,13 +17,13 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from consumers.brokers.base import Broker, BrokerError, Interrupted
+from consumers.brokers.base import Broker, BrokerError, Interrupted, if_allowed
 from consumers.server.access import sign_in, sign_out
 from consumers.server.backend import Backend
 from consumers.server.console import checks, overview
 from consumers.server.console.answers import overall
 from consumers.server.console.cache import ConsoleCache
-from consumers.server.console.traffic import PERIODS, Bar, Period, Traffic
+from consumers.server.console.traffic import PERIODS, Bar, Period, TopicCounter
 from consumers.status import teacher_status
 from consumers.times import now_ms
 
@@ -55,8 +55,10 @@ class _Scripts(StaticFiles):
 
 def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
     templates, topics = _templates(), backend.settings.topics
-    answers = Traffic(topics.labels, partial(overview.answer_in, field=backend.settings.monitor.by))
-    letters = Traffic(topics.dead_letters, overview.letter_in)
+    answers = TopicCounter(
+        topics.labels, partial(overview.answer_in, field=backend.settings.monitor.by)
+    )
+    letters = TopicCounter(topics.dead_letters, overview.letter_in)
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry may give .js another type
     app.mount("/static", _Scripts(directory=Path(__file__).parent / "static"))
 
@@ -85,7 +87,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
             if group and isinstance(everyone, list):
                 bars = _counted(broker, answers, period, now, lambda one: one.group == group)
             teacher = None
-            with suppress(BrokerError):  # a check says so if its topics cannot be read
+            with suppress(BrokerError):  # `checks` already reports unreadable teacher topics
                 if backend.settings.teacher.url:
                     teacher = teacher_status(broker, backend.settings, backend.state)
         counts = {"letters": refused, "bars": bars, "everyone": everyone}
@@ -125,7 +127,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
         return response
 
     def add_redirect(screen: str) -> None:
-        """Drop a last slash. The framework's own redirect would lose a proxy's prefix."""
+        """Redirect `/review/` to `/review`. FastAPI's own redirect would lose a proxy's prefix."""
         app.get(f"/{screen}/", include_in_schema=False)(lambda: RedirectResponse(f"../{screen}"))
 
     for screen in _SCREENS:
@@ -134,18 +136,15 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
 
 def _counted[Kind: Hashable](
     broker: Broker,
-    traffic: Traffic[Kind],
+    traffic: TopicCounter[Kind],
     period: Period,
     now: int,
     is_wanted: Callable[[Kind], bool] = lambda _: True,
 ) -> list[Bar[Kind]] | str:
     """Return a period's bars, or a word for why there are none: `counting` or `refused`."""
-    try:
+    with if_allowed():
         return traffic.read(broker, period, now, _COUNTING_S, is_wanted) or "counting"
-    except Interrupted:
-        raise
-    except BrokerError:
-        return "refused"
+    return "refused"
 
 
 def _templates() -> Environment:

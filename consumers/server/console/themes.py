@@ -1,32 +1,43 @@
-"""The themes that Review offers, found among the messages and examples that the console holds."""
+"""The server's themes (see `review/themes.py`), found among what `ConsoleCache` holds."""
 
 import time
+from dataclasses import replace
 from threading import Lock
 
 from consumers.review.themes import MAX_EXAMPLES, Theme, find_themes
 from consumers.server.console.cache import ConsoleCache
 
-_FEWEST = 3  # a theme is no longer offered once fewer of its messages are left
-_BUSY_SHARE = 0.02  # finding themes takes at most this fraction of the time
+_FEWEST = 3  # a theme is no longer offered once fewer of its messages need a label
+_BUSY_SHARE = 0.02  # open pages keep the server finding themes for at most this share of the time
 
 
-class OfferedThemes:
-    """Remembers the last themes found, since finding them can take seconds."""
+class ThemeFinder:
+    """Finds themes, one search at a time, and remembers the last, since a search takes seconds."""
 
     def __init__(self, cache: ConsoleCache) -> None:
         self._cache, self._finding = cache, Lock()
-        self._found: list[Theme] = []  # with fingerprints as their ids
-        self._due = 0.0
+        self._found: list[tuple[Theme, list[int]]] = []  # each with its messages' fingerprints
+        self._found_at = self._due = 0.0
 
-    def current(self) -> list[tuple[list[str], list[int]]]:
+    def latest(self) -> list[Theme]:
+        """Find the themes now. Requests that come during a search share its result."""
+        asked_at = time.monotonic()
+        self._cache.require_messages()
+        with self._finding:
+            if self._found_at <= asked_at:
+                self._find()
+            return [theme for theme, _ in self._found]
+
+    def offered(self) -> list[tuple[list[str], list[int]]]:
         """Return each theme's words, and the fingerprints of its messages that need a label."""
         cache = self._cache
         if cache.is_loaded and time.monotonic() > self._due and self._finding.acquire(False):
             try:
+                cache.follow(messages=True)
                 self._find()
             finally:
                 self._finding.release()
-        left = [(theme.words, cache.messages(map(int, theme.ids))) for theme in self._found]
+        left = [(theme.words, cache.messages(keys)) for theme, keys in self._found]
         return [
             (words, [message.fingerprint for message in messages])
             for words, messages in left
@@ -34,8 +45,12 @@ class OfferedThemes:
         ]
 
     def _find(self) -> None:
-        self._cache.follow(messages=True)
         began = time.thread_time()
-        messages = [(str(m.fingerprint), m.content) for m in self._cache.pool()]
-        self._found = find_themes(self._cache.examples.spread(MAX_EXAMPLES), messages)
-        self._due = time.monotonic() + (time.thread_time() - began) / _BUSY_SHARE
+        pool = {str(message.fingerprint): message for message in self._cache.pool()}
+        texts = [(key, message.content) for key, message in pool.items()]
+        self._found = [
+            (replace(theme, ids=[pool[key].id for key in theme.ids]), list(map(int, theme.ids)))
+            for theme in find_themes(self._cache.examples.sample(MAX_EXAMPLES), texts)
+        ]
+        self._found_at = time.monotonic()
+        self._due = self._found_at + (time.thread_time() - began) / _BUSY_SHARE

@@ -1,8 +1,8 @@
 """Counting a topic's records over a period, for Overview.
 
-A period with few records is counted exactly. Otherwise its offsets are cut into runs of `step`, and
-one record is drawn at random from each run and stands for them all. The step is small enough to
-give `SAMPLE` of the records in question, which puts every share within a point at 95% confidence.
+A period with few records is counted exactly. Otherwise one record is drawn at random from every
+`step` offsets, and counts as `step` records. The step is small enough to draw `SAMPLE` of the
+records being charted, which puts every share within a percentage point, at 95% confidence.
 """
 
 import random
@@ -19,7 +19,7 @@ from consumers.brokers.base import Broker, OutOfRange, Positions, Reader, Record
 from consumers.brokers.ranges import records_at
 from consumers.monitor import lag
 
-SAMPLE = 10_000  # more than 1.96² × 0.25 / 0.01²
+SAMPLE = 10_000  # a 95% interval of ±1 point needs 1.96² × 0.25 / 0.01² = 9,604
 _DRAWN_AT_ONCE = 200
 
 
@@ -40,14 +40,14 @@ PERIODS = {
 class Bar[Kind]:
     """The records of one stretch of time, counted by kind."""
 
-    starts: Positions
-    step: int
+    starts: Positions  # the stretch's first offsets
+    step: int  # one record in this many is read
     done: Positions  # how far the counting has come
     counts: Counter[Kind] = field(default_factory=Counter)
     latest_ms: dict[Kind, int] = field(default_factory=dict)
 
 
-class Traffic[Kind: Hashable]:
+class TopicCounter[Kind: Hashable]:
     """Counts one topic. It remembers its work, so each call reads only what is new."""
 
     def __init__(self, topic: str, kind_of: Callable[[Record], Kind | None]) -> None:
@@ -137,7 +137,7 @@ class Traffic[Kind: Hashable]:
 
 
 def _step_for(records: int) -> int:
-    """Return a power of two, so that a bar is seldom counted again as the total changes."""
+    """Choose the sampling step. It is a power of two, since each change means counting again."""
     return 1 << max((records // (SAMPLE * 5 // 4)).bit_length() - 1, 0)
 
 

@@ -16,12 +16,13 @@ Envelope = Sequence[tuple[str, str]]  # the names and values shown above a messa
 Pieces = list[tuple[str, str]]  # a text in pieces, each with the style that marks it
 
 _SHADES = 4
-_FULL_PUSH = 0.4  # the least evidence (`push`) for which a word can get the darkest shade
+_FULL_PUSH = 0.4  # a word's evidence (its `push`) must be this strong to get the darkest shade
 _LEAST_PUSH = 0.005  # weaker evidence would be shown as 0.00
 _PHRASES = 10
 _HEADER_CHARS = 300
 _MBOX_LINE = re.compile(rb"(?:From .*\n)?")
-# Where a stored mail's tokens say what its headers did. Each host is given whole by its last token.
+# A stored mail has only tokens for its headers, such as `to:sales@ to:org to:example.org`. These
+# patterns recover what to show. Of a domain's tokens, the last is the whole domain.
 _FROM_TOKENS = {
     "From": r"from:address=(\S+)",
     "To": r"to:(\S+@)(?: to:[^\s@=]+(?!\S))*? to:([^\s@=]+)(?! to:[^\s@=]+(?!\S))",
@@ -41,7 +42,7 @@ def envelope_of(raw: bytes | None) -> Envelope:
 def message(
     model: Model, content: Content, pieces: Pieces, envelope: Envelope = ()
 ) -> dict[str, Any]:
-    """Describe a message for `message.js`. Its tokens stand in for whatever `envelope` lacks."""
+    """Describe a message for `message.js`. Headers not in `envelope` are rebuilt from tokens."""
     headers, about = parts_of(content)[1] or "", dict(envelope)
     for name, pattern in _FROM_TOKENS.items():
         if found := ["".join(m.groups()) for m in re.finditer(rf"(?<!\S){pattern}(?!\S)", headers)]:
@@ -89,7 +90,7 @@ def _shaded(why: Explanation) -> Pieces:
 
 
 def stored(example: Example | None) -> dict[str, Any]:
-    """Describe the label in force, and the vote that it replaced."""
+    """Describe an example's current label, and its two leading votes (who gave which label)."""
     if example is None:
         return {"label": None, "votes": []}
     votes = [

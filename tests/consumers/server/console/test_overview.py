@@ -15,7 +15,7 @@ from consumers.server.console.overview import (
     stacked,
     totals,
 )
-from consumers.server.console.traffic import PERIODS, Traffic
+from consumers.server.console.traffic import PERIODS, TopicCounter
 from consumers.times import now_ms
 
 MINUTE = 60_000
@@ -52,7 +52,7 @@ def test_accuracy_is_of_the_latest_random_reviews_against_all_the_labels():
 
 def test_traffic_is_counted_exactly_by_minute_without_rescores(anywhere):
     now = now_ms() // MINUTE * MINUTE + 1000
-    counter = Traffic(anywhere.topics.labels, answer_in)
+    counter = TopicCounter(anywhere.topics.labels, answer_in)
 
     def send(minutes_ago, values, **columns):
         times = [now - minutes_ago * MINUTE] * len(values)
@@ -87,7 +87,7 @@ def test_a_sample_is_within_its_margin_for_bursts_cycles_and_rare_kinds(anywhere
         assert found.total() >= 100 * bars[-1].step
         return {label: count / found.total() for label, count in found.items()}, bars[-1].step
 
-    found, step = shares(counter := Traffic(anywhere.topics.labels, answer_in))
+    found, step = shares(counter := TopicCounter(anywhere.topics.labels, answer_in))
     assert step == 64
     assert [found[k] for k in (None, "a", "b")] == pytest.approx([0.2, 0.4, 0.4], abs=0.1)
     monkeypatch.setattr(traffic, "_DRAWN_AT_ONCE", 5000)
