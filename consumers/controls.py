@@ -13,10 +13,10 @@ from stream_nb.inputs.limits import MAX_LABEL_CHARS
 from stream_nb.settings import describe
 
 # The names of the headers that a feedback record may have.
-SEED = "stream-nb.seed"  # marks a starting example; `"seed": true` in the value does the same
+SEED = "stream-nb.seed"  # marks a starting example, as `"seed": true` in the value does
 RECEIPT = "stream-nb.receipt"  # asks the learner to write the record's outcome to the journal
 CONTROL = "stream-nb.control"  # the value is one of the requests below
-ROLLBACK = "stream-nb.rollback"  # older releases' rollback request; it holds the model version
+ROLLBACK = "stream-nb.rollback"  # a rollback request from an older release; holds a model version
 
 MAX_ERASED_AT_ONCE = 20_000  # ids in one request, so that their hashes fit in one record
 
@@ -51,7 +51,7 @@ class Compact(BaseModel):
     command: Literal["compact"] = "compact"
     before_ms: Annotated[int, Field(ge=0, lt=2**62)]
     offsets: dict[str, int] | None = None  # by topic, the furthest offset to delete up to
-    drop_reader: str | None = None  # a reader whose unread records may now be deleted
+    drop_reader: str | None = None  # a consumer that has gone, whose unread records may be deleted
 
 
 Control = Rollback | RollbackLabeller | Relabel | Erase | Compact

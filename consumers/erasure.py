@@ -26,7 +26,10 @@ _STRING_OR_NUMBER = rb'("(?:[^"\\]|\\.)*+"|-?\d++(?=\s*+[,}]))'
 
 
 def is_about(record: Record, reading: InputSettings, hashes: set[str]) -> bool:
-    """Tell whether a record's id, or its source (the default id), hashes to one of `hashes`."""
+    """Tell whether a record is about an erased message. `hashes` are those of the erased ids.
+
+    The record's `topic:partition:offset` is tried too, as that is the id of a message with none.
+    """
     ids = chain([record.source], _ids(record, reading))
     return bool(hashes) and not hashes.isdisjoint(map(id_hash, ids))
 

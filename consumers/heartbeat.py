@@ -20,9 +20,9 @@ _BEATS_KEPT = 720
 
 
 def learner_running(broker: Broker, topics: Topics) -> bool | None:
-    """Tell whether a learner's heart has beaten lately.
+    """Tell whether a learner has written a heartbeat in the last 30 seconds.
 
-    Return None if that cannot be known, since the learner writes no beats or we may not see them.
+    Return None if that cannot be known, because the heartbeats' topic is missing or off limits.
     """
     try:
         if not (ends := broker.ends(topics.heartbeats)):
@@ -36,7 +36,7 @@ def learner_running(broker: Broker, topics: Topics) -> bool | None:
 
 
 class Heartbeat:
-    """Writes the beats. A learner that is refused the topic gives a warning, and still learns."""
+    """Writes the beats. If access to their topic is refused, it warns once and carries on."""
 
     def __init__(self, broker: Broker, topics: Topics) -> None:
         self._broker, self._topic = broker, topics.heartbeats
@@ -64,7 +64,7 @@ class Heartbeat:
             self.delete_beats(keep=1)
 
     def delete_beats(self, keep: int = 0) -> None:
-        with suppress(BrokerError):  # beats are tiny, and an old one misleads nobody
+        with suppress(BrokerError):  # beats left behind are tiny, and ignored once old
             for partition, end in self._broker.ends(self._topic).items():
                 self._broker.delete_before(partition, max(0, end - keep))
 

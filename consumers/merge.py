@@ -1,4 +1,4 @@
-"""Messages and feedback as one stream in time order, and the clock that decisions go by.
+"""Messages and feedback as one stream in time order, and the learner's clock.
 
 The clock follows the records' timestamps, not the wall clock, and never goes back. So feedback is
 matched to the same messages whether it is read live, after an outage or in a replay.
@@ -33,8 +33,9 @@ class Merged(NamedTuple):
 def believed_times(stamps: Sequence[int], count: int, time: int, now: int) -> list[int]:
     """Work out the time to trust for each of a partition's next `count` records.
 
-    The time starts at `time`. A record's timestamp moves it on, unless most of the records that
-    follow are earlier. The newest record can only be checked against `now`.
+    `stamps` are the records' own timestamps, which a sender with a wrong clock may have set. The
+    time starts at `time`, and each stamp moves it on, unless most of the next stamps are earlier.
+    The time never passes `now`.
 
     >>> believed_times([10_000, 9_000_000, 20_000, 5, 30_000], 5, 0, now=10_000_000)
     [10000, 10000, 20000, 20000, 30000]
@@ -149,7 +150,7 @@ def offsets_since(broker: Broker, topic: str, since_ms: int) -> Positions:
     ends = broker.ends(topic, stable=True)
     firsts, starts = broker.starts(topic), broker.offsets_at(topic, since_ms)
     before = {p: max(firsts[p], starts[p] - _WITNESSES) for p in ends}
-    times: Times = {}  # each partition's latest timestamp just before `starts`, to start its clock
+    times: Times = {}  # each partition's time to begin from: its latest stamp just before `starts`
     stable = {p: min(starts[p], end) for p, end in ends.items()}
     for record in chain.from_iterable(read_between(broker, before, stable)):
         times[record[:2]] = max(times.get(record[:2], 0), record.timestamp_ms)

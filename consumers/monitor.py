@@ -63,7 +63,7 @@ class Report(NamedTuple):
 class LabelCounter:
     """Counts the answers given, by label and reason, and by one field of the messages if asked.
 
-    Prometheus keeps a series for each value of that field, so only the first few get their own.
+    Prometheus keeps a series for each value of that field, so after 100 they count as one.
     """
 
     def __init__(self, registry: CollectorRegistry, by: str | None) -> None:
@@ -74,7 +74,7 @@ class LabelCounter:
 
     def count(self, role: str, results: Results, groups: Sequence[object]) -> None:
         """`groups` holds each message's value of the field. Leave it empty if there is none."""
-        # Imported late, so that /livez answers while the compiled model is still being imported.
+        # Imported here because it loads numba, which is slow, and /livez must answer before that.
         from stream_nb.label_records import REASONS, reasons
 
         labels = [*map(str, results.labels), ""]
@@ -97,6 +97,7 @@ def _label_name(field: str) -> str:
 
 
 def as_group(value: object) -> str:
+    """Return the name under which a value of the field `monitor.by` is counted."""
     if isinstance(value, dict | list):
         return _OTHER_GROUPS
     return "" if value is None else str(value)[:_MAX_GROUP_CHARS]
@@ -199,6 +200,7 @@ class Gauges:
         return self.role not in _stalled(self._monitor.heard)
 
     def working(self, state: JournalState | None = None) -> None:
+        """Note that the service is alive and connected, and update the model's metrics."""
         monitor, role = self._monitor, self.role
         monitor.heard[role] = time.monotonic()
         if state and state.version != self._version:
@@ -208,16 +210,15 @@ class Gauges:
             monitor.examples.labels(role).set(sum(state.model.class_counts.values()))
             monitor.waiting.labels(role).set(state.progress.waiting)
             monitor.drift_alarms.labels(role).set(state.progress.drift_alarms)
-            progress, teacher = state.progress, monitor.teacher
+            progress = state.progress
+            if progress.teacher_reviewed:
+                self.teacher_used(
+                    reviewed=progress.teacher_reviewed, overruled=progress.teacher_overruled
+                )
             for gauge, value in [
                 (monitor.accuracy, progress.recent_accuracy),
                 (monitor.coverage, progress.recent_coverage),
                 (monitor.answered, state.model.tracker.cut.coverage),
-                (teacher["reviewed"], progress.teacher_reviewed or None),
-                (
-                    teacher["overruled"],
-                    progress.teacher_overruled if progress.teacher_reviewed else None,
-                ),
             ]:
                 if value is not None:
                     gauge.labels(role).set(value)

@@ -2,7 +2,7 @@
 
 Each batch of labels is committed with a `Checkpoint`, on a topic kept for those, so a rescore that
 is killed goes on at the next start and labels no message twice. Every rescore has the same
-transactional id, so only the newest can commit.
+transactional id, so starting one makes the broker refuse the commits of any earlier one.
 """
 
 import logging
@@ -68,7 +68,7 @@ class Rescorer:
         self._since, self._since_ms, self._restart = since, moment(since), restart
         self._checkpoints = f"{settings.topics.labels}.rescores"
         self._batch_size = BatchSize(settings)
-        self._taken_up: Checkpoint | None = None  # the rescore in hand, kept across reconnects
+        self._taken_up: Checkpoint | None = None  # what this process began, before any reconnect
         self.is_finished = False
 
     def run(self, broker: Broker, stop: Event) -> None:
@@ -80,7 +80,7 @@ class Rescorer:
         broker.ensure_topics([TopicSpec(self._checkpoints, 1, permanent=True)])
         transactional_id = f"{self._settings.scorer.transactional_id_prefix}rescore"
         try:
-            # Opening the writer fences any running rescore, so first check that this one may run.
+            # Opening the writer stops any running rescore, so first let `_to_do` refuse to start.
             self._to_do(broker, broker.ends(self._checkpoints, stable=True))
             with closing(broker.writer(transactional_id, of_labels=True)) as writer:
                 self._work(broker, writer, state, stop)

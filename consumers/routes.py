@@ -14,7 +14,7 @@ from stream_nb.labels import fold_label
 
 log = logging.getLogger(__name__)
 
-REST = "*"
+REST = "*"  # the route for messages whose label has no route, or that have no label
 ID_HEADER = "stream-nb.id"
 _HEADERS = ID_HEADER, "stream-nb.label", "stream-nb.confidence", "stream-nb.model-version"
 
@@ -39,7 +39,7 @@ class Router:
     def copies(
         self, records: list[Record], messages: Messages, results: Results, state: JournalState
     ) -> tuple[list[Outgoing], list[tuple[Record, BadRecord]]]:
-        """Return the readable `records`' routed copies, and those too large for their topic."""
+        """Return the copies for each topic, and the records that are too large to be copied."""
         if not self._routes:
             return [], []
         routes = state.model.settings.following(self._routes)

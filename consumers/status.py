@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 from msgspec.structs import asdict
 
-from consumers.brokers.base import Broker, BrokerError, Interrupted
+from consumers.brokers.base import Broker, if_allowed
 from consumers.brokers.ranges import group_positions, read_between
 from consumers.heartbeat import learner_running
 from consumers.journal import feedback_read, snapshots
@@ -107,16 +107,13 @@ def teacher_status(broker: Broker, settings: Settings, state: JournalState) -> d
 def _dead_letters(broker: Broker, topic: str) -> dict[str, int] | None:
     """Count the recent dead letters by reason, or return None if we may not read them."""
     reasons: Counter[str] = Counter()
-    try:
+    with if_allowed():
         starts, ends = broker.starts(topic), broker.ends(topic, stable=True)
         recent = {p: max(starts[p], end - _RECENT_DEAD_LETTERS) for p, end in ends.items()}
         for records in read_between(broker, recent, ends):
             reasons.update(_reason(record.value) for record in records)
-    except Interrupted:
-        raise
-    except BrokerError:
-        return None
-    return dict(reasons)
+        return dict(reasons)
+    return None
 
 
 def _reason(letter: bytes | None) -> str:
@@ -156,7 +153,7 @@ def _precision_rows(precision: dict[str, Any] | None) -> dict[str, str]:
     if precision["coverage"] is not None:
         rows["  answered"] = f"{precision['coverage']:.1%} of recent messages"
     rows["  measured"] = "no answer has been labelled yet"
-    if precision["measured"]:
+    if precision["measured"] is not None:
         low, high = precision["interval"]
         rows["  measured"] = f"{precision['measured']:.1%} (95% interval {low:.1%} to {high:.1%})"
     return rows

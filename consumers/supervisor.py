@@ -33,7 +33,10 @@ class Service(Protocol):
 
 
 def supervise(service: Service, settings: Settings, stop: Event, patient: bool = True) -> None:
-    """Run a service, and reconnect after outages. If the first connection fails, raise instead."""
+    """Run a service, and reconnect after outages: for ever if `patient`, or else a few times.
+
+    If the very first connection fails, the address is probably wrong, so the error is raised.
+    """
     role, answered, failures = service.gauges.role, False, 0
     while not stop.is_set():
         try:
@@ -75,7 +78,8 @@ def in_background(services: Sequence[Service], settings: Settings, stop: Event) 
 
 
 def wait_for(stop: Event) -> None:
-    while not stop.wait(0.5):  # time out often, as a signal sent to another thread will not wake us
+    # Python runs signal handlers only on this thread, and an endless wait could put them off.
+    while not stop.wait(0.5):
         pass
 
 
@@ -92,7 +96,7 @@ def stop_on_signals() -> Event:
             watchdog.start()
         elif time.monotonic() - asked[0] > 1:
             _abandon()
-        Timer(0, stop.set).start()  # set it from a new thread, as this one may hold its lock
+        Timer(0, stop.set).start()  # the interrupted thread may hold the lock that `set` needs
 
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)

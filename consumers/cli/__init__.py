@@ -22,7 +22,7 @@ for _module in (
 
 
 def tune_process() -> None:
-    # Our matrices are tiny, so more threads for them would only waste processor time.
+    # Our matrices are tiny, so NumPy's extra threads would only waste processor time.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Collect garbage rarely, and skip it at exit. Batches make many objects but no cycles, and
     # each full collection would scan all of numba's objects for nothing.

@@ -49,7 +49,7 @@ def _phrase_table(why: Explanation, a: Label, b: Label, top: int) -> Table:
 
 
 def _feature_table(why: Explanation, a: Label, b: Label, top: int) -> Table:
-    # Show the `top` features, and always any evidence that has no counts, such as an encoder's.
+    # Show the `top` features, and also any evidence not based on counts, such as an encoder's.
     shown = [f for rank, f in enumerate(why.features) if rank < top or not _is_counted(f)]
     rows = [_row(feature, a, b) for feature in shown]
     if rest := [f for f in why.features[top:] if _is_counted(f)]:

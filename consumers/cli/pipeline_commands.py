@@ -144,7 +144,7 @@ def _run_roles(
     from consumers.monitor import Monitor
     from consumers.monitor import serving as serving_metrics
 
-    stop = supervisor.stop_on_signals()  # so that Ctrl-C works in imports
+    stop = supervisor.stop_on_signals()  # first, so that Ctrl-C works during the slow imports
     monitor = Monitor(settings.monitor.by)
     services: list[supervisor.Service] = []
     if "learner" in roles:
@@ -169,7 +169,7 @@ def _run_roles(
         if until_idle:  # the learner goes first, so that the final model scores the backlog
             for service in services:
                 if service.gauges.role == "teacher" and "learner" in roles:
-                    # The teacher needs a learner beside it, and one more pass for its last answers.
+                    # A learner runs beside the teacher, and again afterwards for its last answers.
                     beside = Learner(settings, services[0].gauges)
                     with supervisor.in_background([beside], settings, Event()):
                         supervisor.supervise(service, settings, stop, patient=False)

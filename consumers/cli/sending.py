@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Literal
 
-from consumers.brokers.base import Broker, BrokerError, Interrupted, Outgoing
+from consumers.brokers.base import Broker, Outgoing, if_allowed
 from consumers.journal import Progress, last_progress
 from consumers.settings import Settings
 from stream_nb import terminal
@@ -67,12 +67,9 @@ def send(
 
 def _remembered(broker: Broker, settings: Settings) -> Remembered:
     """Find which text fields and facts the pipeline's model uses, to take those from files."""
-    try:
+    progress = Progress()
+    with if_allowed():  # a producer need not have the right to read the journal
         progress = last_progress(broker, settings.topics.journal)
-    except Interrupted:
-        raise
-    except BrokerError:  # a producer need not have the right to read the journal
-        progress = Progress()
     if progress == Progress():  # no model is known, and a new one gets the newest tokenizer
         progress = Progress(tokenizer=settings.model.get("tokenizer", NEWEST_TOKENIZER))
     named = settings.model.keys() & {"text_fields", "facts"}
@@ -100,7 +97,7 @@ def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row 
 
 
 def _will_be_dead_letter(row: BadRow, role: _Topic, settings: InputSettings) -> bool:
-    """Tell whether the pipeline would refuse this row too. If so it is sent, to be on record."""
+    """Tell whether the pipeline would refuse this row too. `send` publishes only such bad rows."""
     if row.raw is None or len(row.raw) > MAX_RAW_BYTES:
         return False
     try:

@@ -88,6 +88,7 @@ def on_untrained(metrics: Metrics) -> Iterator[str]:
 
 
 def is_biased(counts: LabelCounts) -> bool:
+    """Tell whether the feedback looks like reports of mistakes, rather than a fair sample."""
     return counts.contradicted > counts.published / 2
 
 

@@ -19,14 +19,14 @@ class SettingsChange(NamedTuple):
     feedback: Positions  # how far the learner had read the feedback when the settings changed
 
     def is_due(self, record: Record, time_ms: int) -> bool:
-        """Tell whether the live learner handled this record under the new settings."""
+        """Tell whether the real learner had the new settings by the time it read this record."""
         read_to = self.feedback.get(record[:2])
         return time_ms >= self.time_ms if read_to is None else record.offset >= read_to
 
 
 @dataclass
 class Origin:
-    """The point in the journal where a replay begins, which is always the end of a commit."""
+    """The journal offset where a replay begins, just after one of the learner's transactions."""
 
     broker: Broker
     topics: Topics
@@ -34,7 +34,7 @@ class Origin:
     progress: Progress = field(default_factory=Progress)
     settings: ModelSettings = field(default_factory=ModelSettings.of)
     changes: list[SettingsChange] = field(default_factory=list)  # the changes after the origin
-    late: bool = False  # the origin is after the time asked for, as earlier history is gone
+    late: bool = False  # the origin is later than `--since`, because earlier history was deleted
 
     @property
     def latest_settings(self) -> ModelSettings:
@@ -54,8 +54,8 @@ def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
     if journal.identity(broker, topics.journal) is None:
         return origin
     first, topic_id = journal.first_offset(broker, topics.journal), broker.topic_id(topics.feedback)
-    # `usable` means that a replay could start at the latest commit seen, and `passed` that the
-    # origin is settled, so that the rest of the scan only collects changes of settings.
+    # `usable`: the journal still holds all that is needed to start at the latest commit seen.
+    # `passed`: the origin has been chosen, so the rest of the scan only collects settings changes.
     read, passed, usable = dict.fromkeys(held, 0), False, False
     for record, (seq, body) in journal.scan(broker, topics.journal, stable=True):
         early = record.timestamp_ms < since_ms

@@ -26,7 +26,7 @@ _LABEL_RECORD = TypeAdapter(_LabelRecord)
 
 
 class Published:
-    """The labels topic's records by source, which can answer for messages as a model would."""
+    """A copy of the labels topic, which gives each message's answer in place of a model."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db

@@ -29,7 +29,7 @@ from stream_nb.core import Step
 from stream_nb.errors import BadRecord
 from stream_nb.settings import ModelSettings
 
-_RUN = 1000
+_RUN = 1000  # the most records given to the learner's `Decisions` at once
 
 
 class TimeRange(NamedTuple):
@@ -38,14 +38,18 @@ class TimeRange(NamedTuple):
 
 
 class LaterLookups(Lookups):
-    """Lookups that can repeat a rollback whose history has since been compacted away."""
+    """The learner's `Lookups`, able to replay a rollback even if `compact` has run since."""
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin.broker, origin.topics)
         self._start = origin.offset
 
     def history(self, rollback: Rollback, request: Record) -> Iterator[Body]:
-        """Return the entries to undo. If they are deleted, use the rollback's journalled result."""
+        """Return the journal entries that a rollback must undo.
+
+        If those were deleted, find where the real learner carried out this rollback, and return
+        entries that lead to the same examples when they are undone.
+        """
         try:
             return super().history(rollback, request)
         except BadRecord:
@@ -58,7 +62,7 @@ class LaterLookups(Lookups):
             raise
 
     def _inverted(self, end: int) -> Iterator[Body]:
-        """Yield entries with `before` and `after` swapped, to be undone to the state at `end`."""
+        """Yield the changes up to offset `end`, reversed, so that undoing them redoes each."""
         for record, (_, body) in journal.backwards(self._broker, self._topics.journal, end):
             if record.offset < self._start:
                 return
@@ -79,7 +83,7 @@ class SimulatedLearner:
         origin: Origin,
         timeline: Timeline,
     ) -> None:
-        """If `model` is None, the journal's settings are followed as they changed."""
+        """`candidate` numbers the models compared. With no `model`, use the journal's settings."""
         self._candidate, self.settings, self._timeline = candidate, settings, timeline
         self._follows, self.model = model is None, model or origin.settings
         self._cache, self.is_recording = Cache(), True
@@ -136,7 +140,7 @@ def simulate(
     period: TimeRange,
     starts: Positions,
 ) -> None:
-    """Fill the timeline. Feedback after the period is not learned, but gives the final labels."""
+    """Fill the timeline. Feedback after the period only says which answers were right."""
     ours, changes = learners[0], deque(origin.changes)
 
     def apply_next_settings() -> None:
@@ -171,7 +175,7 @@ def _add_messages(
 ) -> None:
     times = {record.source: record.timestamp_ms for record in records}
     for id, content, source in zip(read.ids, read.contents, read.sources, strict=True):
-        if ledger.is_erased(id):  # Kafka still holds an erased message, but no report may show it
+        if ledger.is_erased(id):  # Kafka keeps an erased message, but reports must not show it
             continue
         parts = parts_of(content)
         known = own_example(ledger.of(id), source, parts)

@@ -17,7 +17,7 @@ _BATCH_CHARS = 4 << 20
 
 
 class Upkeep(IntEnum):
-    """Timeline events other than learning. In the `change` column, 1 and -1 learn and unlearn."""
+    """Events other than learning. Their values follow 1 (learn) and -1 (unlearn) in one column."""
 
     REFIT = 2
     NEXT_SETTINGS = 3
@@ -27,6 +27,8 @@ TimelineEvent = Step | Upkeep
 
 
 class Arrival(NamedTuple):
+    """A message on the timeline."""
+
     number: int
     id: str
     source: str

@@ -41,7 +41,10 @@ def evaluation_of_topics(
     against: tuple[str, Settings | None] | None = None,
     published: bool = False,
 ) -> Iterator[Evaluation]:
-    """Prepare a replay. `against` is a name and settings to compare with, or None for river's."""
+    """Prepare a replay.
+
+    `against` is (name, settings) of a model to compare with. Settings of None mean river's model.
+    """
     period = TimeRange(since_ms or 0, _NEVER_MS if until_ms is None else until_ms)
     if period.since_ms >= period.until_ms:
         raise SettingsError("--since must be before --until")

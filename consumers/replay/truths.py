@@ -23,7 +23,7 @@ class LabelCounts:
 
 
 def own_example(examples: dict[str, Example], source: str, parts: Parts) -> Example | None:
-    """Pick, from an id's examples, the one that is certainly about this message."""
+    """Of the labelled examples with a message's id, pick one with its text, or else its offset."""
     alike = [example for example in examples.values() if example.parts == parts]
     return next(iter(alike or [e for e in examples.values() if e.source == source]), None)
 
@@ -55,12 +55,12 @@ def settle(timeline: Timeline, ledger: Ledger, published: Published) -> LabelCou
 
 
 def _final_vote(message: Arrival, examples: dict[str, Example]) -> Vote | None:
-    """Find the winning vote on a message, however old. A machine's is not taken as the truth."""
+    """Find a message's final label. One from a program, such as the teacher, does not count."""
     examples = {key: e for key, e in examples.items() if e.parts and not e.vote.machine}
     if own := own_example(examples, message.source, message.parts):
         return own.vote
-    # The feedback may have the message's id but a different text. Accept it if it came after the
-    # message, is not a seed, names no source, and no message with another text has this id.
+    # Feedback may give the message's id with an edited text. Accept that only if it cannot be about
+    # another message: it came later, is no starting example, names no offset, and the id is unique.
     reworded = examples.get("")
     if reworded and not (reworded.source or reworded.vote.seed or message.shared):
         return reworded.vote if reworded.vote.record_ts >= message.time_ms else None

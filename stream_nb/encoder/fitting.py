@@ -2,6 +2,9 @@
 
 As with the counts' own weights, a sample of the examples is scored leave-one-out, and the weights
 minimise those scores' log-loss, with a weak penalty for straying from their defaults.
+
+The weights are for three kinds of evidence: the counts, a `Gaussian` of the vector's components
+("values"), and another of their absolute values ("magnitudes").
 """
 
 from hashlib import blake2b
@@ -15,14 +18,13 @@ from stream_nb.core.regression import Problem, Pull, minimise
 from stream_nb.encoder.gaussian import Table
 from stream_nb.labels import Label
 
-# The kinds of evidence: the counts, then Gaussians of the vector's values and of their magnitudes.
 DEFAULT_WEIGHTS = {"counts": 0.6, "values": 0.05, "magnitudes": 0.01}
 MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 SAMPLE_SIZE = 2000
 
 _SAMPLE_CHARS = 4_000_000  # the most text in a sample, so it holds fewer long messages
-_PULL, _BIAS_PULL = 10.0, 3.0
-_ACCURACY_GIVEN_UP = 0.0015
+_PULL, _BIAS_PULL = 10.0, 3.0  # the penalty's strength, for the weights and the classes' biases
+_ACCURACY_GIVEN_UP = 0.0015  # the price allowed for not encoding the messages that are easiest
 
 
 class EncodedExample(NamedTuple):
@@ -36,14 +38,14 @@ class EncodedExample(NamedTuple):
 
 
 class EncodedSample:
-    """The examples kept for fitting: those with the smallest hashes, so order does not matter."""
+    """A sample of examples for fitting. The smallest hashes are kept, whatever the order given."""
 
     NO_LIMIT = 2**56
 
     def __init__(self) -> None:
         self.members: dict[int, tuple[EncodedExample, int]] = {}  # with how often each was learned
         self.limit = self.NO_LIMIT  # no hash this large is admitted
-        self.awaited = 0  # members needed before a refit, after loading a file with no sample
+        self.awaited = 0  # a model saved without its sample needs this many members to refit
 
     def add(self, example: EncodedExample, copies: int) -> None:
         """Add copies of an example, or remove them if `copies` is negative."""
@@ -59,7 +61,7 @@ class EncodedSample:
             self.chosen()
 
     def emptied(self) -> EncodedSample:
-        """Return an empty sample for a saved file, noting how many members the next fit needs."""
+        """Return an empty sample, to save in a model file that must hold no texts."""
         sample = EncodedSample()
         if len(self.members) >= MIN_EXAMPLES:
             sample.awaited = min(len(self.members), SAMPLE_SIZE // 2)
@@ -67,6 +69,7 @@ class EncodedSample:
         return sample
 
     def is_awaited(self) -> bool:
+        """Tell whether the sample is still too small to replace the weights from a model file."""
         if len(self.members) >= self.awaited:
             self.awaited = 0
         return self.awaited > 0
@@ -102,10 +105,10 @@ def fit(evidence: Table, log_priors: Table, columns: NDArray[Any]) -> tuple[Tabl
 
 
 def confidence_to_ask_below(of_counts: Table, of_both: Table) -> float:
-    """Find how confident the counts must be for the encoder to add little accuracy.
+    """Find the confidence above which the counts' answer is good enough to skip the encoder.
 
-    The gain is estimated from `of_both`, the probabilities from counts and encoder together,
-    because there are too few true labels to measure it.
+    `of_counts` and `of_both` are a sample's probabilities without and with the encoder. The loss of
+    accuracy is estimated from `of_both`, as the sample has too few mistakes to measure it.
     """
     answers, confidence = of_counts.argmax(axis=1), of_counts.max(axis=1)
     gains = of_both.max(axis=1) - of_both[np.arange(len(answers)), answers]

@@ -16,7 +16,7 @@ from stream_nb.labels import Label
 
 Table = NDArray[np.float64]
 
-# The covariance is shrunk towards a scaled identity matrix, given the weight of this many examples.
+# The covariance is shrunk towards a scaled identity matrix, which counts as this many examples.
 _SPHERE_EXAMPLES = 500
 
 
@@ -102,7 +102,10 @@ class Solved(NamedTuple):
     freedom: float  # the scatter divided by this is the covariance
 
     def evidence(self, vectors: Table) -> Table:
-        """Return scores as [vector, class]. Each is solved alone, so batching cannot alter it."""
+        """Return scores as [vector, class].
+
+        Vectors are solved one by one, so that rounding does not depend on the rest of the batch.
+        """
         points = (blas.dtrsv(self.factor, vector, lower=True) for vector in vectors)
         distances = np.array([((self.means - point) ** 2).sum(axis=1) for point in points])
         return self._evidence(distances, self.sizes)
@@ -119,7 +122,7 @@ class Solved(NamedTuple):
         along = (offsets * points).sum(axis=1, keepdims=True) - offsets @ self.means.T
         stretch = self.sizes[columns, None] / (self.sizes[columns, None] - 1)
         distances += stretch * along**2 / np.maximum(1 - stretch * _squared(offsets), 1e-3)
-        distances[own] *= stretch[:, 0] ** 2  # its own class's mean moves away from it
+        distances[own] *= stretch[:, 0] ** 2  # without the example, its class's mean is further off
         sizes = np.tile(self.sizes, (len(columns), 1))
         sizes[own] -= 1
         return self._evidence(distances, sizes)

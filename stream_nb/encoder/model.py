@@ -19,7 +19,8 @@ from stream_nb.labels import Label
 from stream_nb.precision import TrackRecord
 from stream_nb.settings import ModelSettings
 
-# With the `starter` setting, the encoder's weight grows with the examples: it is half at this many.
+# A model with the `starter` setting begins with a sentiment lexicon. The encoder's share of the
+# score then grows with the number of examples, and is one half at this many.
 _STARTER_EXAMPLES = 40
 _FITTED_WITH_VECTORS = "encoder", "encoder_biases", "left_out"  # fields of `Weights`
 _TINY = 1e-300
@@ -27,18 +28,13 @@ _CHUNK = 4096  # vectors that are held as floats at a time
 
 
 class EncoderModel(Model):
-    """Scores by Naive Bayes counts, and adds the text's vector as evidence if they are unsure."""
+    """Scores by Naive Bayes counts, and also by the text's vector if the counts are unsure."""
 
     def __init__(self, settings: ModelSettings, fits_itself: bool = True) -> None:
         super().__init__(settings, fits_itself)
         self.gaussians = Gaussian(), Gaussian()  # one for each of `_views`
         self._examples = EncodedSample()
         self._prefix = prefix_for(str(settings.encoder_sha256))
-
-    @property
-    def batch_limit(self) -> int:
-        """The most messages that a scorer should take for one transaction."""
-        return load(self.settings).batch_limit
 
     # Scoring
 
@@ -74,7 +70,7 @@ class EncoderModel(Model):
             return []
         below = self.settings.encode_below
         if below == "auto":
-            # Encode below the fitted confidence, and wherever the counts might give no answer.
+            # Also encode any message that a confidence setting would leave without a label.
             fitted = self.weights.encoder if self.weights else {}
             below = max(
                 fitted.get("encode_below", 1),
@@ -104,7 +100,8 @@ class EncoderModel(Model):
             scores = trust * scores + (1 - trust) * np.log(counted + _TINY)
         total = np.minimum(counted.sum(axis=1, keepdims=True), 1)
         results.probabilities[cells] = total * softmax(scores, axis=1)
-        # Judge familiarity by the distance to the nearest class mean, as new words may paraphrase.
+        # A message is unfamiliar if its vector is far from every class's mean. This overrules the
+        # test for unknown words, which would also catch a paraphrase.
         results.unfamiliar[rows] = evidence[1].max(axis=1) < fitted.encoder.get("familiar", -np.inf)
         results.choices[rows] = self.decide(results.probabilities[rows], results.unfamiliar[rows])
         results.no_evidence[rows] = False
@@ -173,7 +170,8 @@ class EncoderModel(Model):
             if step.change and not (step.vector or "").startswith(self._prefix)
         ]
         vectors: Sequence[str | None] = [None] * len(missing)
-        # A model that does not fit itself replays a pipeline's journal, and uses only its vectors.
+        # In a pipeline (`fits_itself` is false), only the learner encodes examples. Other processes
+        # get the vectors from its journal, so that all have exactly the same model.
         if missing and self.fits_itself:
             vectors = load(self.settings).vectors(
                 [self.new_text(steps[row].content) for row in missing]
@@ -238,7 +236,7 @@ class EncoderModel(Model):
         learned = log_priors
         if self.settings.priors != "learned":
             learned = np.log([sizes[label] for label in classes])
-        fair = ~left_out.recalled  # skip duplicates: scoring never encodes a text it has learned
+        fair = ~left_out.recalled  # skip texts learned twice: in use, a known text is not encoded
         if fair.sum() < fitting.MIN_EXAMPLES:
             fair[:] = True
         weights, biases = fitting.fit(evidence[fair], learned, truths[fair])

@@ -128,7 +128,7 @@ class Encoder:
         return found
 
     def _encode(self, text: str) -> str:
-        """Encode one text alone, as a quantised model's output depends on the rest of a batch."""
+        """Encode one text. In a batch, a quantised model's output would vary with the others."""
         ids = np.array([self.tokenizer.encode(self.files.prompt + text).ids or [0]], np.int64)
         given = {name: _INPUTS[name](ids) for name in self._inputs}
         states = self.session.run(self._output, given)[0][0]
@@ -169,8 +169,8 @@ def load(settings: ModelSettings) -> Encoder:
         files = _find(settings)
         sha256 = files.sha256()
         encoder = _loaded.get((name, sha256)) or Encoder(files)
-        # Refuse a graph that omits some of the encoder's steps, unless a stored model names it by
-        # hash (`wanted`): that model learned its vectors without those steps too.
+        # Refuse an ONNX graph that lacks a step such as Dense, since its vectors would be wrong.
+        # An existing model (`wanted` is its hash) may go on with the graph that it was trained on.
         if files.extra_steps and not (encoder.is_pooled or wanted):
             raise ValueError(
                 f"it needs {files.extra_steps[0]}, which its graph leaves out;"
@@ -207,8 +207,8 @@ def _find(settings: ModelSettings) -> EncoderFiles:
             super().__init__(*arguments, **options | {"disable": None, "delay": 1, "leave": False})
 
     def download(graph: str, cached: bool = False) -> Path:
-        # Do not ask the cache for the optional files, which it may lack. If a missing one matters,
-        # the hash check below fails and they are downloaded.
+        # The cache may lack the optional config files, so do not require them of it. If a missing
+        # one matters, the hash will differ, and the caller then downloads everything.
         patterns = ["tokenizer.json", f"{graph}*", *([] if cached else [*_CONFIGS, _MODULES])]
         return Path(
             snapshot_download(
@@ -250,7 +250,7 @@ def _files(folder_with: Callable[[str], Path], settings: ModelSettings) -> Encod
     )
     prompt = settings.encoder_prompt
     if prompt is None and (default := usage.get("default_prompt_name")):
-        # Use the encoder's default prompt, unless the stored hash shows that none was used.
+        # Use the encoder's default prompt, unless the hash shows the model was trained with none.
         prompt = "" if files.sha256() == settings.encoder_sha256 else usage["prompts"][default]
     if prompt and not pooling.get("include_prompt", True):
         steps = [*steps, "pooling that skips the prompt"]

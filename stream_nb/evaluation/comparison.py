@@ -1,4 +1,4 @@
-"""Two candidates on the same messages: how they differ, and whether chance could explain it."""
+"""Two classifiers on the same messages: how they differ, and whether chance could explain it."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -12,7 +12,7 @@ _PLAIN_DIFFERENCES = ("log_loss", "ece", "auc", "coverage")
 
 
 class Difference(NamedTuple):
-    """The other candidate's figure minus ours."""
+    """The rival classifier's figure minus ours."""
 
     value: float
     interval: tuple[float, float] | None = None  # 95% bootstrap confidence interval
@@ -20,7 +20,7 @@ class Difference(NamedTuple):
 
 
 class Pairs:
-    """Compares two candidates, by counting each triple of (truth, our answer, their answer).
+    """Compares two classifiers, by counting each triple of (truth, our answer, their answer).
 
     Resampling messages only changes these counts, so the bootstrap draws them from a multinomial
     and costs the same for any number of messages.
@@ -28,7 +28,7 @@ class Pairs:
 
     def __init__(self) -> None:
         self.changed = 0  # answers that differ, among all messages, judged or not
-        self.fixed = 0  # judged messages that only the other candidate got right
+        self.fixed = 0  # judged messages that only the rival got right
         self.broken = 0  # judged messages that only ours got right
         self._counts: Counter[tuple[int, int, int]] = Counter()
 

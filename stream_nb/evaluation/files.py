@@ -147,7 +147,7 @@ def _notes_on_changes(name: str, changes: Mapping[str, str]) -> Iterator[str]:
 
 
 def _noting_sorted(batches: Iterable[MessageBatch], notes: list[str]) -> Iterator[MessageBatch]:
-    """Pass batches on, and add a note if they are sorted by label, which flatters the model."""
+    """Pass batches on, and add a note if they are sorted by label, which inflates accuracy."""
     sizes: Counter[Label | None] = Counter()
     changes = 0
     last: list[Label | None] = []

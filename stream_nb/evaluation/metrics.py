@@ -1,4 +1,4 @@
-"""Answers, and the figures tallied from them. Only AUC keeps anything per message: four bytes."""
+"""Accuracy and other figures, kept as running sums. Only AUC needs memory for each message."""
 
 import math
 from array import array
@@ -61,7 +61,7 @@ def joined(parts: Sequence[Answers]) -> Answers:
 
 
 BINS = 10
-_CUTS = 1 / (1 + np.exp(-np.linspace(-8, 24, 1601)))  # the confidences that may serve as a cut
+_CUTS = 1 / (1 + np.exp(-np.linspace(-8, 24, 1601)))  # confidence thresholds for `coverage_at`
 _LEAST_PROBABILITY = 1e-15  # log-loss clips probabilities to this, as river does
 
 
@@ -81,7 +81,7 @@ class Bin(NamedTuple):
 
 
 class Metrics(NamedTuple):
-    """One candidate's figures. Shares are fractions, and NaN if nothing was judged."""
+    """One classifier's figures. Shares are fractions, and NaN if nothing was judged."""
 
     judged: int
     accuracy: float
@@ -91,7 +91,7 @@ class Metrics(NamedTuple):
     auc: float | None  # only for two classes
     coverage: float
     answered_accuracy: float
-    # The most that one cut on confidence, chosen in hindsight, would answer at each precision.
+    # The largest share of messages that a confidence threshold could keep, at each precision.
     coverage_at_90: float
     coverage_at_95: float
     coverage_at_99: float
@@ -121,7 +121,7 @@ def measure(probabilities: Any, truths: Iterable[object], classes: Sequence[obje
 
 
 class Tally:
-    """Adds up one candidate's answers, batch by batch, and computes `Metrics` from the sums."""
+    """Adds up one classifier's answers, batch by batch, and computes `Metrics` from the sums."""
 
     def __init__(self) -> None:
         self._names: Sequence[str] = []

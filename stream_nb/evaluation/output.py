@@ -98,11 +98,11 @@ _COLUMNS = ["id", "label", "ours", "theirs", "text", "headers", "source"]
 
 # Matches a cell that a spreadsheet would run as a formula, or round as a number.
 _NOT_KEPT_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|(\d{12,}|0\d+)$")
-_GUARD = "\N{NO-BREAK SPACE}"  # a prefix that keeps such a cell as text; our reader drops it
+_GUARD = "\N{NO-BREAK SPACE}"  # put before such a cell to keep it text; stripped on reading
 
 
 class Disagreements:
-    """Writes the unlabelled messages on which two candidates differ, for `send feedback`.
+    """Writes the unlabelled messages on which two classifiers differ, for `send feedback`.
 
     The label is left blank rather than null, because null would retract a label.
     """

@@ -1,4 +1,4 @@
-"""Keeping texts that a model has already learned out of its figures, which they would flatter."""
+"""Leaving out of the figures any text that the model had learned before it was tested on it."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from stream_nb.evaluation.metrics import Array
 
 
 class Repeats:
-    """Counts the tested texts that had been learned, and how many of those got their label."""
+    """Counts the tested texts that had been learned, and how many were answered correctly."""
 
     def __init__(self) -> None:
         self.count = self._right = 0
@@ -41,7 +41,7 @@ class Watched:
     def run(self, steps: Steps) -> Results:
         results = self._model.run(steps)
         recalled = results.recalled.copy()
-        if not self._model.settings.weighted:  # plain counts keep no record of whole texts
+        if not self._model.settings.weighted:  # the textbook model does not fill in `recalled`
             for at, step in enumerate(steps):
                 recalled[at] = hash(step.content) in self._learned
                 if step.change:

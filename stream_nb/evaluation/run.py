@@ -1,4 +1,4 @@
-"""Running an evaluation: batches of messages, and one or two candidates that answer them."""
+"""Running an evaluation: batches of messages, and one or two classifiers ("candidates")."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from stream_nb.labels import Label
 
 
 class MessageBatch(NamedTuple):
-    """Messages to evaluate, in columns. A message with no truth is answered but not judged."""
+    """Messages to evaluate, in columns. One with no true label is answered but not judged."""
 
     contents: Sequence[Content]
     truths: Sequence[Label | None]
@@ -67,7 +67,7 @@ def _answers(model: Classifier, steps: Steps) -> Answers:
 
 @dataclass
 class Evaluation:
-    """Messages and the candidates that answer them, as factories so a report can run it again."""
+    """Messages and the classifiers to test. Both are factories, to allow a second pass."""
 
     title: str
     batches: Callable[[], Iterable[MessageBatch]]

@@ -71,6 +71,7 @@ class Folds:
             yield from self.part(fold, inside=True)
 
     def part(self, fold: int, inside: bool) -> Iterator[MessageBatch]:
+        """Yield the examples in a fold, or with `inside` false those in all the other folds."""
         dealt: Counter[Label | None] = Counter()
         folds: dict[int, int] = {}  # by the hash of a text
         for batch in self._examples:

@@ -1,7 +1,7 @@
 """Find which column of a table, or key of a JSON object, holds the text, the label and the id.
 
-Each of the three is a role. A name that the user gave is tried first, then "our name" (`text`,
-`label` or `id`), and last the "usual names" in datasets, such as `tweet` or `sentiment`.
+Those three are called roles. A name that the user gave is tried first, then the role's own name
+("our name"), and last the "usual names" in datasets, such as `tweet` or `sentiment`.
 """
 
 import re
@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
 
     names: tuple[str, ...] = ()
     otherwise: Literal["nothing", "our name", "usual names"] = "usual names"
-    is_legacy: bool = False  # read HTML and mail as models with tokenizer 1 or 2 learned them
+    is_legacy: bool = False  # read HTML and mail the old way, for a model with tokenizer 1 or 2
 
 
 class Fields(NamedTuple):
@@ -137,7 +137,7 @@ class ColumnSample:
         return next(filter(None, self._columns[at]), "")
 
     def texts(self, label_at: int | None, words: float = _SENTENCE_WORDS) -> list[int]:
-        """Return the columns that average at least `words` words, and are no copy of the labels."""
+        """Return the columns that average at least `words` words, and do not restate the label."""
         return [
             at
             for at in range(len(self.names))
@@ -174,6 +174,7 @@ class ColumnSample:
         return sum(len(_WORD.findall(cell)) for cell in cells) / max(len(cells), 1)
 
     def _copies(self, at: int, label_at: int | None) -> bool:
+        """Tell whether a column restates the label, as `label_text` does beside a numeric one."""
         if label_at is None:
             return False
         cells, labels = self._columns[at], self._columns[label_at]

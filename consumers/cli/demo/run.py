@@ -1,6 +1,6 @@
 """The demo: send messages, show their labels, then send the true labels as feedback by id.
 
-With `--serve` it does that for the first few, and leaves the rest to be labelled in the console.
+With `--serve`, only the first few hundred get feedback. The user labels the rest in the console.
 """
 
 import heapq

@@ -24,7 +24,7 @@ class Details:
     """An `Observer` that gathers the data for the plots, and the most confident mistakes."""
 
     def __init__(self, candidates: int) -> None:
-        self.right = [bytearray() for _ in range(candidates)]  # [candidate][judged message]
+        self.right = [bytearray() for _ in range(candidates)]  # [classifier][judged message]
         self.times_s = array("I")  # each judged message's time, or 0 if it has none
         self.classes: list[str] = []
         # Counts of messages, by [class, whether that class was the truth, bin of its probability].

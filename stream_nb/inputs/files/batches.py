@@ -14,7 +14,7 @@ from stream_nb.inputs.files.rows import BadRow, InputFile, Row, RowKind
 from stream_nb.inputs.settings import FileOptions
 from stream_nb.labels import Label, check_class_limit, class_for
 
-if TYPE_CHECKING:  # the `send` command uses this module, and `core` loads numba, which is slow
+if TYPE_CHECKING:  # importing `core` loads numba, which would slow the start of `send`
     from stream_nb.core import Model
 
 _BATCH_ROWS = 4096
@@ -59,6 +59,7 @@ class ReadSummary:
         return {"files": files, "rows": self.rows, "classes": classes, "skipped": self.skipped}
 
     def first_row(self, file: InputFile, row: Row) -> None:
+        """Tell the user how a file is being read, unless an earlier file was read the same way."""
         layout = file.format, file.encoding, str(file.columns)
         if layout in self._firsts or len(self._firsts) == _MAX_LAYOUTS_SHOWN:
             return

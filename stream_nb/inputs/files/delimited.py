@@ -105,7 +105,7 @@ class _PastLimit(Exception):
 
 
 def _up_to_limits(lines: Iterator[str], delimiter: str) -> Iterator[str]:
-    """Yield lines, but raise if they add up to more than one row may hold, as quotes join lines."""
+    """Yield lines until they exceed one row's limits. An unclosed quote could join them all."""
     cells = size = 0
     for line in lines:
         cells += line.count(delimiter) + 1
@@ -116,7 +116,7 @@ def _up_to_limits(lines: Iterator[str], delimiter: str) -> Iterator[str]:
 
 
 def _are_rows(lines: list[str], delimiter: str, width: int) -> bool:
-    """Tell whether lines that quotes have joined are really whole rows of an unquoted TSV."""
+    """Tell whether lines that were read as one quoted row are really separate rows of a TSV."""
     tabs = {line.count("\t") for line in lines if line.strip()}
     return delimiter == "\t" and min(tabs) >= max(width - 1, 1)
 

@@ -115,7 +115,7 @@ def input_files(tree: Tree) -> dict[PurePath, list[str]]:
     found = {
         folder: sorted(filterfalse(_NOT_INPUT.match, files))
         for folder, files in tree.folders.items()
-        if is_input(folder) and folder not in maildirs  # mail is only in its `cur` and `new`
+        if is_input(folder) and folder not in maildirs  # a Maildir's top has no mail
     }
     return {folder: names for folder, names in found.items() if names}
 
@@ -124,7 +124,8 @@ def entries(tree: Tree, holds: Callable[[str, Opener], Holds], labelled: bool) -
     """Return the input files, in natural order of their names across all the folders.
 
     So `ham/1`, `spam/2`, `ham/10` come in that order, and numbered or dated names stay a timeline.
-    With `labelled`, folder names are labels, so files beside those folders are marked as not input.
+    `holds` tells a file's kind. With `labelled`, the folders' names are labels, so a file that lies
+    beside those folders is marked to be skipped.
     """
     inputs, maildirs = input_files(tree), _maildirs(tree)
     in_maildirs = {f for f in inputs if f.name in _MAILDIR_PARTS and f.parent in maildirs}

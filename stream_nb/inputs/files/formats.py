@@ -258,6 +258,7 @@ def _is_workbook(spool: IO[bytes]) -> bool:
 
 
 def _holds(head: bytes, file: InputFile) -> Holds:
+    """Tell from its first bytes what kind of thing a file in a folder is."""
     suffix = _suffix(file.name)
     match _container(head, suffix, file.options):
         case "empty" | "foreign":
@@ -276,6 +277,7 @@ def _holds(head: bytes, file: InputFile) -> Holds:
 
 
 def _refusal(entry: FolderItem, container: OuterFormat, file: InputFile) -> BadRecord | None:
+    """Return the reason to skip a file in a folder, or None if it is to be read."""
     if container == "empty":
         return BadRecord("empty", "the file is empty")
     if entry.is_deleted and file.kind != "messages":

@@ -94,7 +94,8 @@ def _decompressed(library: Any, blocks: Iterator[bytes]) -> Iterator[bytes]:
 def limit_expansion(blocks: Iterator[bytes], packed: Callable[[], int]) -> Iterator[bytes]:
     """Pass on unpacked blocks, and refuse a compression bomb.
 
-    Blocks are held back while the expansion is over `MAX_EXPANSION`, so that a bomb is not parsed.
+    `packed` gives the compressed size so far. While the ratio is suspect but the data too small to
+    refuse, blocks are held back, so that no time is spent parsing a bomb.
     """
     held, unpacked = [], 0
     for block in blocks:

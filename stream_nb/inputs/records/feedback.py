@@ -13,7 +13,7 @@ from stream_nb.inputs.records.messages import readable_value
 from stream_nb.inputs.settings import DEFAULT_SETTINGS, InputSettings
 
 _FLAGS = ("seed", "random", "machine", "undo", "own_mail")
-MARKS = ("by", "predicted", *_FLAGS)
+MARKS = ("by", "predicted", *_FLAGS)  # the optional fields, which `Feedback` describes
 _KEYS_WITHOUT_TEXT = frozenset({"id", "label", "ts", "source", *MARKS})
 
 
@@ -30,7 +30,7 @@ class Feedback(NamedTuple):
     random: bool = False  # the message was drawn at random for review
     predicted: str | None = None  # the model's answer when it was drawn
     machine: bool = False  # a program gave the label
-    undo: bool = False  # withdraw the latest vote by `by`, instead of casting one
+    undo: bool = False  # withdraw the latest label that `by` gave this id
     own_mail: bool = False  # `by` is reporting a mail that was sent to them
 
 
@@ -91,13 +91,13 @@ def label_in(record: JsonObject, wanted: Wanted) -> tuple[Any, JsonObject]:
 
 
 def check_accepted(answer: Any, label: Wanted) -> None:
-    """Refuse a suggested label that the annotator turned down, as Prodigy exports those too."""
+    """Refuse a label that was rejected in the annotation tool Prodigy, which exports those too."""
     if answer in ("reject", "ignore") and "answer" not in map(plain, label.names):
         raise BadRecord("rejected", f"the label was not accepted: its answer is {answer!r}")
 
 
 def marks_in(fields: JsonObject) -> dict[str, Any]:
-    """Return the optional fields that are set. One of a wrong type, like `seed: 42`, is ignored."""
+    """Return the `MARKS` fields that are set. One of a wrong type, like `seed: 42`, is ignored."""
     marks: dict[str, Any] = {}
     if fields.keys().isdisjoint(MARKS):
         return marks

@@ -35,7 +35,7 @@ def as_id(value: Any) -> str | None:
 
 
 def key_as_id(key: bytes | None) -> str | None:
-    # Replacement characters would give different binary keys the same id.
+    # Escape invalid UTF-8, since replacing it with U+FFFD could give two binary keys the same id.
     return as_id(key.decode(errors="backslashreplace")) if key else None
 
 

@@ -31,7 +31,7 @@ class Numeral(str):
 
 
 class RoundedNumber(Exception):
-    """Raised when an id or a label was parsed as a float, so that the JSON is parsed exactly."""
+    """An id or label was parsed as a float, and may have lost digits. `read_json` parses again."""
 
 
 def read_json[Context, Result](

@@ -57,7 +57,7 @@ def id_and_content(
     if id is None and (key := stand_in_key(inner, "id", fields.id)):
         id = inner[key]
 
-    # A `headers` string marks a record that we wrote, whose HTML has already been made text.
+    # A `headers` string marks a mail that stream-nb wrote as JSON, with its HTML already made text.
     headers = inner.get("headers")
     read = str if is_legacy or (type(headers) is str and headers) else field_text
     content = _named_texts(record, inner, fields.text.names, read) if fields.text.names else None
@@ -69,7 +69,7 @@ def id_and_content(
     if content is None:
         return as_id(id), None
     if is_feedback and not headers and not content.strip():
-        return as_id(id), ""  # with no facts, so that the learner looks up the message itself
+        return as_id(id), ""  # an empty content makes the learner look up the message by its id
     facts = _facts(record, inner, fields.facts.names) if fields.facts.names else None
     whole = join_fields([content], facts) if facts else content
     return as_id(id), with_headers(whole, headers) if type(headers) is str else whole
@@ -84,7 +84,7 @@ def keys_of(record: JsonObject) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def evident_keys(keys: tuple[str, ...], is_feedback: bool = False) -> tuple[str, str] | None:
-    """Return the id's key and the text's, or None if the values must be looked at to choose."""
+    """Choose the id's key and the text's by name alone, or return None if names are not enough."""
     ids, texts = (
         next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
     )
@@ -108,7 +108,7 @@ def _named_texts(
     texts = [text for text in fields if text is not None]
     if not texts:
         return None
-    # A record that we wrote has its fields joined already.
+    # In a record that stream-nb wrote, the fields are already joined, under `text`.
     if len(names) == 1 or (texts == [inner.get("text")] and FIELD_BREAK in texts[0]):
         return texts[0]
     return text_of(join_fields([text or "" for text in fields]))

@@ -31,7 +31,7 @@ class InnerList(NamedTuple):
 
 
 def check_is_message(record: JsonObject, has_id: bool, text: Wanted, doubts: bool) -> None:
-    """Raise if an object is really a list of messages. With `doubts`, also if it might be."""
+    """Raise if an object wraps a list of messages. With `doubts`, also if it only might."""
     record = without_envelope(record)
     if not POST_KEYS.isdisjoint(record) and read_post(record)[1] is not None:
         return
