@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from consumers import status
 from tests.consumers.pipeline import not_their_versions_answers
 from tests.stream_nb.support import noisy
 
@@ -80,3 +81,12 @@ def test_status_gives_coverage_beside_accuracy_and_a_fall_in_it_is_an_alarm(pipe
     strange = [{"text": f"w1 x{n} y{n} z{n}", "label": "a"} for n in range(300)]
     pipeline.learn(*({"text": text, "label": label} for text, label in noisy(300, 1)), *strange)
     assert pipeline.status()["drift"]["alarms"] == 1
+
+
+def test_a_measured_precision_of_zero_is_shown(pipeline, capsys):
+    pipeline.configure(model={"precision": 0.9})
+    pipeline.learn(*seeds(10))
+    found = pipeline.status()
+    found["precision"] |= {"measured": 0.0, "interval": [0.0, 0.4]}
+    status.show(found)
+    assert "0.0% (95% interval" in capsys.readouterr().out

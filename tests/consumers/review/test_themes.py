@@ -6,6 +6,7 @@ from itertools import product
 
 import pytest
 
+from consumers.journal.ledger import Ledger
 from consumers.review.themes import find_themes
 from tests.consumers.server.support import served
 
@@ -71,3 +72,13 @@ def test_the_command_and_the_request_agree_and_leave_out_what_is_erased(anywhere
         [theme] = http.get("/v1/themes").json()
     assert [theme] == themes() and theme["words"] == ["crypto"]
     assert "crypto" in anywhere.command("themes").stdout
+
+
+def test_a_later_request_sees_new_messages_without_reading_the_journal_again(pipeline, monkeypatch):
+    pipeline.learn(*({"text": text, "label": label} for text, label in ordinary(0, 900)))
+    with served(pipeline, learner=False) as http:
+        assert http.get("/v1/themes").json() == []
+        monkeypatch.setattr(Ledger, "__init__", None)
+        messages = traffic(1, new=(60, "crypto"))
+        pipeline.send("messages", [{"id": id, "text": text} for id, text in messages])
+        assert [theme["words"] for theme in http.get("/v1/themes").json()] == [["crypto"]]

@@ -1,4 +1,4 @@
-// What every screen uses. Text only ever enters a page as a text node.
+// What every screen uses. Text only ever enters a page as a text node, never as HTML.
 
 export const $ = (selector, within = document) => within.querySelector(selector);
 
@@ -8,7 +8,7 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-/** Make an element's children like `fresh`, keeping the nodes that match, and so the focus. */
+/** Update an element's children to equal `fresh`. Nodes are reused, so the keyboard's focus is kept. */
 export function patch(parent, ...fresh) {
   const nodes = fresh.map((node) => (typeof node === "string" ? new Text(node) : node));
   for (const extra of [...parent.childNodes].slice(nodes.length)) extra.remove();
@@ -75,7 +75,7 @@ export async function ask(path, body) {
   throw Object.assign(new Error(answer.detail), { reason: answer.reason, isFinal });
 }
 
-// The second half of a double click or tap would land on whatever the first half brought up.
+// Ignore the second half of a double click or tap, which would label the next message unread.
 let lastClick = { timeStamp: -Infinity };
 
 function ignoreSecondClick(event) {
@@ -87,7 +87,7 @@ function ignoreSecondClick(event) {
 }
 
 addEventListener("click", ignoreSecondClick, true);
-// A held Enter would press one button after another.
+// Ignore Enter's repeats while it is held down, which would press one button after another.
 addEventListener("keydown", (event) => {
   if (!event.repeat || event.key !== "Enter" || event.target.matches("textarea")) return;
   event.preventDefault();

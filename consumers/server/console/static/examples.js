@@ -1,4 +1,4 @@
-// Examples: correcting and retracting in place. A row never moves, and shows what is stored.
+// The Examples page, for correcting and retracting labels. Rows stay in place as their labels change.
 
 import { $, ask, element, isCommand, named, number, patch, pause, percent, sentence, showState } from "./common.js";
 import { messageView, voter } from "./message.js";

@@ -1,4 +1,4 @@
-// The one view of a message, with its words marked by how they pushed or by what was searched for.
+// Showing a message, with its words shaded by their evidence for a class, or as matches of a search.
 
 import { element, named } from "./common.js";
 
@@ -8,7 +8,7 @@ const HANDLE_OR_LINK = /((?<![\p{L}\p{N}])@\w+|https?:\/\/\S+)/u;
 const PREFIXES = /^[\s>]*(?:(?:re|fwd?|rt)\b:?\s*)*/i;
 const RIGHT_TO_LEFT = /[\p{sc=Hebrew}\p{sc=Arabic}\p{sc=Syriac}\p{sc=Thaana}\p{sc=Nko}]/u;
 
-/** A line's direction, by its first or most of its words. "Re:", handles and links have no say. */
+/** A line is right-to-left if its first word is, or half of its words. "Re:", handles and links are ignored. */
 function direction(line) {
   const prose = line.split(HANDLE_OR_LINK).filter((_, at) => at % 2 === 0).join(" ").replace(PREFIXES, "");
   const votes = (prose.match(/[\p{L}\p{M}]+/gu) ?? []).map((word) => RIGHT_TO_LEFT.test(word));

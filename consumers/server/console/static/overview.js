@@ -6,7 +6,7 @@ import { follow } from "./sync.js";
 const EVERY_MS = 4000;
 const WHILE_COUNTING_MS = 300;
 
-/** Unlike `fetch`, this gives a document without passing a string to the HTML parser. */
+/** Fetch this page, parsed. With `fetch` a script must parse the HTML, which our security policy forbids. */
 function fetchPage() {
   const request = Object.assign(new XMLHttpRequest(), { responseType: "document" });
   request.open("GET", location.href);

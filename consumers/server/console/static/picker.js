@@ -1,4 +1,4 @@
-// Giving a label: who gives it, and the one way to choose a class by name.
+// The reviewer's name, and the dialog for choosing a class by typing its name.
 
 import { $, element, named, percent } from "./common.js";
 import { saving, server } from "./sync.js";
@@ -53,7 +53,7 @@ const [query, question, options] = picker.children;
 
 /**
  * Let the user find a class, or name a new one. Resolves to undefined if they do not.
- * Enter takes only a class's whole name, or the row that they have moved to. It never guesses.
+ * Enter takes only a class's whole name, or the row that the user has moved to. It never guesses.
  */
 export function pickClass(probabilities = new Map()) {
   const { promise, resolve } = Promise.withResolvers();

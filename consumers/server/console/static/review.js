@@ -1,4 +1,4 @@
-// Review. A few messages are fetched ahead, so a key never waits for the server. More are chosen
+// The Review page. A few messages are fetched ahead, so a key never waits for the server. More are chosen
 // only once the last answer has been learned, unless the reviewer is about to run out.
 
 import { $, ask, element, isCommand, named, number, patch, percent, sentence, showState } from "./common.js";
@@ -7,7 +7,7 @@ import { classes, labellerName, pickClass } from "./picker.js";
 import { badge, follow, saving, server, stands, undo, vote } from "./sync.js";
 import { closeTheme, offerThemes, opened, renderThemes, ticked } from "./themes.js";
 
-const AHEAD = 4; // with the one on the screen
+const AHEAD = 4; // messages fetched ahead, counting the one on the screen
 const KEYS = 9;
 const LISTED = 6;
 const RETRY_MS = 1000;
@@ -63,7 +63,8 @@ function tidyQueue() {
     entry.isOfferedAgain = true;
     queue.splice(1, 0, entry.item); // second, since the reviewer may be about to answer the first
   }
-  // The message on the screen stays, even if erased, so that the next key does not label an unread one.
+  // Drop messages that are erased or that someone else has labelled. The one on the screen stays, or
+  // a key meant for it could label the next.
   const isTaken = (item) => othersVote(item) && !othersVote(item).machine && !history.some((entry) => entry.item === item);
   queue = queue.filter((item, at) => !at || !(item.stored?.isErased || isTaken(item)));
 }
@@ -172,7 +173,7 @@ function undoLatest() {
   render();
 }
 
-/** The picker opens even with no message, so that the letters typed into it are not taken as commands. */
+/** Choose a class by name. The dialog opens even with no message, or the letters typed would run shortcuts. */
 async function chooseOther() {
   const [item] = queue;
   const label = await pickClass(new Map(item?.probabilities));

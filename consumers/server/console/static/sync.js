@@ -1,8 +1,8 @@
-// The one way to change a label, and to learn what is stored.
+// Sending label changes to the server, and keeping a page up to date with what is stored.
 //
-// An action is a vote or an undo. Each is sent at once and in order, and is "saving" until the
-// learner's receipt makes it "saved" or "failed". A vote is named by its `ts`, so sending an action
-// twice does no harm: one with no reply is simply sent again, even after a reload.
+// An action is a vote (a label for a message) or the undo of one. Each is sent at once and in order,
+// and is "saving" until the learner reports it "saved" or "failed". The learner knows a vote by its
+// timestamp `ts`, and ignores a repeat. So an action with no reply is sent again, even after a reload.
 
 import { $, ask, element, isSigningIn, patch, pause, sentence } from "./common.js";
 
@@ -30,7 +30,7 @@ const unsent = () => saving().filter(({ place }) => !place);
 
 /** Give a message a class, or with null retract its label. `record` names the message. */
 export function vote(record, label, by) {
-  lastTs = Math.max(lastTs + 1, Date.now() + clockSkew); // the server's clock ranks the votes
+  lastTs = Math.max(lastTs + 1, Date.now() + clockSkew); // the latest vote wins, so use the server's clock
   return act({ ...record, label, by, ts: lastTs });
 }
 
@@ -77,7 +77,7 @@ async function send() {
 }
 
 function settle(action, outcome, detail) {
-  // An undo finds nothing if it has been made already, or if its vote was refused.
+  // "nothing_to_undo" counts as saved: either the undo was sent twice, or its vote had been refused.
   const isSaved = ["learned", "undone", "nothing_to_undo"].includes(outcome);
   const unexplained = {
     superseded: "a later label is in force",
@@ -118,7 +118,7 @@ function changed() {
   try {
     sessionStorage.setItem(STORAGE, JSON.stringify(kept));
   } catch {
-    sessionStorage.removeItem(STORAGE); // it is full. The warning on leaving still guards them
+    sessionStorage.removeItem(STORAGE); // storage is full; the page still warns before closing with unsent actions
   }
   if (!saving().length) quietSince = Date.now();
   $("#notice").textContent = notice();
