@@ -43,6 +43,26 @@ _MAX_GROUPS = 100  # values of `monitor.by` that are counted apart
 _MAX_GROUP_CHARS = 100
 _OTHER_GROUPS = "(other)"
 _TAKEN_NAMES = "role", "label", "reason", "job", "instance"
+_GAUGES = {
+    "lag_records": "Offsets between what is handled and the topics' ends",
+    "model_version": "The last journal entry applied",
+    "model_features": "Features in the model",
+    "model_examples": "Examples in the model",
+    "model_answered": "The share of recent messages that the model was sure enough to answer",
+    "learner_up": "Whether a learner has written a heartbeat lately",
+    "snapshot_age_seconds": "Since the newest snapshot was written",
+    "feedback_waiting": "Feedback whose message has not come",
+    "feedback_accuracy": "On recent feedback, scored before learning",
+    "feedback_coverage": "The share of recent feedback whose messages the model answered",
+    "drift_alarms": "Falls in accuracy or coverage since the journal began",
+    "teacher_calls": "Calls made today, UTC",
+    "teacher_tokens": "Tokens used today",
+    "teacher_spot_checks": "Spot checks made today",
+    "teacher_agreed": "Today's spot checks on which the teacher agreed with the model",
+    "teacher_calls_per_day": "The cap on calls",
+    "teacher_reviewed": "The teacher's labels that people have looked at",
+    "teacher_overruled": "The teacher's labels that people changed",
+}
 
 
 class Report(NamedTuple):
@@ -116,9 +136,6 @@ class Monitor:
         self.heard: dict[str, float] = {}  # when each service last went round its loop
         self.advanced: dict[str, float] = {}  # when each service last made progress or was idle
 
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(f"stream_nb_{name}", meaning, ["role"], registry=registry)
-
         def counter(name: str, meaning: str, by: str) -> Counter:
             return Counter(f"stream_nb_{name}", meaning, ["role", by], registry=registry)
 
@@ -133,28 +150,9 @@ class Monitor:
             buckets=_LATENCY_BUCKETS,
             registry=registry,
         )
-        self.lag = gauge("lag_records", "Offsets between what is handled and the topics' ends")
-        self.version = gauge("model_version", "The last journal entry applied")
-        self.features = gauge("model_features", "Features in the model")
-        self.examples = gauge("model_examples", "Examples in the model")
-        self.learner_up = gauge("learner_up", "Whether a learner's heart has beaten lately")
-        self.snapshot_age = gauge("snapshot_age_seconds", "Since the newest snapshot was written")
-        self.waiting = gauge("feedback_waiting", "Feedback whose message has not come")
-        self.accuracy = gauge("feedback_accuracy", "On recent feedback, scored before learning")
-        self.coverage = gauge("feedback_coverage", "The share of that feedback that was answered")
-        self.drift_alarms = gauge("drift_alarms", "Falls in either since the journal began")
-        self.answered = gauge("model_answered", "The share of recent messages above the cut")
-        self.teacher = {
-            name: gauge(f"teacher_{name}", meaning)
-            for name, meaning in {
-                "calls": "Calls made today, UTC",
-                "tokens": "Tokens used today",
-                "spot_checks": "Spot checks made today",
-                "agreed": "Those on which the teacher agreed with the model",
-                "calls_per_day": "The cap on calls",
-                "reviewed": "The teacher's labels that people have looked at",
-                "overruled": "Those that people changed",
-            }.items()
+        self.gauge = {
+            name: Gauge(f"stream_nb_{name}", meaning, ["role"], registry=registry)
+            for name, meaning in _GAUGES.items()
         }
 
     def gauges(self, role: str) -> Gauges:
@@ -201,34 +199,32 @@ class Gauges:
 
     def working(self, state: JournalState | None = None) -> None:
         """Note that the service is alive and connected, and update the model's metrics."""
-        monitor, role = self._monitor, self.role
-        monitor.heard[role] = time.monotonic()
+        self._monitor.heard[self.role] = time.monotonic()
         if state and state.version != self._version:
-            self._version = state.version
-            monitor.version.labels(role).set(state.version)
-            monitor.features.labels(role).set(state.model.n_features)
-            monitor.examples.labels(role).set(sum(state.model.class_counts.values()))
-            monitor.waiting.labels(role).set(state.progress.waiting)
-            monitor.drift_alarms.labels(role).set(state.progress.drift_alarms)
-            progress = state.progress
-            if progress.teacher_reviewed:
-                self.teacher_used(
-                    reviewed=progress.teacher_reviewed, overruled=progress.teacher_overruled
-                )
-            for gauge, value in [
-                (monitor.accuracy, progress.recent_accuracy),
-                (monitor.coverage, progress.recent_coverage),
-                (monitor.answered, state.model.tracker.cut.coverage),
-            ]:
-                if value is not None:
-                    gauge.labels(role).set(value)
+            self._version, model, progress = state.version, state.model, state.progress
+            self._set(
+                model_version=state.version,
+                model_features=model.n_features,
+                model_examples=sum(model.class_counts.values()),
+                model_answered=model.tracker.cut.coverage,
+                feedback_waiting=progress.waiting,
+                feedback_accuracy=progress.recent_accuracy,
+                feedback_coverage=progress.recent_coverage,
+                drift_alarms=progress.drift_alarms,
+            )
+            if reviewed := progress.teacher_reviewed:
+                self.teacher_used(reviewed=reviewed, overruled=progress.teacher_overruled)
+
+    def _set(self, **values: float | None) -> None:
+        for name, value in values.items():
+            if value is not None:
+                self._monitor.gauge[name].labels(self.role).set(value)
 
     def teacher_lag(self, offsets: int) -> None:
-        self._monitor.lag.labels("teacher").set(offsets)
+        self._monitor.gauge["lag_records"].labels("teacher").set(offsets)
 
     def teacher_used(self, **figures: int) -> None:
-        for name, value in figures.items():
-            self._monitor.teacher[name].labels(self.role).set(value)
+        self._set(**{f"teacher_{name}": value for name, value in figures.items()})
 
     def interrupted(self) -> None:
         self._monitor.heard[self.role] = float("-inf")
@@ -254,7 +250,7 @@ class Gauges:
 
     def lag(self, positions: Positions, ends: Positions) -> None:
         behind = lag(positions, ends)
-        self._monitor.lag.labels(self.role).set(behind)
+        self._set(lag_records=behind)
         if not behind or positions != self._positions:
             self._positions = dict(positions)
             self.advancing()
@@ -264,12 +260,10 @@ class Gauges:
         self._monitor.advanced[self.role] = time.monotonic()
 
     def learner_seen(self, is_running: bool | None) -> None:
-        self._monitor.learner_up.labels(self.role).set(
-            math.nan if is_running is None else is_running
-        )
+        self._set(learner_up=math.nan if is_running is None else is_running)
 
     def snapshot_written(self, at_ms: int) -> None:
-        age = self._monitor.snapshot_age.labels(self.role)
+        age = self._monitor.gauge["snapshot_age_seconds"].labels(self.role)
         age.set_function(lambda: (now_ms() - at_ms) / 1000)
 
 
