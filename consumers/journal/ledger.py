@@ -21,7 +21,7 @@ _DECODER = msgspec.json.Decoder(Example)
 # `rest` is the example as JSON, less its text. The columns before `text` repeat parts of it.
 _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS examples (id, variant, label, by, ts, seed, machine, predicted,
-        source, waiting_since, fingerprint, text, rest, UNIQUE (id, variant));
+        source, waiting_since, text_hash, text, rest, UNIQUE (id, variant));
     CREATE INDEX IF NOT EXISTS waiting ON examples (waiting_since, id, variant)
         WHERE waiting_since NOT NULL;
     CREATE INDEX IF NOT EXISTS by_time ON examples (ts) WHERE {LEARNED};
@@ -40,10 +40,10 @@ class Ledger:
     """
 
     def __init__(
-        self, db: sqlite3.Connection, fingerprint: Callable[[Content], int] | None = None
+        self, db: sqlite3.Connection, text_hash: Callable[[Content], int] | None = None
     ) -> None:
-        """If a `fingerprint` function is given, each content's hash is stored in that column."""
-        self._db, self._fingerprint = db, fingerprint
+        """If a `text_hash` function is given, each content's hash is stored in that column."""
+        self._db, self._text_hash = db, text_hash
         db.executescript(_SCHEMA)
         self.renamed: dict[str, str] = dict(db.execute("SELECT * FROM renamed"))
         self.erased: set[str] = {hash for (hash,) in db.execute("SELECT * FROM erased")}
@@ -188,7 +188,7 @@ class Ledger:
         return (
             *(*key, example.label, vote.by, vote.time, vote.seed, vote.machine),
             *(spot_check and spot_check.predicted, example.source, example.waiting_since),
-            self._fingerprint(content) if self._fingerprint and content is not None else None,
+            self._text_hash(content) if self._text_hash and content is not None else None,
             text,
             msgspec.json.encode(replace(example, text=None)).decode(),
         )

@@ -12,7 +12,7 @@ from stream_nb.labels import fold_label
 
 @dataclass
 class LabelCounts:
-    """How many messages had a final label, and how many of those could be judged."""
+    """How many messages had a final label, and how many count in the figures (are "judged")."""
 
     labelled: int = 0
     repeats: int = 0  # labelled, but not judged, since the same message had come before

@@ -40,7 +40,7 @@ class Candidate(NamedTuple):
     id: str
     source: str
     content: Content
-    fingerprint: int
+    text_hash: int
     envelope: Sequence[tuple[str, str]] = ()  # a mail's headers, for people to read
 
 
@@ -53,10 +53,10 @@ class Pick(NamedTuple):
     why: Literal["unsure", "random"]
 
 
-def fingerprint(content: Content) -> int:
+def text_hash(content: Content) -> int:
     """Hash a message's words, sender and facts. Case, punctuation, numbers and links are ignored.
 
-    >>> fingerprint("Where is order 17? http://a.example") == fingerprint("where is order 4021")
+    >>> text_hash("Where is order 17? http://a.example") == text_hash("where is order 4021")
     True
     """
     words = plain_words(text := text_of(content)) or text
@@ -80,8 +80,8 @@ class ReviewQueue:
 
     def __init__(self, seed: int | None = None) -> None:
         self._chance = np.random.default_rng(seed)
-        self._pool: OrderedDict[int, Candidate] = OrderedDict()  # by fingerprint, oldest first
-        # Each pick's fingerprint, and the time until which it is not offered to anyone else.
+        self._pool: OrderedDict[int, Candidate] = OrderedDict()  # by text hash, oldest first
+        # Each pick's text hash, and the time until which it is not offered to anyone else.
         self._held: dict[int, float] = {}
         self._chars = self._picked = self._resample_at = 0
         self._reduction: ErrorReduction | None = None
@@ -95,9 +95,9 @@ class ReviewQueue:
     def add(self, messages: Iterable[tuple[Any, ...]]) -> None:
         """Take each message's id, source, content and any envelope, oldest first."""
         for id, source, content, *envelope in messages:
-            message = Candidate(id, source, content, fingerprint(content), *envelope)
-            self._remove(message.fingerprint)
-            self._pool[message.fingerprint] = message
+            message = Candidate(id, source, content, text_hash(content), *envelope)
+            self._remove(message.text_hash)
+            self._pool[message.text_hash] = message
             self._chars += len(text_of(content))
             while len(self._pool) > POOL_SIZE or self._chars > _POOL_CHARS:
                 self._remove(next(iter(self._pool)))
@@ -105,7 +105,7 @@ class ReviewQueue:
     def discard(self, is_unwanted: Callable[[str], bool]) -> None:
         """Drop the messages whose ids are unwanted."""
         for message in [message for message in self._pool.values() if is_unwanted(message.id)]:
-            self._remove(message.fingerprint)
+            self._remove(message.text_hash)
 
     def take(
         self, model: Model, limit: int, unlabelled: Unlabelled, again: bool = False
@@ -115,14 +115,14 @@ class ReviewQueue:
         self._held = {key: until for key, until in self._held.items() if until > now}
         picks = self._choose(model, limit, unlabelled, self._held)
         if again and len(picks) < limit:
-            chosen = {pick.message.fingerprint for pick in picks}
+            chosen = {pick.message.text_hash for pick in picks}
             picks += self._choose(model, limit - len(picks), unlabelled, chosen)
-        self.hold(pick.message.fingerprint for pick in picks)
+        self.hold(pick.message.text_hash for pick in picks)
         return picks
 
-    def hold(self, fingerprints: Iterable[int]) -> None:
+    def hold(self, text_hashes: Iterable[int]) -> None:
         """Keep messages from being picked for the next ten minutes."""
-        self._held |= dict.fromkeys(fingerprints, time.monotonic() + _HOLD_S)
+        self._held |= dict.fromkeys(text_hashes, time.monotonic() + _HOLD_S)
 
     def has_held(self, unlabelled: Unlabelled) -> bool:
         """Tell whether any message that was picked is still unlabelled."""
@@ -131,7 +131,7 @@ class ReviewQueue:
     def _choose(
         self, model: Model, limit: int, unlabelled: Unlabelled, taken: Container[int]
     ) -> list[Pick]:
-        free = _sifted((m for m in self._shuffled() if m.fingerprint not in taken), unlabelled)
+        free = _sifted((m for m in self._shuffled() if m.text_hash not in taken), unlabelled)
         least = _CANDIDATES_TO_ENCODE if model.settings.encoder else _CANDIDATES
         drawn = list(islice(free, max(least, _CANDIDATES_EACH * limit)))
         turns = range(self._picked + 1, self._picked + 1 + min(limit, len(drawn)))

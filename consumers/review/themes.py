@@ -23,7 +23,7 @@ from consumers.brokers.ranges import newest, read_between
 from consumers.journal.follower import current_state
 from consumers.journal.ledger import LEARNED
 from consumers.records import read_messages
-from consumers.review.queue import POOL_SIZE, fingerprint, plain_words
+from consumers.review.queue import POOL_SIZE, plain_words, text_hash
 from consumers.settings import Settings
 from stream_nb.content import Content, text_of
 from stream_nb.core import Model
@@ -115,9 +115,9 @@ def _opening(content: Content) -> str:
 
 
 def _distinct(model: Model, pairs: Iterable[tuple[Content, str]]) -> dict[int, tuple[str, str]]:
-    """Key pairs by their texts' fingerprints, and leave out quoted history and signatures."""
+    """Key pairs by `text_hash`, and leave out quoted history and signatures."""
     texts = ((model.new_text(_opening(content)), other) for content, other in pairs)
-    return {fingerprint(text): (text, other) for text, other in texts}
+    return {text_hash(text): (text, other) for text, other in texts}
 
 
 class _Terms:

@@ -33,7 +33,7 @@ class Classifier(Protocol):
 
 
 class Answerer(Protocol):
-    """A candidate whose answers are judged: a `Schedule`, or the labels already published."""
+    """Gives the answers to be evaluated: a model on a `Schedule`, or a copy of the labels topic."""
 
     def answer(self, batch: MessageBatch) -> Answers: ...
 
@@ -71,7 +71,7 @@ class Evaluation:
 
     title: str
     batches: Callable[[], Iterable[MessageBatch]]
-    candidates: list[tuple[str, Callable[[], Answerer]]]  # by name: ours, then any rival
+    candidates: list[tuple[str, Callable[[], Answerer]]]  # (name, factory): ours, then any rival
     explainer: Callable[[], Schedule]  # the model that explains a report's mistakes
     in_order: bool = True  # batches follow the messages' own order
     notes: list[str] = field(default_factory=list)

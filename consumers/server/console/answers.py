@@ -54,14 +54,14 @@ class _Shown(BaseModel):
     id: str
     variant: str | None = None
     source: str = ""
-    key: int = 0  # the message's fingerprint
+    key: int = 0  # the message's text hash
 
 
 class _Page(BaseModel):
     """What an open page shows, and wants to be kept up to date on."""
 
     shown: list[_Shown] = Field([], max_length=1000)
-    held: list[int] = Field([], max_length=1000)  # fingerprints to keep from other reviewers
+    held: list[int] = Field([], max_length=1000)  # text hashes to keep from other reviewers
     sent: list[tuple[int, int]] = []  # the partitions and offsets of feedback not yet answered
     labellers: bool = False  # whether the page wants the list of labellers
 

@@ -101,10 +101,10 @@ class ConsoleCache:
         with self._queue_lock:
             return list(self._queue)
 
-    def messages(self, fingerprints: Iterable[int]) -> list[Candidate]:
-        """Return the queue's messages that have these fingerprints, and still need a label."""
-        wanted = set(fingerprints)
-        return self._unlabelled([m for m in self.pool() if m.fingerprint in wanted])
+    def messages(self, text_hashes: Iterable[int]) -> list[Candidate]:
+        """Return the queue's messages that have these text hashes, and still need a label."""
+        wanted = set(text_hashes)
+        return self._unlabelled([m for m in self.pool() if m.text_hash in wanted])
 
     def hold(self, keys: Iterable[int]) -> None:
         with self._queue_lock:
@@ -139,7 +139,7 @@ class ConsoleCache:
 
     def unprompted(self, messages: list[Candidate]) -> tuple[Results, int | None]:
         """Score messages, each as if any label that the teacher gave it had not been learned."""
-        found = [self.examples.find(m.id, None, m.source, m.fingerprint) for m in messages]
+        found = [self.examples.find(m.id, None, m.source, m.text_hash) for m in messages]
         learned = [example.learned if example else None for example in found]
         if not any(learned):
             return self._backend.score([message.content for message in messages])
@@ -202,7 +202,7 @@ class ConsoleCache:
                 self._await_request(stop)
 
     def _reply(self, asked: int, broker: Broker, stop: Event) -> None:
-        """Release the calls of `follow` up to number `asked`, after reading any messages wanted."""
+        """Read messages if wanted, then wake the threads waiting in `follow` up to call `asked`."""
         if self._answered < self._wants_messages:
             self._failure = ""
             try:

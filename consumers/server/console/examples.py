@@ -15,7 +15,7 @@ from consumers.journal import Body, Configured, Example, Kept
 from consumers.journal.examples import place_of
 from consumers.journal.ledger import LEARNED, Ledger, kept_in, values_clause
 from consumers.learner.matching import Subject, find_example
-from consumers.review.queue import Candidate, Suspect, fingerprint, suspects
+from consumers.review.queue import Candidate, Suspect, suspects, text_hash
 from consumers.review.themes import MAX_CHARS
 from stream_nb.content import content_of, parts_of
 from stream_nb.core import Model
@@ -26,7 +26,7 @@ _INDEXES = f"""
     CREATE INDEX by_time ON examples (ts, id, variant) WHERE {LEARNED};
     CREATE INDEX by_label ON examples (label, ts, id, variant) WHERE {LEARNED};
     CREATE INDEX by_labeller ON examples (by, ts, id, variant) WHERE {LEARNED} AND by NOT NULL;
-    CREATE INDEX by_fingerprint ON examples (fingerprint);
+    CREATE INDEX by_text_hash ON examples (text_hash);
     CREATE INDEX spot_checks ON examples (ts) WHERE {LEARNED} AND predicted NOT NULL;
 """
 _COLUMNS = "id", "variant", "text", "rest"
@@ -56,13 +56,13 @@ class Filter(NamedTuple):
 
 
 class SearchableLedger(Ledger):
-    """A ledger in a private, unnamed file. Any thread may call the methods defined here."""
+    """The labelled examples in a temporary SQLite file. Methods defined here are thread-safe."""
 
     def __init__(self) -> None:
         db, self._lock = sqlite3.connect("", check_same_thread=False), Lock()
         weakref.finalize(self, db.close)
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536")
-        super().__init__(db, fingerprint)
+        super().__init__(db, text_hash)
         db.executescript(_INDEXES)
         self._labellers: tuple[int, dict[str, int]] = -1, {}  # `total_changes`, and the result then
 
@@ -75,11 +75,11 @@ class SearchableLedger(Ledger):
 
     def unlabelled(self, messages: Sequence[Candidate]) -> list[Candidate]:
         """Drop the messages that are labelled, other than by a program, and their near copies."""
-        values, parameters = values_clause([(m.fingerprint,) for m in messages])
+        values, parameters = values_clause([(m.text_hash,) for m in messages])
         query = f"""SELECT column1 FROM ({values}) WHERE EXISTS (SELECT 1 FROM examples
-            WHERE fingerprint = column1 AND {LEARNED} AND NOT machine)"""
+            WHERE text_hash = column1 AND {LEARNED} AND NOT machine)"""
         labelled = {key for [key] in self._rows(["column1"], query, parameters)}
-        rest = [message for message in messages if message.fingerprint not in labelled]
+        rest = [message for message in messages if message.text_hash not in labelled]
         known = self._with_ids([message.id for message in rest])
         return [m for m in rest if m.id not in known or not _is_taught(m, known[m.id])]
 
@@ -87,14 +87,14 @@ class SearchableLedger(Ledger):
         """Return an example with this id, which several texts may share.
 
         `variant` is the ledger's key for one of those texts. If it is None, the example is found
-        by its message's `source` (`topic:partition:offset`), or else by the fingerprint `key`.
+        by its message's `source` (`topic:partition:offset`), or else by its `text_hash`, `key`.
         """
         examples = self._with_ids([id]).get(id, {})
         if variant is not None:
             return examples.get(variant)
         found = [e for e in examples.values() if place_of(e.source) == source]
         found += [
-            e for e in examples.values() if e.parts and fingerprint(content_of(*e.parts)) == key
+            e for e in examples.values() if e.parts and text_hash(content_of(*e.parts)) == key
         ]
         return found[0] if found else None
 

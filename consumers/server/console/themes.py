@@ -16,7 +16,7 @@ class ThemeFinder:
 
     def __init__(self, cache: ConsoleCache) -> None:
         self._cache, self._finding = cache, Lock()
-        self._found: list[tuple[Theme, list[int]]] = []  # each with its messages' fingerprints
+        self._found: list[tuple[Theme, list[int]]] = []  # each with its messages' text hashes
         self._found_at = self._due = 0.0
 
     def latest(self) -> list[Theme]:
@@ -29,7 +29,7 @@ class ThemeFinder:
             return [theme for theme, _ in self._found]
 
     def offered(self) -> list[tuple[list[str], list[int]]]:
-        """Return each theme's words, and the fingerprints of its messages that need a label."""
+        """Return each theme's words, and the text hashes of its messages that need a label."""
         cache = self._cache
         if cache.is_loaded and time.monotonic() > self._due and self._finding.acquire(False):
             try:
@@ -39,14 +39,14 @@ class ThemeFinder:
                 self._finding.release()
         left = [(theme.words, cache.messages(keys)) for theme, keys in self._found]
         return [
-            (words, [message.fingerprint for message in messages])
+            (words, [message.text_hash for message in messages])
             for words, messages in left
             if len(messages) >= _FEWEST
         ]
 
     def _find(self) -> None:
         began = time.thread_time()
-        pool = {str(message.fingerprint): message for message in self._cache.pool()}
+        pool = {str(message.text_hash): message for message in self._cache.pool()}
         texts = [(key, message.content) for key, message in pool.items()]
         self._found = [
             (replace(theme, ids=[pool[key].id for key in theme.ids]), list(map(int, theme.ids)))

@@ -31,7 +31,7 @@ from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_noti
 
 _SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
 NOTHING_NAMED = Fields(), Fields(Wanted(is_legacy=True))
-_MAX_KEY_CHARS = 4000  # the total length of an object's keys
+_MAX_KEY_CHARS = 4000  # if an object's keys total more than this, only some are searched
 _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
 

@@ -96,7 +96,7 @@ def _decoder(settings: RegistrySettings, schema_id: int | UUID) -> Decoder:
         return bytes
     try:
         return (_protobuf if schema.schema_type == "PROTOBUF" else _avro)(schemas)
-    except Exception as error:  # the records are not at fault, so they must not be dropped
+    except Exception as error:  # not `BadRecord`, which would drop every record of this schema
         raise SettingsError(
             f"cannot use schema {schema_id} as {settings.url} gives it: {error!r:.200}"
         ) from None

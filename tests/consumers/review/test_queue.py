@@ -5,12 +5,12 @@ import pytest
 
 from consumers.cli.demo.sample import sample
 from consumers.review import queue as review
-from consumers.review.queue import ReviewQueue, fingerprint, suspects
+from consumers.review.queue import ReviewQueue, suspects, text_hash
 from stream_nb.core import Model
 from stream_nb.settings import ModelSettings
 from tests.consumers.review.test_error_reduction import FIRST_LABELS, HINTS, ONE_OFFS
 
-PAIRS = list({fingerprint(text): (text, label) for text, label in sample(3000)}.values())
+PAIRS = list({text_hash(text): (text, label) for text, label in sample(3000)}.values())
 TEXTS, LABELS = map(list, zip(*PAIRS, strict=True))
 WHYS = "unsure", "random"
 

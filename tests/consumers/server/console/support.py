@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from consumers.cli.demo.sample import sample
-from consumers.review.queue import fingerprint
+from consumers.review.queue import text_hash
 from tests.consumers.brokers.support import until
 
-PAIRS = list({fingerprint(text): (text, label) for text, label in sample(900)}.values())
+PAIRS = list({text_hash(text): (text, label) for text, label in sample(900)}.values())
 TAUGHT = [{"id": f"t{n}", "text": t, "label": y} for n, (t, y) in enumerate(PAIRS[:300])]
 MESSAGES = [{"id": f"m{n}", "text": text} for n, (text, _) in enumerate(PAIRS[300:])]
 CLASSES = ["billing", "delivery", "praise", "technical"]
