@@ -72,9 +72,11 @@ def _pages(shown: list[Part], charset: str) -> Iterator[Page]:
     """Yield the text of each part, and the subject of each mail that is forwarded in one.
 
     Forwarded mails and second alternatives get "> " before each line, to be weighed as quotes,
-    unless the mail has no other text.
+    unless the mail has no other text. A second alternative is also scored on its own, so the first
+    is then put on one line: otherwise its quotes and signature would be mixed into the second.
     """
     room, has_own_text = MAX_MARKUP, any(part.body.strip() and not part.is_aside for part in shown)
+    has_second_alternative = any(part.is_reversed for part in shown)
     for part in shown:
         pages = []
         if part.is_mail and part is not shown[0]:
@@ -86,5 +88,8 @@ def _pages(shown: list[Part], charset: str) -> Iterator[Page]:
                 read_html(text) if part.content_type == "text/html" else Page(text.strip())
             )
         for page in pages:
-            is_quoted = page.text and part.is_aside and has_own_text
-            yield page._replace(text="> " + page.text.replace("\n", "\n> ")) if is_quoted else page
+            if page.text and part.is_aside and has_own_text:
+                page = page._replace(text="> " + page.text.replace("\n", "\n> "))
+            elif has_second_alternative:
+                page = page._replace(text=" ".join(page.text.split()).lstrip("> "))
+            yield page

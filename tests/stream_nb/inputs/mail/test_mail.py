@@ -5,6 +5,7 @@ import time
 import pytest
 
 from stream_nb.content import MAX_HEADER_BYTES
+from stream_nb.core.quotes import split_quotes
 from stream_nb.inputs.files.formats import read_files
 from stream_nb.inputs.limits import MAX_MIME_DEPTH, MAX_MIME_PARTS
 from stream_nb.inputs.records.messages import read_message
@@ -268,6 +269,12 @@ def test_a_plain_alternative_after_the_html_is_read_too_as_some_clients_show_the
     raw = multipart(HTML, b"\nCheap pills", kind=b"alternative")
     assert text(raw) == "Offer\nBuy now\n> Cheap pills"
     assert "alternatives:reversed" in tokens(raw)
+
+
+def test_quotes_in_the_html_are_not_mixed_into_a_plain_alternative_after_it():
+    html = b"Content-Type: text/html\n\n<blockquote>Lunch?</blockquote><p>Yes<p>-- <p>Sam"
+    raw = multipart(html, b"\nCheap pills", kind=b"alternative")
+    assert split_quotes(text(raw).encode()) == (b"Offer\nLunch? Yes -- Sam", b"\n> Cheap pills")
 
 
 @pytest.mark.parametrize(
