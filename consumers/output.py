@@ -32,7 +32,8 @@ class Scored(NamedTuple):
     def only(self, wanted: NDArray[Any], with_refused: bool = False) -> Scored:
         """Return the messages for which `wanted` is true."""
         columns: list[list[Any]] = [self.records, *self.messages[:3]]
-        records, ids, contents, sources = (list(compress(c, wanted.tolist())) for c in columns)
+        flags = wanted.tolist()
+        records, ids, contents, sources = (list(compress(column, flags)) for column in columns)
         messages = Messages(ids, contents, sources, self.messages.refused if with_refused else [])
         return Scored(records, messages, self.results.only(wanted), self.by)
 

@@ -24,7 +24,7 @@ from consumers.learner.accuracy import AccuracyTracker, count_reviews_of_teacher
 from consumers.learner.cache import Cache
 from consumers.learner.decisions import Decided
 from consumers.learner.fencing import JournalWriter
-from consumers.learner.traffic import Traffic
+from consumers.learner.traffic import LabelSampler
 from consumers.learner.vectors import with_vectors
 from consumers.monitor import Gauges
 from consumers.records import dead_letter
@@ -54,7 +54,8 @@ class Committer:
     ) -> None:
         self._settings, self._broker, self._writer = settings, broker, writer
         self._state, self._cache, self._gauges = follower.state, cache, gauges
-        self._accuracy, self._traffic = AccuracyTracker(), Traffic(broker, settings.topics.labels)
+        self._accuracy = AccuracyTracker()
+        self._traffic = LabelSampler(broker, settings.topics.labels)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
         self._snapshot_version, self._snapshot_time = 0, time.monotonic()
         self._compact_at_ms: float | None = None

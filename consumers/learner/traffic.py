@@ -6,14 +6,14 @@ import numpy as np
 import orjson
 
 from consumers.brokers.base import Broker, Positions
-from consumers.brokers.ranges import read_between
+from consumers.brokers.ranges import newest, read_between
 from consumers.monitor import lag
 from stream_nb.precision import Tracker
 
 _SAMPLE = 1000  # the most label records that are read at a time, over all partitions
 
 
-class Traffic:
+class LabelSampler:
     """Reads the newest of the label records that were written since it last looked."""
 
     def __init__(self, broker: Broker, topic: str) -> None:
@@ -22,9 +22,9 @@ class Traffic:
 
     def show_to(self, tracker: Tracker) -> None:
         starts, ends = self._broker.starts(self._topic), self._broker.ends(self._topic, stable=True)
-        newest = {p: max(starts[p], end - _SAMPLE // len(ends) - 1) for p, end in ends.items()}
-        since = {p: max(starts[p], self._seen.get(p, newest[p])) for p in ends}
-        sampled = {p: max(since[p], newest[p]) for p in ends}
+        seen = self._seen or newest(starts, ends, _SAMPLE)
+        since = {p: max(starts[p], seen.get(p, 0)) for p in ends}
+        sampled = newest(since, ends, _SAMPLE)
         sureness = []
         for records in read_between(self._broker, sampled, ends):
             for record in records:

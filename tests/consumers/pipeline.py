@@ -232,6 +232,7 @@ class Process(subprocess.Popen):
     def end(self):
         self.kill()
         self.wait()
+        print(f"{self.log_file.name}:\n{self.log[-3000:]}")  # pytest shows this if the test fails
 
 
 def _overlaid(under, over):

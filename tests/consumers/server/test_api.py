@@ -256,7 +256,7 @@ def test_an_encoder_gives_the_scorers_answers_and_never_runs_on_the_event_loop(
     assert [label["label"] for label in pipeline.read("labels")] == [a["label"] for a in answers]
 
 
-def test_generated_requests_find_no_server_error_and_answers_match_the_description(http):
+def test_generated_requests_find_no_server_error_and_answers_match_the_description(http, pipeline):
     described = schemathesis.openapi.from_dict(http.get("/openapi.json").json())
     operations = [found.ok() for found in described.get_all_operations()]
     assert {"/v1/predict", "/v1/messages", "/v1/feedback"} < {each.path for each in operations}
@@ -266,6 +266,7 @@ def test_generated_requests_find_no_server_error_and_answers_match_the_descripti
     @settings(max_examples=150, suppress_health_check=list(HealthCheck), database=None)
     @given(st.one_of(cases))
     def ask(case):
-        case.call_and_validate(base_url=str(http.base_url), checks=checks)
+        case.call_and_validate(base_url=str(http.base_url), checks=checks, timeout=60)
 
-    ask()
+    with pipeline.in_background(pipeline.scorer()):  # `wait=true` waits for a scorer's record
+        ask()
