@@ -13,7 +13,7 @@ from stream_nb.content import FIELD_BREAK
 from stream_nb.core import features as f
 from stream_nb.core.characters import BREAK, CODE_POINT, UNSPACED
 from stream_nb.core.featurizer import Extracted
-from stream_nb.core.jit import Array, native
+from stream_nb.core.jit import Array, native, pack
 from stream_nb.core.names import spelled
 from stream_nb.core.phrases import phrases
 from stream_nb.core.scoring import EVIDENCE, KINDS, LIKELIHOOD, STRONGEST, Scores
@@ -126,7 +126,7 @@ def _evidence(arrays: Arrays, keys: Array) -> Array:
     """Return [feature, kind, class]: each feature's evidence, as if it were a whole message."""
     evidence = np.zeros((len(keys), KINDS, len(arrays.scoring.classes)))
     own = arrays._replace(scores=Scores.new(arrays.scoring))
-    weigh_each.call(own, native(keys, np.uint64), evidence)
+    weigh_each.call(pack(own), native(keys, np.uint64), evidence)
     return evidence
 
 

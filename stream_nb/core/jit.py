@@ -25,6 +25,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 from numpy.typing import NDArray
@@ -49,15 +50,30 @@ _SOURCES = zlib.crc32(
 )
 
 
+class _CalleeCompiler(Compiler):  # type: ignore[misc]
+    """Stops at LLVM's intermediate code, which each `entry` links in and turns into machine code."""
+
+    def compile_extra(self, function: Any) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        self.state.library = library
+        # numba files a callee under its machine code's built-in function. Any new built-in will do.
+        self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda *_: [].copy)
+        return super().compile_extra(function)
+
+
+_CALLEE_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": _CalleeCompiler, **_OPTIONS}
+
+
 def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that only other compiled functions call."""
-    return cast(Callable[P, R], numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Callable[P, R], numba.njit(**_CALLEE_OPTIONS)(function))
 
 
 def inlined[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Like `compiled`, for a small function in an inner loop."""
-    options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
-    return cast(Callable[P, R], numba.njit(**options)(function))
+    return cast(Callable[P, R], numba.njit(forceinline=True, **_CALLEE_OPTIONS)(function))
 
 
 def as_python[**P, R](function: Callable[P, R]) -> Callable[P, R]:

@@ -269,7 +269,7 @@ class Model:
                 actions = np.full(len(out.choices), SCORE, np.uint8)
                 with borrowed_workspace() as work:
                     own = Arrays(*arrays[:-2], work, Scores.new(arrays.scoring))
-                    run_many.call(own, data, 0, steps.Batch(actions, *[places] * 3), 0, out)
+                    run_many.call(pack(own), data, 0, steps.Batch(actions, *[places] * 3), 0, out)
 
             in_parts(score_part, contents)
         return results
@@ -293,8 +293,8 @@ class Model:
                     places = np.fromiter(map(number.__getitem__, classes), np.int64)
                     columns = np.array([*(self._columns.get(label, -1) for label in every), -1])
                 batch = steps.Batch(actions, numbers, columns, places)
-                arrays = self._arrays._replace(work=work)
-                stop, index, at, count = run_many.call(arrays, data, at, batch, index, out)
+                packed = pack(self._arrays._replace(work=work))
+                stop, index, at, count = run_many.call(packed, data, at, batch, index, out)
                 if stop != steps.DONE:
                     self._attend(stop, labels[index - (stop <= steps.EMPTY_CLASS)], count)
         return results

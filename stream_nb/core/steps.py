@@ -34,6 +34,7 @@ from stream_nb.core.features import (
 from stream_nb.core.jit import (
     Array,
     brief_entry,
+    compiled,
     entry,
     i64,
     inlined,
@@ -86,8 +87,9 @@ def new_state() -> Array:
     )
 
 
-@inlined
-def _score(arrays: Arrays, features: Array, quote: Array) -> tuple[bool, bool]:
+@compiled
+def _score(packed: Array, features: Array, quote: Array) -> tuple[bool, bool]:
+    arrays = unpack(packed)
     return score(arrays.counts, arrays.scoring, features, quote, arrays.work.found, arrays.scores)
 
 
@@ -102,9 +104,10 @@ def _sampled(features: Array, quote: Array) -> int:
     return len(features) + len(quote) if len(quote) else _before_whole_text(features)
 
 
-@inlined
-def _take_out(arrays: Arrays, features: Array, column: int) -> bool:
+@compiled
+def _take_out(packed: Array, features: Array, column: int) -> bool:
     """Subtract an example's features. If one is missing and none was ever evicted, undo it all."""
+    arrays = unpack(packed)
     if column < 0:
         return False
     warm_runs(arrays.counts, features, arrays.work.found)
@@ -128,8 +131,9 @@ def _unlearn(arrays: Arrays, features: Array, quote: Array, column: int) -> int:
 
 
 @inlined
-def _offer(arrays: Arrays, features: Array, quote: Array, column: int, scored: bool) -> bool:
+def _offer(packed: Array, features: Array, quote: Array, column: int, scored: bool) -> bool:
     """Add an example to the sample if it qualifies. Return False if the sample must grow first."""
+    arrays = unpack(packed)
     sample, probabilities = arrays.sample, arrays.scores.probabilities
     sampled = arrays.work.features[: _sampled(features, quote)]
     hashed = sampling.content_hash(sampled, arrays.label_hashes[column])
@@ -141,7 +145,7 @@ def _offer(arrays: Arrays, features: Array, quote: Array, column: int, scored: b
     # run of one label, as in a sorted file, says nothing about how examples are being picked.
     if arrays.state[0].fitted and column != sample.state[0].last_column:
         if not scored:
-            _score(arrays, features, quote)
+            _score(packed, features, quote)
         best = own = 0.0
         for c, row in enumerate(arrays.scoring.classes):
             best = max(best, probabilities[c])
@@ -154,10 +158,11 @@ def _offer(arrays: Arrays, features: Array, quote: Array, column: int, scored: b
     return True
 
 
-@inlined
+@compiled
 def _learn(
-    arrays: Arrays, data: bytes, features: Array, quote: Array, column: int, scored: bool
+    packed: Array, data: bytes, features: Array, quote: Array, column: int, scored: bool
 ) -> int:
+    arrays = unpack(packed)
     counts, state = arrays.counts, arrays.state[0]
     if column < 0:
         return NEEDS_CLASS
@@ -165,7 +170,7 @@ def _learn(
         return TABLE_FULL
     if not naming.has_room(arrays.names, len(features)):
         return NAMES_FULL
-    if arrays.scoring.state[0].weighted and not _offer(arrays, features, quote, column, scored):
+    if arrays.scoring.state[0].weighted and not _offer(packed, features, quote, column, scored):
         return SAMPLE_FULL
     warm_runs(counts, features, arrays.work.found)
     to_name = -counts.vocabulary[WORDS] - counts.vocabulary[HEADERS]
@@ -194,8 +199,9 @@ class Outcome(NamedTuple):
     end: int  # where the next message begins
 
 
-@inlined
-def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Outcome:
+@compiled
+def _step(packed: Array, data: bytes, at: int, action: int, column: int) -> Outcome:
+    arrays = unpack(packed)
     state, examples = arrays.state[0], arrays.counts.examples
     if action & SCORE and state.fits_itself and state.changes_to_fit <= 0:
         return Outcome(NEEDS_FIT, -1, False, False, False, 0, at)
@@ -204,7 +210,7 @@ def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Out
     features, quote = arrays.work.features[:count], arrays.work.features[count : count + quoted]
     stop, choice = DONE, -1
     informed = recalled = unfamiliar = False
-    if action & LEAVE_OUT and not _take_out(arrays, features, column):
+    if action & LEAVE_OUT and not _take_out(packed, features, column):
         stop, action = NOT_THERE, SCORE
     if action & SCORE:
         # If this is its class's only example, keep it counted, so that the class still has a prior.
@@ -213,7 +219,7 @@ def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Out
             examples[column] -= 1
         # When leaving out, skip the whole-text feature, or a duplicate's label would decide alone.
         weighed = _before_whole_text(features) if action & LEAVE_OUT else count
-        informed, recalled = _score(arrays, features[:weighed], quote)
+        informed, recalled = _score(packed, features[:weighed], quote)
         recalled |= weighed < count and is_known(arrays.counts, features[weighed].key)
         scoring, scores = arrays.scoring, arrays.scores
         if informed and not recalled and scoring.state[0].familiar:
@@ -226,9 +232,9 @@ def _step(arrays: Arrays, data: bytes, at: int, action: int, column: int) -> Out
         put_back(arrays.counts, features, column)
         arrays.scoring.state[0].stale = True
     elif action & LEARN:
-        stop = _learn(arrays, data, features, quote, column, action & SCORE != 0)
+        stop = _learn(packed, data, features, quote, column, action & SCORE != 0)
     elif action & UNLEARN:
-        there = _take_out(arrays, features, column)
+        there = _take_out(packed, features, column)
         stop = _unlearn(arrays, features, quote, column) if there else NOT_THERE
     return Outcome(stop, choice, informed, recalled, unfamiliar, count + quoted, end)
 
@@ -259,20 +265,21 @@ class Out(NamedTuple):
 @brief_entry
 def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, int, int, bool]:
     """Take one step. Return (stop code, choice, feature count, unfamiliar or without evidence)."""
-    outcome = _step(unpack(packed), data, i64(0), action, column)
+    outcome = _step(packed, data, i64(0), action, column)
     doubtful = outcome.unfamiliar or not (outcome.informed or outcome.recalled)
     return outcome.stop, outcome.choice, outcome.features, doubtful
 
 
 @entry
 def run_many(
-    arrays: Arrays, data: bytes, at: int, batch: Batch, first: int, out: Out
+    packed: Array, data: bytes, at: int, batch: Batch, first: int, out: Out
 ) -> tuple[int, int, int, int]:
     """Take steps until one stops. Return (code, next step, its offset in `data`, feature count)."""
+    arrays = unpack(packed)
     for index in range(first, len(batch.actions)):
         action = i64(batch.actions[index])
         column = batch.columns[batch.labels[index]] if action != SCORE else -1
-        outcome = _step(arrays, data, at, action, column)
+        outcome = _step(packed, data, at, action, column)
         stop, choice, informed, recalled, unfamiliar, count, end = outcome
         if action & SCORE and stop != NEEDS_FIT:
             for c in range(u64(len(batch.places) if out.probabilities.shape[1] else 0)):
@@ -302,8 +309,9 @@ def refresh_if_stale(packed: Array) -> None:
 
 
 @entry
-def weigh_each(arrays: Arrays, keys: Array, evidence: Array) -> None:
+def weigh_each(packed: Array, keys: Array, evidence: Array) -> None:
     """Fill in [feature, kind, class] for known features, as if each were a whole message."""
+    arrays = unpack(packed)
     one = arrays.work.features[:1]
     for index, key in enumerate(keys):
         one[0].key = key

@@ -11,7 +11,7 @@ import numpy as np
 
 from stream_nb.core.counts import Counts, add_example, locate, put_back
 from stream_nb.core.features import GROUP_NAMES, QUOTE, QUOTED_WORDS, TEXTS, WORDS, group_of
-from stream_nb.core.jit import U64, Array, entry, inlined, u64
+from stream_nb.core.jit import U64, Array, entry, inlined, pack, u64, unpack
 from stream_nb.core.regression import Problem, Pull, curvature, minimise
 from stream_nb.core.scoring import (
     KINDS,
@@ -249,7 +249,7 @@ def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:
         np.ones(shape),
         *np.zeros((2, len(members))),
     )
-    count = _weigh_members.call(arrays, members, keys, groups, priorities, out)
+    count = _weigh_members.call(pack(arrays), members, keys, groups, priorities, out)
     *tables, lengths, familiarities = out
     evidence, classes, stands_for = (np.ascontiguousarray(table[:, :count]) for table in tables)
     return _HeldOut(evidence, classes, stands_for, lengths[:count], familiarities[:count])
@@ -257,12 +257,13 @@ def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:
 
 @entry
 def _weigh_members(
-    arrays: Arrays, members: Array, keys: Array, groups: Array, priorities: Array, out: _HeldOut
+    packed: Array, members: Array, keys: Array, groups: Array, priorities: Array, out: _HeldOut
 ) -> int:
     """Score each sampled example with its own counts removed, and write its evidence to `out`.
 
     An example that then has no known feature is skipped. Returns how many were written.
     """
+    arrays = unpack(packed)
     counts, scoring, scores, found = arrays.counts, arrays.scoring, arrays.scores, arrays.work.found
     example = 0
     for member in members:
