@@ -12,9 +12,9 @@ from stream_nb.content import FIELD_BREAK
 _COLON = r"(?::|：)"
 _MARKED_LINES = r"(?:\n(?:\ *+\n){0,2}\ *+(?:>|＞).*+)++"
 # The last line of "On Monday, Sam wrote:". In some languages Gmail omits the verb, so an address
-# and ">:" match too. For speed, the line's last byte is checked first (9A ends a full-width colon).
+# and ">:" match too. For speed, the line's last bytes are checked first (9A ends a wide colon).
 _WROTE = rf"""
-    (?=.{{0,240}}+(?<=[:\x9a\ ])$)(?=.*{_COLON}\ *+$)
+    (?=.{{0,240}}+(?<=[:\x9a\ ])(?<![^:\x9a\ ]\ )$)(?=.*{_COLON}\ *+$)
     .*?(?:wrote|writes|schrieb|écrit|escribió|escreveu|scritto|schreef|skrev|kirjoitti|napisał
         |napsal|írta|yazdı|написал|пишет|έγραψε|写道|寫道|작성|書きました|menulis|viết|كتب
         |\w>\ ?:).*+
