@@ -32,6 +32,7 @@ from stream_nb.core.jit import (
     native,
     prefetch,
     record,
+    sum_of,
     u64,
 )
 from stream_nb.core.lanes import BYTE_LANES, LANES, Lanes, bit_fields, bytes_before, load
@@ -347,7 +348,7 @@ def _pool_needed(used: int, features: int, width: int) -> int:
 def has_room(counts: Counts, features: int, width: int) -> bool:
     used = counts.state[0].pool_used
     fits_pool = used + _pool_needed(used, features, width) <= len(counts.pool)
-    return bool(fits_pool and counts.vocabulary.sum() + features <= MAX_LOAD * len(counts.rows))
+    return bool(fits_pool and sum_of(counts.vocabulary) + features <= MAX_LOAD * len(counts.rows))
 
 
 @inlined
@@ -498,7 +499,7 @@ def sweep(counts: Counts, features: Array, column: int) -> None:
         elif is_pooled(tally):
             tiles, place = i64(run_length(tally)), _place_in_run(counts, tally, column & -LANES)
             at = i64(_tile_at(tally, place))
-            if place < tiles and not pool[at + 1 : at + _TILE].any():
+            if place < tiles and not sum_of(pool[at + 1 : at + _TILE]):
                 for to in range(at, i64(_tile_at(tally, tiles - 1))):
                     pool[to] = pool[to + _TILE]
                 counts.rows[slot].tally = _run_tally(i64(_start(tally)), tiles - 1)

@@ -51,7 +51,7 @@ _SOURCES = zlib.crc32(
 
 
 class _CalleeCompiler(Compiler):  # type: ignore[misc]
-    """Stops at LLVM's intermediate code, which each `entry` links in and turns into machine code."""
+    """Stops at LLVM's intermediate code. Each `entry` links that in, and makes machine code."""
 
     def compile_extra(self, function: Any) -> Any:
         library = self.state.targetctx.codegen().create_library(function.__qualname__)
@@ -197,6 +197,15 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         )
 
     return numba.void(array, index), generate
+
+
+@inlined
+def sum_of(numbers: Array) -> int:
+    """Add whole numbers. With `numbers.sum()`, each process would import scipy, and start late."""
+    total = 0
+    for index in range(u64(len(numbers))):
+        total += numbers[index]
+    return total
 
 
 def record(**fields: type) -> Array:

@@ -43,7 +43,18 @@ from stream_nb.core.features import (
     group_of,
     key_of,
 )
-from stream_nb.core.jit import U64, Array, aligned_zeros, compiled, entry, i64, inlined, record, u64
+from stream_nb.core.jit import (
+    U64,
+    Array,
+    aligned_zeros,
+    compiled,
+    entry,
+    i64,
+    inlined,
+    record,
+    sum_of,
+    u64,
+)
 from stream_nb.core.lanes import (
     LANES,
     Lanes,
@@ -174,7 +185,7 @@ def _prior_sizes(examples: int, extra: float) -> tuple[float, float]:
 @compiled
 def refresh(counts: Counts, scoring: Scoring) -> None:
     state, classes, width = scoring.state[0], len(scoring.classes), scoring.smoothing.shape[2]
-    state.examples = counts.examples[:width].sum()
+    state.examples = sum_of(counts.examples[:width])
     unfixed = softened_unfixed = 0.0
     for row in scoring.classes:
         if not (row.fixed_prior and state.unfixed_share):
@@ -191,13 +202,13 @@ def refresh(counts: Counts, scoring: Scoring) -> None:
         if not counts.vocabulary[group] or group == TEXTS:
             continue
         smoothing = scoring.smoothing[group]
-        per_token = all_alphas / (counts.totals[group, :width].sum() + classes)
+        per_token = all_alphas / (sum_of(counts.totals[group, :width]) + classes)
         for column in range(u64(0), u64(width), u64(LANES)):
             tokens = load(counts.totals, (group, column))
             if state.weighted:  # α is in proportion to the class's share of this group's counts
                 alpha, vocabulary = (tokens + 1.0) * per_token, counts.vocabulary[group]
             else:
-                alpha, vocabulary = tokens * 0.0 + state.alpha, counts.vocabulary.sum()
+                alpha, vocabulary = tokens * 0.0 + state.alpha, sum_of(counts.vocabulary)
                 tokens = tokens * 0.0
                 for other in range(u64(1), u64(GROUPS)):
                     tokens = tokens + load(counts.totals, (other, column))

@@ -39,6 +39,7 @@ from stream_nb.core.jit import (
     i64,
     inlined,
     record,
+    sum_of,
     u64,
     unpack,
 )
@@ -152,7 +153,7 @@ def _offer(packed: Array, features: Array, quote: Array, column: int, scored: bo
             own = probabilities[c] if row.column == column else own
         sampling.note_verdict(sample, own == best, best)
     sample.state[0].last_column = column
-    examples = arrays.counts.examples[: arrays.scoring.smoothing.shape[2]].sum()
+    examples = sum_of(arrays.counts.examples[: arrays.scoring.smoothing.shape[2]])
     if not sampling.is_closed(sample.state[0], examples):
         sampling.admit(sample, hashed, column, sampled)
     return True
@@ -185,8 +186,8 @@ def _learn(
     counts.examples[column] += 1
     state.changes_to_fit -= 1
     arrays.scoring.state[0].stale = True
-    over = counts.vocabulary.sum() > state.max_features or counts.state[0].cells > state.max_cells
-    return OVER_CAP if over else DONE
+    too_many = sum_of(counts.vocabulary) > state.max_features
+    return OVER_CAP if too_many or counts.state[0].cells > state.max_cells else DONE
 
 
 class Outcome(NamedTuple):
