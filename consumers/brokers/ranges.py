@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 
-from consumers.brokers.base import Broker, Partition, Positions, Reader, Record
+from consumers.brokers.base import Broker, Interrupted, Partition, Positions, Reader, Record
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ def newest(starts: Positions, ends: Positions, room: int) -> Positions:
 
 def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Record]]:
     """Yield batches of records until the reader has reached `ends`."""
+    if unread := [p for p, end in ends.items() if end and p not in reader.positions()]:
+        raise Interrupted(f"the partitions of {unread[0][0]} have changed")  # or we would never end
     heard = time.monotonic()
     while not reached(reader.positions(), ends):
         if records := reader.poll(0.05, BATCH):

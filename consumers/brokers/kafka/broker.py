@@ -39,6 +39,7 @@ class KafkaBroker(KafkaCluster):
     def delete_topic(self, topic: str) -> None:
         def delete(deleted: str | None) -> None:
             if deleted and self.topic_id(topic) == deleted:
+                self._expected.discard(topic)
                 self.client.delete_topic(topic)
                 raise Interrupted(f"topic {topic} was deleted but has not gone")
 

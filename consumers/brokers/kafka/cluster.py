@@ -26,6 +26,7 @@ class KafkaCluster:
     def __init__(self, address: str, client: ClientName | None, settings: KafkaSettings) -> None:
         self._address = address.replace(" ", "")
         self._settings, self.timeout_s = settings, settings.connect_timeout_s
+        self._expected: set[str] = set()  # the topics that we have reason to think exist
         client = client or _default_client(settings)
         self.description = f"{self._address} ({client})"
         self.client = _connect(client, self._address, settings)
@@ -70,18 +71,26 @@ class KafkaCluster:
         return cluster
 
     def topic(self, name: str) -> TopicInfo | None:
-        with suppress(Missing):
-            return self.ask(f"look up topic {name}", self.client.topic, name, exists=False)
-        return None
+        """Look up a topic. If it is expected but not found, try again for a moment.
+
+        Any broker may answer, and one may not yet have heard of a topic that another has shown us.
+        """
+        deadline = time.monotonic() + _SPREAD_S * (name in self._expected)
+        while True:
+            with suppress(Missing):
+                found = self.ask(f"look up topic {name}", self.client.topic, name, exists=False)
+                self._expected.add(name)
+                return found
+            if time.monotonic() >= deadline:
+                self._expected.discard(name)
+                return None
+            time.sleep(0.05)
 
     def existing_topic(self, name: str) -> TopicInfo:
-        """Look up a topic that should exist, allowing for one that has only just been made."""
-        deadline = time.monotonic() + _SPREAD_S
-        while (found := self.topic(name)) is None:
-            if time.monotonic() > deadline:
-                raise Missing(f"there is no topic {name}")
-            time.sleep(0.05)
-        return found
+        self._expected.add(name)
+        if found := self.topic(name):
+            return found
+        raise Missing(f"there is no topic {name}")
 
     def topic_id(self, topic: str) -> str | None:
         found = self.topic(topic)

@@ -3,6 +3,8 @@
 import random
 import time
 from contextlib import suppress
+from itertools import chain, repeat
+from unittest.mock import Mock
 
 import pytest
 from confluent_kafka import Producer
@@ -10,8 +12,9 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.record import MemoryRecords
 
-from consumers.brokers.base import RECORD_BYTES, BrokerError, Outgoing
-from consumers.brokers.kafka.errors import explain
+from consumers.brokers.base import RECORD_BYTES, BrokerError, Interrupted, Outgoing
+from consumers.brokers.kafka.errors import Missing, explain
+from consumers.brokers.ranges import read_to
 from consumers.brokers.settings import KafkaSettings
 from tests.consumers.brokers.support import Rig, lasting_error, numbered, take, until, values
 
@@ -40,6 +43,19 @@ def test_confluent_is_used_unless_pinned(kafka_address, prefix):
     for pinned, used in [(None, "confluent"), ("kafka-python", "kafka-python")]:
         with Rig(kafka_address, pinned, prefix) as rig:
             assert rig.broker.description == f"{kafka_address} ({used})"
+
+
+def test_a_broker_that_has_not_heard_of_a_new_topic_does_not_make_it_look_empty(kafka, monkeypatch):
+    topic, client = kafka.topic(), kafka.broker.client
+    kafka.send(topic, numbered(3))
+    answers = chain([Missing("not yet")] * 2, repeat(client.topic(topic)))
+    monkeypatch.setattr(client, "topic", Mock(side_effect=answers))
+    assert kafka.broker.ends(topic) == {(topic, 0): 3}
+
+
+def test_reading_to_the_end_of_a_partition_that_the_reader_lacks_does_not_hang(kafka):
+    with pytest.raises(Interrupted, match="partitions"):
+        next(read_to(kafka.broker, kafka.reader({}), {(kafka.topic(), 0): 1}))
 
 
 def test_one_client_goes_on_from_the_offsets_of_the_other(kafka):
