@@ -1,18 +1,34 @@
 import os
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from hypothesis import settings
 
+from stream_nb import TextClassifier
 from tests.kafka.finding import any_kafka
-from tests.kafka.jars import Unavailable
+from tests.kafka.jars import Unavailable, classpath
 from tests.kafka.server import LocalKafka
 
 settings.register_profile("repeatable", derandomize=True, deadline=None)
 settings.load_profile("repeatable")
 
 CLIENTS = ["kafka-python", "confluent"]
+
+
+def pytest_xdist_auto_num_workers(config):
+    """Share the whole suite among workers, but run named files or folders in this process."""
+    if config.option.file_or_dir:
+        return 0
+    TextClassifier()  # compile and download once, and not in every worker
+    with suppress(Unavailable):
+        classpath()
+    return min(os.process_cpu_count() + 1, 4)  # one more than the cores, as many tests wait
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the slowest files, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_short_run.py"))
 
 
 @contextmanager
