@@ -1,4 +1,4 @@
-"""Patches for five defects of kafka-python 3.0, which its public interface cannot avoid.
+"""Patches for six defects of kafka-python 3.0, which its public interface cannot avoid.
 
 This is the only file that touches the library's insides. The broker tests cover each patch.
 The library is pinned, and a missing target fails this import.
@@ -72,6 +72,16 @@ def _keep_last_answer(transport: Any, receive: Any) -> Any:
     """Keep the bytes that arrive just before a disconnect, such as the refusal of a password."""
     data, error = receive(transport)
     return data, None if data else error
+
+
+@_patch("kafka.coordinator.consumer:ConsumerCoordinator", "need_rejoin")
+def _finish_every_join(coordinator: Any, need_rejoin: Any) -> Any:
+    """Keep joining the group until the join is complete.
+
+    When a topic's partitions change and the join outlasts one poll, the library would forget the
+    join, and the consumer would never read again.
+    """
+    return coordinator.rejoining or need_rejoin(coordinator)
 
 
 @_patch("kafka:KafkaAdminClient", "describe_cluster")

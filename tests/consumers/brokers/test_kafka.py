@@ -10,6 +10,7 @@ import pytest
 from confluent_kafka import Producer
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
+from kafka.coordinator.base import BaseCoordinator
 from kafka.record import MemoryRecords
 
 from consumers.brokers.base import RECORD_BYTES, BrokerError, Interrupted, Outgoing
@@ -234,7 +235,13 @@ def test_a_topic_that_we_create_takes_a_full_record_whatever_the_brokers_default
         )
 
 
-def test_added_partitions_are_noticed(kafka_address, client, prefix, admin):
+def test_added_partitions_are_noticed(kafka_address, client, prefix, admin, monkeypatch):
+    async def outlasting_a_poll(coordinator, join=BaseCoordinator._do_join_and_sync_async):
+        assignment = await join(coordinator)
+        await coordinator._manager._net.sleep(0.3)
+        return assignment
+
+    monkeypatch.setattr(BaseCoordinator, "_do_join_and_sync_async", outlasting_a_poll)
     eager = KafkaSettings(
         session_timeout_s=2,
         kafka_python={"metadata_max_age_ms": "200"},
