@@ -66,6 +66,25 @@ class _CalleeCompiler(Compiler):  # type: ignore[misc]
 _CALLEE_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": _CalleeCompiler, **_OPTIONS}
 
 
+class _EntryCompiler(Compiler):  # type: ignore[misc]
+    """Makes the callees private to the entry, so that LLVM may drop their unused arguments."""
+
+    def compile_extra(self, function: Any) -> Any:
+        library = self.state.targetctx.codegen().create_library(function.__qualname__)
+        optimise = library._optimize_final_module
+
+        def optimise_as_a_whole() -> None:
+            for callee in library.get_defined_functions():
+                if callee.linkage.name == "linkonce_odr":
+                    callee.linkage = "internal"
+            optimise()
+
+        library._optimize_final_module = optimise_as_a_whole
+        library.enable_object_caching()
+        self.state.library = library
+        return super().compile_extra(function)
+
+
 def compiled[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile a function that only other compiled functions call."""
     return cast(Callable[P, R], numba.njit(**_CALLEE_OPTIONS)(function))
@@ -97,7 +116,9 @@ class entry[**P, R]:
 
     def __init__(self, function: Callable[P, R]) -> None:
         function.__qualname__ += f"_{_SOURCES:08x}"
-        self._dispatcher = numba.njit(nogil=self._releases_gil, **_OPTIONS)(function)
+        self._dispatcher = numba.njit(
+            nogil=self._releases_gil, pipeline_class=_EntryCompiler, **_OPTIONS
+        )(function)
         self._load: Callable[..., Any] = lambda *_: None
         with suppress(RuntimeError):  # with no folder to write to, every process compiles
             self._dispatcher.enable_caching()
