@@ -73,8 +73,9 @@ KINDS = len(EVIDENCE)
 LIKELIHOOD, RARE, LOPSIDED, STRONGEST, DISTINCTIVE = map(u64, range(KINDS))
 _PRODUCT = u64(KINDS)  # an extra row of evidence: a running product, for `_take_logs`
 
-# Rows of `smoothing`: 1 / α, the class's share of a group's counts, and log P(an unseen feature).
-_PER_ALPHA, _USUAL, _LOG_UNSEEN = map(u64, range(3))
+# Rows of `smoothing`: 1 / α, the class's share of a group's counts, log P(an unseen feature), and
+# a factor that shrinks DISTINCTIVE evidence for a large class, which has seen more by chance.
+_PER_ALPHA, _USUAL, _LOG_UNSEEN, _PER_SIZE = map(u64, range(4))
 
 _MAX_PRODUCT = 1e270  # take a product's log at this size, before one more factor can overflow it
 _COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
@@ -108,7 +109,7 @@ class Scoring(NamedTuple):
 
     classes: Array  # of CLASS, in the order of their labels
     weights: Array  # [group, kind of evidence]
-    smoothing: Array  # [group, _PER_ALPHA to _LOG_UNSEEN, column]
+    smoothing: Array  # [group, _PER_ALPHA to _PER_SIZE, column]
     distinctiveness: Array  # [how many classes have seen a feature]; empty if it is not used
     ignored: Array  # the keys of words that `familiarity` does not count
     state: Array
@@ -133,7 +134,7 @@ class Scoring(NamedTuple):
         state["min_confidence"], state["stale"] = settings.min_confidence, True
         classes, count = np.zeros(len(columns), CLASS), len(columns)
         classes["column"] = columns
-        smoothing = aligned_zeros((GROUPS, 3, (max(columns, default=0) // LANES + 1) * LANES))
+        smoothing = aligned_zeros((GROUPS, 4, (max(columns, default=0) // LANES + 1) * LANES))
         distinctiveness = np.zeros(0)
         if settings.weighted and settings.tokenizer > 1 and count >= _MIN_DISTINCTIVE_CLASSES:
             distinctiveness = 1 - np.log(np.arange(count + 1).clip(1)) / math.log(count)
@@ -214,6 +215,8 @@ def refresh(counts: Counts, scoring: Scoring) -> None:
                     tokens = tokens + load(counts.totals, (other, column))
             store(smoothing, (_PER_ALPHA, column), 1.0 / alpha)
             store(smoothing, (_USUAL, column), alpha / all_alphas)
+            size = root(root(alpha / state.alpha))
+            store(smoothing, (_PER_SIZE, column), _DISTINCTIVE_UNIT / size)
             unseen = alpha / (tokens + alpha * float(vocabulary))
             store(smoothing, (_LOG_UNSEEN, column), log(unseen))
         for row in scoring.classes:
@@ -265,8 +268,6 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
             scores.known[group] += known
             at += length
         _finish(sums, smoothing, rare_sum, square_sum)
-        if len(scoring.distinctiveness):
-            _finish_distinctive(sums, smoothing, len(scoring.classes))
         informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # a group's only key if present
     return informed
 
@@ -387,19 +388,12 @@ def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -
         store(sums, (RARE, column), rare * _RARE_UNIT)
         lopsided = load(sums, (LOPSIDED, column)) - usual * usual * square_sum
         store(sums, (LOPSIDED, column), lopsided * _LOPSIDED_UNIT)
+        distinctive = load(sums, (DISTINCTIVE, column)) * load(smoothing, (_PER_SIZE, column))
+        store(sums, (DISTINCTIVE, column), distinctive)
         # The log odds ratio of the class's largest share of any one feature to its usual share.
         lean = load(sums, (STRONGEST, column))
         odds = 1.0 + lean / (larger(1.0 - usual - lean, 1e-15) * usual)
         store(sums, (STRONGEST, column), log(odds))
-
-
-@inlined
-def _finish_distinctive(sums: Array, smoothing: Array, classes: int) -> None:
-    """Scale the evidence down for a large class, which has seen more features by chance."""
-    for column in range(u64(0), u64(sums.shape[1]), u64(LANES)):
-        size = root(root(load(smoothing, (_USUAL, column)) * float(classes)))
-        distinctive = load(sums, (DISTINCTIVE, column)) / size
-        store(sums, (DISTINCTIVE, column), distinctive * _DISTINCTIVE_UNIT)
 
 
 @inlined
