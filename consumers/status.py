@@ -127,7 +127,11 @@ def _accuracy_rows(feedback: dict[str, Any]) -> dict[str, str]:
     judged, labels = feedback["judged"], feedback["judged"] + feedback["unanswered"]
     rows = {"accuracy": "no feedback has been judged yet"}
     if judged:
-        which = f"all {judged:,} labels" if judged == labels else f"the {judged:,} that it answered"
+        which = (
+            f"the {judged:,} that it answered"
+            if judged < labels
+            else terminal.counted(labels, "label")
+        )
         rows["accuracy"] = (
             f"{feedback['recent_accuracy']:.1%} lately, {feedback['accuracy']:.1%} on {which}, "
             "each scored before it was learned"

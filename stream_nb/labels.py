@@ -73,7 +73,8 @@ def class_for(label: str, settings: ModelSettings, classes: Iterable[Label] = ()
             "model.aliases",
         )
     if settings.labels and allowed is None:
-        raise BadRecord("unknown_label", f"label {label!r} is not one of {list(settings.labels)}")
+        problem = f"label {label!r} is not one of {list(settings.labels)}"
+        raise BadRecord("unknown_label", f"{problem}; add it to model.labels or model.aliases")
     if allowed is None:
         return fold_label(label) if existing is None else existing
     if existing is not None and _nearest(str(existing), settings.labels) == allowed:

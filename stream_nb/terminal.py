@@ -27,6 +27,11 @@ def plain(text: object) -> str:
     )
 
 
+def counted(number: int, noun: str) -> str:
+    """Return words such as "1 record" or "2,000 records"."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 @cache  # rich stacks nested progress bars only if they share a console
 def console(stderr: bool = False) -> Console:
     from rich.console import Console

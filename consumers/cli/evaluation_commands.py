@@ -36,7 +36,7 @@ def evaluate(
     report: _Report = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure accuracy on labelled files: test each message, then learn it."""
+    """Measure accuracy on files: test each message, then learn it."""
     from stream_nb.evaluation.files import Method, evaluation_of_files
     from stream_nb.evaluation.output import Outputs, present
 

@@ -30,7 +30,7 @@ def examples(
     label: Annotated[str | None, Option(help="Only those of this class.")] = None,
     by: Annotated[str | None, Option(help="Only those whose label this labeller gave.")] = None,
 ) -> None:
-    """Print the labelled examples in force, as `send feedback` takes them."""
+    """Print the examples in force, as `send feedback` takes them."""
     from consumers.journal import current_ledger
     from consumers.journal.ledger import LEARNED
     from consumers.times import now_ms
@@ -56,7 +56,7 @@ def rollback(
     ] = None,
     by: Annotated[str | None, Option(help="A labeller, all of whose feedback is undone.")] = None,
 ) -> None:
-    """Take back the feedback learned since a version or a time, or all of one labeller's."""
+    """Take back feedback: since a version or time, or one labeller's."""
     from consumers import journal
     from consumers.controls import Rollback, RollbackLabeller
     from consumers.learner.curation import without_labeller
@@ -73,7 +73,8 @@ def rollback(
             if not count and _has_read_all(broker, settings):
                 raise StreamNBError(f"no feedback is by {by!r}")
             _ask(broker, settings, _checked(RollbackLabeller, by=by))
-            asked = f"undo the feedback by {by!r}, which is on {count:,} examples so far"
+            examples = terminal.counted(count, "example")
+            asked = f"undo the feedback by {by!r}, which is on {examples} so far"
         else:
             if to.isascii() and to.isdigit():
                 version = int(to)
@@ -118,9 +119,9 @@ def relabel(
             raise StreamNBError(f"there is no class {old!r}; the classes are {model.classes}")
         elif meant:
             verb = "merge them into" if fold_label(meant) in counts else "call them"
-            asked = f"take the {count:,} examples of {old!r} and {verb} {meant!r}"
+            asked = f"take the {terminal.counted(count, 'example')} of {old!r} and {verb} {meant!r}"
         else:
-            asked = f"retract the {count:,} examples of {old!r}"
+            asked = f"retract the {terminal.counted(count, 'example')} of {old!r}"
         _ask(broker, settings, request)
     terminal.note(f"asked the learner to {asked}; to undo that, roll back to {current}")
 
@@ -174,7 +175,7 @@ def compact(
         str | None, Option(metavar="NAME", help="Stop keeping records for a reader that has gone.")
     ] = None,
 ) -> None:
-    """Give up older history, so that the journal and the embedded broker stop growing."""
+    """Give up older history, to free space in the broker."""
     from consumers import journal
     from consumers.controls import Compact
     from consumers.learner.retention import trims, why_kept
@@ -187,7 +188,7 @@ def compact(
         lost = [f"{max(0, kept - 1 - journal.oldest_version(broker, topic)):,} journal entries"]
         request = Compact(before_ms=before_ms, drop_reader=drop_reader)
         planned = trims(broker, settings, request)
-        lost += [f"{trim.deleted:,} records of {trim.topic}" for trim in planned]
+        lost += [f"{terminal.counted(trim.deleted, 'record')} of {trim.topic}" for trim in planned]
         terminal.note(
             f"compacting gives up what is from before {iso(before_ms)}: {', '.join(lost)}. "
             "The examples in force all stay, but a retraction from then can no longer be undone"
@@ -217,7 +218,7 @@ def restore(
 
     with settings.open_broker() as broker:
         count = restore(broker, settings, file)
-    terminal.note(f"restored {count:,} examples to {settings.topics.journal}")
+    terminal.note(f"restored {terminal.counted(count, 'example')} to {settings.topics.journal}")
 
 
 def _version(broker: Broker, settings: Settings) -> int:

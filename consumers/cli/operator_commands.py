@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @command()
 def status(settings: Settings, as_json: AsJson = False) -> None:
-    """Show the model, lag, accuracy, and feedback that waits or was dropped."""
+    """Show the model, lag, accuracy, and feedback not yet learned."""
     from consumers.status import show, status
 
     with settings.open_broker() as broker:
@@ -26,7 +26,7 @@ def status(settings: Settings, as_json: AsJson = False) -> None:
 
 @command()
 def themes(settings: Settings, as_json: AsJson = False) -> None:
-    """List groups of recent messages that no class seems to cover, strongest first."""
+    """List groups of recent messages that no class seems to cover."""
     from consumers.review.themes import recent_themes
 
     with settings.open_broker() as broker:
@@ -40,7 +40,7 @@ def themes(settings: Settings, as_json: AsJson = False) -> None:
         terminal.note("no theme stands out among the recent messages")
 
 
-_snapshots = subcommands("snapshots", "List checkpoints, or export the model.")
+_snapshots = subcommands("snapshots", "List snapshots, or export the model.")
 
 
 @command("list", _snapshots)
@@ -88,7 +88,7 @@ def check(
         Option(help="Check for one consumer only."),
     ] = None,
 ) -> None:
-    """Check the broker, topics, rights and any teacher, and list the access to ask for."""
+    """Check the broker, topics, rights and any teacher."""
     from consumers.brokers import checking, is_kafka
     from consumers.brokers.access import ROLES, least_acls
 

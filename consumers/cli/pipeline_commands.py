@@ -50,7 +50,7 @@ def run(
     apply_settings: _ApplySettings = False,
     serve: _Serve = False,
 ) -> None:
-    """Run the learner, a scorer and any teacher, and with --serve the server too."""
+    """Run the learner, a scorer and any teacher in one process."""
     if serve and until_idle:
         raise SettingsError("a server is never idle: give --serve or --until-idle, not both")
     roles = {"learner", "scorer", "server"} if serve else {"learner", "scorer"}
@@ -66,7 +66,7 @@ def scorer(settings: Settings, until_idle: _UntilIdle = False, start: _Start = N
 
 @command()
 def teacher(settings: Settings, until_idle: _UntilIdle = False) -> None:
-    """Ask a language model about the messages that the scorers deferred."""
+    """Ask a language model about messages that scorers pass on."""
     _run_roles(settings, {"teacher"}, until_idle)
 
 
@@ -98,7 +98,7 @@ def rescore(
         bool, Option("--restart", help="Begin afresh, though the last rescore was stopped.")
     ] = False,
 ) -> None:
-    """Label old messages again with today's model, once, beside the live scorers."""
+    """Label old messages again with today's model."""
     from consumers.monitor import Monitor
     from consumers.rescorer import Rescorer
     from consumers.supervisor import stop_on_signals, supervise
@@ -115,7 +115,7 @@ def tail(
     topic: Annotated[Literal["labels", "dead-letters"], Argument()],
     until_idle: _UntilIdle = False,
 ) -> None:
-    """Print labels or dead letters as JSON lines, from the topic's start."""
+    """Print all labels or dead letters, as JSON lines."""
     from consumers.brokers import ranges
     from stream_nb.terminal import print_json_lines
 

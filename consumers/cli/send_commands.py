@@ -43,7 +43,7 @@ def _publish(
     **marks: object,
 ) -> None:
     from consumers.cli.sending import send
-    from stream_nb.terminal import note
+    from stream_nb.terminal import counted, note
 
     sent = 0
     try:
@@ -52,4 +52,4 @@ def _publish(
                 sent += count
     finally:  # report after an error or Ctrl-C too, so that the user knows what was sent
         if sent or sys.exception() is None:
-            note(f"sent {sent:,} records to {settings.topics.by_role[role]}")
+            note(f"sent {counted(sent, 'record')} to {settings.topics.by_role[role]}")

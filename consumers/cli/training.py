@@ -38,7 +38,9 @@ def train(
         model_file.save(model, target)
     warn_of_unused_names(model.settings, model.classes)
     learned = summary.classes.total()
-    terminal.note(f"learned {learned:,} examples; {describe_saved(model, target)}")
+    terminal.note(
+        f"learned {terminal.counted(learned, 'example')}; {describe_saved(model, target)}"
+    )
     held = {"file": str(target), "classes": model.class_counts, "features": model.n_features}
     return {"input": summary.as_json(), "learned": learned, "model": held}
 

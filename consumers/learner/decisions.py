@@ -297,7 +297,8 @@ class Decisions:
                 named = str(class_for(label, self._model, self._labels))
                 meant = self._ledger.renamed.get(fold_label(named), named)
             if meant == DROPPED:
-                raise BadRecord("class_dropped", f"the class {label!r} was dropped with `relabel`")
+                advice = "to allow it again, `relabel` it to its own name"
+                raise BadRecord("class_dropped", f"the class {label!r} was dropped; {advice}")
             self._classes[label] = meant
         return self._classes[label]
 

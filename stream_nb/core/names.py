@@ -40,10 +40,12 @@ class Names(NamedTuple):
         They are sorted by key, as the order in which words were learned would reveal sentences.
         """
         keys, text = self.logged()
-        keys, firsts = np.unique(keys, return_index=True)
-        kept = counts.lookup(keys, np.zeros(MAX_COLUMNS, np.int64))[:, 0] > 0
-        starts, firsts = np.append(0, np.flatnonzero(text == END_OF_NAME) + 1), firsts[kept]
-        return keys[kept], gathered(text, starts[firsts], starts[firsts + 1] - starts[firsts])
+        rows = np.flatnonzero(counts.lookup(keys, np.zeros(MAX_COLUMNS, np.int64)))
+        rows = rows[np.unique(keys[rows], return_index=True)[1]]
+        ends = np.flatnonzero(text == END_OF_NAME)
+        ends, starts = ends[rows] + 1, np.where(rows, ends[rows - 1] + 1, 0)
+        spellings = gathered(text, starts, ends - starts)
+        return keys[rows], spellings
 
     def with_room(self, features: int, counts: Counts) -> Names:
         mostly_needed = len(self.logged()[0]) <= 1.5 * counts.vocabulary[[WORDS, HEADERS]].sum()

@@ -177,3 +177,8 @@ def test_run_until_idle_does_not_wait_for_feedback_sent_after_the_learners_turn(
     pipeline.send("messages", MESSAGES)
     pipeline.command("run", "--until-idle")
     assert len(pipeline.records("labels")) == 4
+
+
+def test_help_cuts_no_summary_short(pipeline):
+    listed = pipeline.command("--help").stdout.partition("Commands:")[2]
+    assert "relabel" in listed and "..." not in listed

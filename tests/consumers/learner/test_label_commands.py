@@ -47,7 +47,7 @@ def test_a_merged_class_takes_later_feedback_with_it_until_that_is_rolled_back(p
     reviewed = labelled(2, "bills", random=True, predicted="bills")
     pipeline.learn(labelled(1, "billing"), reviewed, labelled(3, "other"))
     version = pipeline.state().version
-    assert "1 examples of 'Bills' and merge" in run(pipeline, "relabel", "Bills", "billing")
+    assert "1 example of 'Bills' and merge" in run(pipeline, "relabel", "Bills", "billing")
     pipeline.delete_cache()
     pipeline.learn(labelled(4, "BILLS"))
     assert pipeline.classes() == {"billing": 3, "other": 1}
@@ -283,7 +283,7 @@ def test_compacting_trims_only_what_the_embedded_broker_has_handled(pipeline):
     pipeline.send("messages", [{"id": "unscored", "text": "two"}])
     mark()
     notes = run(pipeline, "compact", "--keep", "0", "--yes")
-    assert f"1 records of {pipeline.topics.labels}" in notes
+    assert f"1 record of {pipeline.topics.labels}" in notes
     assert [row["id"] for row in pipeline.read("messages")] == ["unscored"]
     assert pipeline.records("labels") == pipeline.records("dead_letters") == []
     pipeline.score()

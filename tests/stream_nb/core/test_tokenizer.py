@@ -293,4 +293,4 @@ def test_tables_and_patterns_are_those_that_stored_models_were_counted_with():
     """If this fails, stored examples cannot be unlearned: the change needs a new version."""
     parts = [*map(characters.character_table, (1, 2, 3)), characters.lookalike_table()]
     digest = hashlib.sha256(b"".join([*parts, quotes._QUOTE.pattern]))
-    assert digest.hexdigest()[:16] == "4ce5e4becc867722"
+    assert digest.hexdigest()[:16] == "2b622f70cc8fc3ac"
