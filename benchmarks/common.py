@@ -5,6 +5,7 @@ import gzip
 import json
 import os
 import random
+import subprocess
 import sys
 import tarfile
 import time
@@ -90,6 +91,16 @@ def one_core():
         yield
     finally:
         os.sched_setaffinity(0, cores)
+
+
+@contextmanager
+def running(command, **variables):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=os.environ | variables, **quiet) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
 
 
 def table(title, columns, lines):

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import STREAM_NB, TWEETS, load, table
+from benchmarks.common import STREAM_NB, TWEETS, load, running, table
 from benchmarks.pipeline import batches, send
-from benchmarks.serving import running
 from consumers.brokers.base import Outgoing
 from consumers.learner.service import Learner
 from consumers.settings import Settings
@@ -33,6 +32,7 @@ def run(data):
                 "Median, ms",
                 "p99, ms",
                 "p99 with a snapshot every 2 s",
+                "Ratio of the two",
                 "Feedback to new label, ms",
                 "Idle, % of a core",
             ],
@@ -57,8 +57,9 @@ def measure(address, client, folder, texts, labels):
     with run_command(given | {"learner.snapshot_every": 2}), connected(settings) as rig:
         rig.stream(texts[: 2 * RATE])
         snapshotting = rig.stream(texts[: RATE * SECONDS], label=labels[0])
-    figures = np.median(steady), np.percentile(steady, 99), np.percentile(snapshotting, 99), turned
-    return client, *(f"{1000 * figure:.0f}" for figure in figures), f"{idle:.1%}"
+    usual, worse = np.percentile(steady, 99), np.percentile(snapshotting, 99)
+    *delays, turning = (f"{1000 * s:.0f}" for s in (np.median(steady), usual, worse, turned))
+    return client, *delays, f"{worse / usual:.1f}×", turning, f"{idle:.1%}"
 
 
 def run_command(given):

@@ -4,7 +4,7 @@ import json
 import tempfile
 import time
 import uuid
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
@@ -13,18 +13,21 @@ from threading import Event
 from kafka import KafkaConsumer, KafkaProducer
 
 from benchmarks import peers
-from benchmarks.common import TWEETS, VERSUS, split, table, versus
+from benchmarks.common import STREAM_NB, TWEETS, VERSUS, running, split, table, versus
 from consumers.brokers.base import Outgoing
 from consumers.cli import tune_process
+from consumers.journal.follower import current_state
 from consumers.learner.service import Learner
 from consumers.monitor import Gauges, Monitor
 from consumers.scorer import Scorer
 from consumers.settings import Settings
 from consumers.supervisor import supervise
+from tests.consumers.brokers.support import until
 from tests.kafka.server import LocalKafka
 
 BACKLOG = 800_000  # for the default client; the slower ones get a part of it
 PLAIN_RECORDS = 20_000
+LABELS = 50  # a second, in `while_learning`
 PLAIN = "the plain loop"
 
 
@@ -80,6 +83,8 @@ def lines(address, folder, texts, labels, unseen):
         yield versus(f"Learner indexing messages, {name}", indexing, PLAIN, plain)
         yield versus(f"Learner learning feedback by id, {name}", learning, PLAIN, plain)
         if name == "confluent":
+            busy = while_learning(settings, unseen, labels)
+            yield versus(f"Scorer, with {LABELS} labels a second", busy, "with none", scoring)
             yield versus(f"Two scorers, {name}", two_scorers(settings, unseen), "one", scoring)
             for every, job in {1: "every message", 100: "one message in 100"}.items():
                 unindexed = pipeline(address, learner={"index": False})
@@ -167,6 +172,35 @@ def rate(runs):
     """From the first commit to the last, which leaves start-up out."""
     commits = sorted(commit for run in runs for commit in run)
     return sum(count for _, count in commits[1:]) / (commits[-1][0] - commits[0][0])
+
+
+def while_learning(settings, texts, labels):
+    """A scorer's rate while a learner, in another process, takes a trickle of labels."""
+    send(settings, "messages", messages(texts, BACKLOG))
+    batches(Learner, settings)  # so that it has no messages left to index
+    given = {name: getattr(settings, name) for name in ("broker", "prefix", "state_dir")}
+    command = [*STREAM_NB, "learner", *(f"--set={key}={value}" for key, value in given.items())]
+    done, sent = Event(), []
+
+    def trickle(broker):
+        with closing(broker.writer()) as writer:
+            began = time.perf_counter()
+            while not done.wait(began + len(sent) / LABELS - time.perf_counter()):
+                sent.append({"text": f"label {len(sent)}: {texts[-len(sent)]}", "label": labels[0]})
+                writer.commit([Outgoing(settings.topics.feedback, [json.dumps(sent[-1]).encode()])])
+
+    def examples():
+        return current_state(broker, settings.topics).model.n_examples
+
+    with settings.open_broker() as broker, running(command), ThreadPoolExecutor(1) as thread:
+        before, trickling = examples(), thread.submit(trickle, broker)
+        try:
+            until(lambda: examples() > before, pause_s=2)
+            scoring = rate([batches(Scorer, settings)])
+        finally:
+            done.set()
+        trickling.result()
+    return scoring
 
 
 def two_scorers(settings, texts):

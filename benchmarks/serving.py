@@ -23,6 +23,7 @@ from benchmarks.common import (
     TWEETS,
     VERSUS,
     mail_files,
+    running,
     seconds,
     split,
     table,
@@ -192,16 +193,6 @@ def through_spamc(data, folder):
 def json_lines(path, records):
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
     return path
-
-
-@contextmanager
-def running(command, **variables):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(command, env=os.environ | variables, **quiet) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
 
 
 @contextmanager
