@@ -38,7 +38,7 @@ class Scored(NamedTuple):
         return Scored(records, messages, self.results.only(wanted), self.by)
 
 
-class Batch(NamedTuple):
+class ToCommit(NamedTuple):
     """The records to commit, and what the metrics count once they are committed."""
 
     outgoing: list[Outgoing]
@@ -62,7 +62,7 @@ class Output:
         messages = read_messages(records, self._settings.input.for_model(state.model.settings))
         return Scored(messages.readable(records), messages, state.model.score(messages.contents))
 
-    def batch(self, parts: Sequence[Scored], state: JournalState) -> Batch:
+    def batch(self, parts: Sequence[Scored], state: JournalState) -> ToCommit:
         settings, outgoing, answers = self._settings, [], []
         refused: list[tuple[Record, BadRecord]] = []
         for part in parts:
@@ -78,7 +78,7 @@ class Output:
             refused = [quotable(*pair, reading, erased) for pair in refused]
         letters = [dead_letter(*pair, self._letter_bytes) for pair in refused]
         outgoing.append(Outgoing(settings.topics.dead_letters, letters))
-        return Batch(outgoing, Counter(error.reason for _, error in refused), answers)
+        return ToCommit(outgoing, Counter(error.reason for _, error in refused), answers)
 
 
 def label_records(

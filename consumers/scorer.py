@@ -15,7 +15,7 @@ from consumers.journal.follower import Follower
 from consumers.journal.state import JournalState
 from consumers.merge import offsets_since
 from consumers.monitor import Gauges
-from consumers.output import Batch, Output
+from consumers.output import Output, ToCommit
 from consumers.settings import Settings
 from consumers.teacher.deferred import Deferrer, check_none_stranded, waiting
 from consumers.times import moment
@@ -110,7 +110,7 @@ class Scorer:
 
     def _commit(
         self, records: list[Record], member: Member, follower: Follower, output: Output, stop: Event
-    ) -> Batch:
+    ) -> ToCommit:
         with self._batch_size.timing(len(records)):
             scored, deferred = output.score(records, follower.state), []
             if self._deferrer:

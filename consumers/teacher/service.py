@@ -18,7 +18,7 @@ from consumers.erasure import is_about
 from consumers.heartbeat import learner_running
 from consumers.journal.follower import Follower
 from consumers.monitor import Gauges
-from consumers.output import Batch, Output, Scored
+from consumers.output import Output, Scored, ToCommit
 from consumers.scorer import Scorer
 from consumers.settings import Settings
 from consumers.teacher import deferred
@@ -76,7 +76,7 @@ class Teacher(Scorer):
 
     def _commit(
         self, records: list[Record], member: Member, follower: Follower, output: Output, stop: Event
-    ) -> Batch:
+    ) -> ToCommit:
         self._state = None  # if an error interrupts the update, the next run loads a fresh model
         self._await_learner(follower, stop)
         state = copy(follower.state)  # keeps this version number while `not_erased` reads on
