@@ -81,7 +81,7 @@ class Scorer:
         backlog, lag_due = broker.ends(topic), 0.0
         while not stop.is_set() and not (self._until_idle and member.caught_up(backlog)):
             records = member.poll(POLL_S, self._most_records(follower.state.model))
-            self._state = None  # so that a model left half updated by an error is not reused
+            self._state = None  # if an error interrupts the update, the next run loads a new model
             follower.poll()
             self._state = follower.state
             if records:

@@ -34,8 +34,9 @@ _LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # the bounds of `_memory`, in labels
 _UPDATES_IN_MEMORY = 20
 _BEND = 2.5  # log odds at which the regression's slope may change, as wrong labels start to matter
 _PULL = np.array([2, 3, 1, 6]) ** -2.0  # ridge penalties on the intercept, slope, bend and jump
-_CAUTION = 1.3  # extra errors assumed among the answers, times the share that nobody checks
-# The most that fitted error rates are scaled up. More errors may only mean selective reporting.
+_CAUTION = 1.3  # how many extra errors to assume if nobody checks any of the answers
+# If more errors are seen than the regression predicts, its rates are multiplied by at most this,
+# since people may simply be reporting the wrong answers more often.
 _MOST_SCALE = 2
 _SIGNIFICANT = 1.5  # a jump of fewer standard errors than this is taken as zero
 
@@ -148,7 +149,7 @@ class Tracker:
 
 
 def is_bulk(learned: int, examples: int) -> bool:
-    """Tell whether so many examples are new that scores from before them are out of date."""
+    """Tell whether `learned` new examples change the model too much to trust its past accuracy."""
     return learned > examples / 3
 
 
@@ -205,8 +206,8 @@ def _over_reporting(table: Table) -> tuple[float, float]:
     if jump < _SIGNIFICANT * doubt:
         return 0, 0
     wrong, right, answered = table[:, 1].sum(axis=1)
-    # Refits shift the confidences, which makes the fitted jump about a standard error too small.
-    # Add that back, but never imply fewer errors than were reported.
+    # In trials, the estimate came out about one standard error too small, as the model's confidence
+    # drifts. So add one, but not so much that it implies fewer errors than people have reported.
     most = math.log(max(answered - wrong, 1e-9) / right) if right else math.inf
     return max(0, min(jump + doubt, most)), doubt
 

@@ -80,7 +80,7 @@ def restore(broker: Broker, settings: Settings, path: Path) -> int:
             isinstance(b, Kept) and bool(b.example.label and b.example.text)
             for b in _read(file, path)
         )
-        _version_if_unused(broker, topic, stable=True)  # first: a writer would stop a live learner
+        _version_if_unused(broker, topic, stable=True)  # check before a writer stops any learner
         broker.ensure_topics(settings.topics.specs("journal"))
         with closing(broker.writer(settings.learner.transactional_id)) as writer:
             version, base = _version_if_unused(broker, topic), broker.ends(topic)[topic, 0]

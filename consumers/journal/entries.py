@@ -179,7 +179,7 @@ def fills_a_commit(entries: int, chars: int) -> bool:
 
 
 def in_commits(bodies: Iterable[Body]) -> Iterator[list[Body]]:
-    """Split entries into lists that each fit in a commit. Only a `Kept` starts a new list."""
+    """Split entries into lists that each fit in a commit, cutting only before an example."""
     part: list[Body] = []
     chars = 0
     for body in bodies:
@@ -268,10 +268,11 @@ def migrated(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_votes(old: dict[str, Any], key: str) -> dict[str, Any]:
-    """Convert an example of format 1 or 2, whose own fields were its vote in force.
+    """Convert an example of journal format 1 or 2 to the present format.
 
-    Its `key` was its message's source, a hash of a mail, or empty. If it had been forgotten, its
-    label was null and its real vote came first among the `earlier` ones.
+    Those formats had no list of votes: the winning vote's fields were the example's own, and the
+    rest were under `earlier`. An example past `learner.forget_after` had a null label, and its
+    winning vote first in `earlier`. `key` was the message's source, a mail's hash, or empty.
     """
     votes = [dict(zip(_OLD_VOTE, vote, strict=True)) for vote in old.get("earlier", ())]
     forgotten = bool(votes) and all(votes[0][name] == old[name] for name in _OLD_VOTE[1:5])

@@ -109,7 +109,7 @@ class Decisions:
         """Add an entry to the next commit, with any changes that the cap on mail reports needs."""
         if not isinstance(entry, Change) or not any(e and e.reports for e in entry[2:]):
             return self._add(entry)
-        # Read the example again: since the caller read it, that cap may have changed its `held`.
+        # Read the example again, in case an earlier change has held back or released its reports.
         entry = entry._replace(before=self._ledger.of(entry.id).get(entry.variant))
         self._add(entry)
         for change in self._ledger.holding(entry):

@@ -18,7 +18,7 @@ from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-_MILESTONES = 1000  # the most milestones noted in each period of `learner.keep_messages`
+_MILESTONES = 1000  # how often to note the offsets read, in each `learner.keep_messages`
 
 
 def resume(
@@ -71,7 +71,7 @@ def _fill_ledger(
 
 
 def _note(milestones: list[Milestone], progress: Progress, keep_ms: float) -> None:
-    """Add a milestone if one is due, and drop those older than any message the index keeps."""
+    """Note how far the messages had been read at this time, and drop notes that are too old."""
     new = Milestone(progress.clock_ms, progress.messages)
     if milestones and milestones[-1].messages.topic_id != new.messages.topic_id:
         milestones.clear()

@@ -147,10 +147,11 @@ class Learner:
             feedback = [record for record in merged.records if record[0] == topics.feedback]
             if feedback:  # its `source` offsets would be wrong in a recreated messages topic
                 _check_same_topic(broker, cache.bookmark.messages)
+            # Shrink the batch size until this batch is committed. If a commit fails, as it may
+            # under a Kafka quota, the next try is then smaller.
             size, self._batch_size = self._batch_size, max(1, self._batch_size // 4)
             for decided in decisions.decide(merged, positions=merger.positions()):
                 committer.commit(decided)
-            # The size was quartered above, and stays so if a commit failed, as under a Kafka quota.
             self._batch_size = min(2 * size, self._settings.learner.batch_size)
             done.update(merger.positions())
             self.gauges.handled(feedback)

@@ -153,7 +153,8 @@ class Counts(NamedTuple):
     def evict(self, keep: int) -> None:
         """Remove all but the `keep` commonest features. Ties go by hash, never by age.
 
-        Features that hash a whole text are mostly seen once, so they get a quarter of `keep`.
+        Each example also has a feature for its whole text. Being seen only once, these would all
+        be evicted first, so a quarter of `keep` is reserved for them.
         """
         ranks, texts = np.empty(self.n_features, np.uint64), int(self.vocabulary[TEXTS])
         _list_ranks.call(self, ranks)
@@ -227,7 +228,7 @@ def warm(counts: Counts, features: Array, to_change: bool) -> None:
 
 @inlined
 def warm_runs(counts: Counts, features: Array, found: Array) -> None:
-    """Prefetch a message's runs before a change, unless the whole pool fits the CPU cache."""
+    """Prefetch the pooled counts that learning will change, unless the pool fits the CPU cache."""
     if counts.state[0].pool_used > _SMALL_POOL:
         locate(counts, features, found, bool(1))
 
@@ -339,7 +340,7 @@ def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
 
 @inlined
 def _pool_needed(used: int, features: int, width: int) -> int:
-    """Return the most pool space an example can need. It makes or doubles each run at most once."""
+    """Return the most pool space that learning one example can take, if all its runs must grow."""
     longest_run = _HEAD + 2 * _TILE * (width // LANES)
     return min(features * longest_run, 2 * used + features * (_HEAD + 2 * _TILE)) + longest_run
 
@@ -368,7 +369,7 @@ def _run_tally(start: int, tiles: int) -> U64:
 def _place_in_run(counts: Counts, tally: U64, first_column: int) -> int:
     """Count the tiles of a run that come before the tile of `first_column`."""
     low, high = 0, min(i64(run_length(tally)), first_column // LANES)
-    # Try the last candidate first. It is the answer if the run has a tile for every earlier column.
+    # A common feature has a tile for every earlier column, so try that case before searching.
     if high and counts.pool[_tile_at(tally, high - 1)] < first_column:
         return high
     while low < high:
@@ -465,7 +466,10 @@ def _add(counts: Counts, key: U64, column: int, amount: int) -> tuple[int, bool]
 
 @compiled
 def _add_each(counts: Counts, features: Array, column: int, amount: int, every: bool) -> int:
-    """Call `_add` for every feature, or only the `counted` ones. Return how many it changed."""
+    """Add `amount` to the features' counts in one class, and return how many of them changed.
+
+    Unless `every` is set, skip the features whose counts the previous call did not change.
+    """
     applied = 0
     for feature in features:
         if every or feature.counted:

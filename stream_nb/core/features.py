@@ -50,8 +50,8 @@ HEADER_GROUPS = HEADERS, HEADER_PAIRS, HEADER_GRAMS
 # A group's index fills a key's top three bits if it is below 8, and otherwise its top eight bits.
 _SHORT_SHIFT, _LONG_SHIFT = u64(61), u64(56)
 
-# A lexicon feature's key is these flags plus a number. The number says that this is the first,
-# second… word with those flags, or with TOTAL how large the sum of the text's ratings is.
+# The key of a sentiment feature is some of these flags plus a number. POSITIVE + 2 stands for "the
+# text's second positive word", and TOTAL + POSITIVE + 3 for "its ratings add up to level +3".
 POSITIVE, NEGATED, STRONG, TOTAL = 16, 32, 64, 128
 LEXICON_KEY = u64(LEXICON) << _SHORT_SHIFT
 NO_SENTIMENT = LEXICON_KEY | u64(TOTAL | 15)
@@ -100,7 +100,7 @@ class Recipe(NamedTuple):
     characters: Array
     lookalikes: Array  # `lookalike_table`, or empty if look-alike letters are left as they are
     listed: Array  # LISTED: the stop words, negators and rated words, open-addressed by hash
-    listed_tags: Array  # for each slot of `listed`, one byte of its word's hash, for quick search
+    listed_tags: Array  # a byte of each listed word's hash, so that 16 slots are searched at once
     dropped_kinds: int  # a bit for each kind of token
     binary: bool
     pairs: bool
@@ -112,7 +112,7 @@ class Recipe(NamedTuple):
     lexicon: bool
     graded: bool  # lexicon features also encode a rating's strength, its order, and the sum
     whole_text: bool
-    exact_text: bool  # the whole-text hash includes links' paths and dropped tokens, unstemmed
+    exact_text: bool  # hash the whole text before stemming or dropping words, with links' paths
 
 
 class Workspace(NamedTuple):
@@ -181,7 +181,10 @@ def listed_slot(listed: Array, tags: Array, hashed: U64) -> U64:
 
 @inlined
 def _row(tags: Array, slot: U64) -> U64:
-    """Return a slot's row in `listed`. All empty slots share one row, so it stays in CPU cache."""
+    """Return where to read a slot of the hash table `Recipe.listed`.
+
+    Every empty slot is read from one blank row at the table's end, which stays in the CPU cache.
+    """
     return slot if tags[slot] else u64(len(tags) - BYTE_LANES)
 
 
@@ -194,7 +197,7 @@ def _ends_in_nt(chars: Array, start: int, end: int) -> bool:
 
 @compiled
 def _select(recipe: Recipe, chars: Array, tokens: Array, length: int, stem: int) -> int:
-    """Mark negation, ratings and stems, and close the gaps left by dropped tokens."""
+    """Note each token's negation, sentiment rating and stem, and remove stop words in place."""
     kept = to_negate = 0
     for index in range(length):
         token = tokens[index]
@@ -358,9 +361,9 @@ def _sentiment(tokens: Array, length: int, graded: bool, features: Array, count:
 def _drop_repeats(work: Workspace, features: Array, count: int) -> int:
     """Remove repeated features in place. A hash set's branches would often be mispredicted.
 
-    Instead every feature writes its index to its key's slot, in reverse order, so the earliest
-    wins. A feature is a repeat if an equal key won its slot. The few that lost to a different key
-    try again with a new hash.
+    Instead each feature writes its index into a table, at the hash of its key. They write from the
+    last to the first, so the earliest index remains. A feature is a repeat if the index there is
+    that of an earlier, equal key. The few that collide with another key retry with a new hash.
     """
     firsts, undecided = work.firsts, work.undecided
     shift, factor, left = u64(64 - 12), ODD, u64(count)

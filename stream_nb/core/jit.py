@@ -11,6 +11,7 @@ Why each private part is used, with timings measured on tweets:
   type of every array at every call. That takes more than twice as long as scoring a tweet.
 - `pack` converts a model's arrays to native form once. Doing so at each call is an eighth slower.
 - `_load_overload` reads the cache without importing the compiler, and saves a tenth of start-up.
+- The two `Compiler` subclasses halve the time to compile, and score about a twentieth faster.
 """
 
 import logging
@@ -51,14 +52,19 @@ _SOURCES = zlib.crc32(
 
 
 class _CalleeCompiler(Compiler):  # type: ignore[misc]
-    """Stops at LLVM's intermediate code. Each `entry` links that in, and makes machine code."""
+    """Compiles an inner function only as far as LLVM's intermediate code.
+
+    numba would also optimise it and make machine code, which is never run: each function that
+    Python calls gets its own copy of the inner ones.
+    """
 
     def compile_extra(self, function: Any) -> Any:
         library = self.state.targetctx.codegen().create_library(function.__qualname__)
         library._optimize_final_module = lambda: None
         library._finalize_final_module = lambda: setattr(library, "_finalized", True)
         self.state.library = library
-        # numba files a callee under its machine code's built-in function. Any new built-in will do.
+        # numba expects a built-in function that runs the machine code, but uses it only as a
+        # dictionary key. So give it one that is unique and harmless: a new list's method.
         self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda *_: [].copy)
         return super().compile_extra(function)
 
@@ -67,7 +73,10 @@ _CALLEE_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": _CalleeCompiler
 
 
 class _EntryCompiler(Compiler):  # type: ignore[misc]
-    """Makes the callees private to the entry, so that LLVM may drop their unused arguments."""
+    """Compiles a function that Python calls, with its copies of the inner functions made private.
+
+    LLVM may then drop their unused arguments, of which there are hundreds: seven for each array.
+    """
 
     def compile_extra(self, function: Any) -> Any:
         library = self.state.targetctx.codegen().create_library(function.__qualname__)

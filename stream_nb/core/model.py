@@ -29,7 +29,8 @@ from stream_nb.settings import ModelSettings
 _KEPT_BY_EVICTION = 0.9
 _CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # these cap the number of non-zero counts
 _CHANGE_BETWEEN_FITS = 1 / 6
-# `Weights.familiar` until there are enough examples to fit it. Till then, stop words are ignored.
+# A message is unfamiliar if its class has seen less than a fitted share of its words. Until there
+# are enough examples to fit that share, this one is used, and stop words are not counted.
 _FAMILIAR_AT_FIRST = 1 / 3
 
 
@@ -326,7 +327,7 @@ class Model:
         return results
 
     def _judge_one(self, content: Content) -> tuple[int, float, Label | None]:
-        """Score a message. Return the choice, its `Results.sureness`, and the likeliest class."""
+        """Score a message. Return the answer's index, the confidence, and the likeliest class."""
         _, choice, doubtful = self._step(content, SCORE)
         if len(self.classes) < 2:
             return choice, 0, None

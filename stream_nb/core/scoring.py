@@ -71,7 +71,8 @@ from stream_nb.settings import ModelSettings
 EVIDENCE = ("likelihood", "rare", "lopsided", "strongest", "distinctive")
 KINDS = len(EVIDENCE)
 LIKELIHOOD, RARE, LOPSIDED, STRONGEST, DISTINCTIVE = map(u64, range(KINDS))
-_PRODUCT = u64(KINDS)  # an extra row of evidence: a running product, for `_take_logs`
+# Likelihoods are multiplied in this extra row of the evidence, and the log is taken only once.
+_PRODUCT = u64(KINDS)
 
 # Rows of `smoothing`: 1 / α, the class's share of a group's counts, log P(an unseen feature), and
 # a factor that shrinks DISTINCTIVE evidence for a large class, which has seen more by chance.
@@ -84,9 +85,13 @@ _RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
 _LOG_TYPICAL_WORDS = 2.5
 _MIN_DISTINCTIVE_CLASSES = 4  # with fewer classes, DISTINCTIVE evidence is not used
 _NO_EXAMPLES = 1e-9  # avoids a prior of zero for a class that `starter` adds, with no examples
-_PLAUSIBLE = 0.1  # with 3+ classes, the least probability of an answer other than the top class
+# If the likeliest of three or more classes misses its threshold, another class may be the answer,
+# but only with at least this probability.
+_PLAUSIBLE = 0.1
 _SURELY_SPAM = 0.9  # the spam probability at which a quote overrules a mail's new text
-_WORTH_OF_A_SCORE = 0.01  # in `_recall`, the model's vote. Each label given to the text counts 1
+# When a text that was learned is scored again, its labels are averaged with the probabilities from
+# its words. Each label has a weight of 1, and the probabilities have this weight.
+_WORTH_OF_A_SCORE = 0.01
 
 CLASS = np.dtype(
     [
@@ -234,7 +239,7 @@ class _Terms(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Running evidence for four classes, relative to what counts of zero would give."""
+    """The evidence so far for four classes. `_finish` later adds the part from counts of zero."""
 
     product: Lanes
     rare: Lanes
@@ -245,7 +250,9 @@ class _Sums(NamedTuple):
 
 @compiled
 def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> bool:
-    """Fill in `known` and `evidence` from what `locate` found, which must come group by group.
+    """Add up the evidence of the features in `found`, and write it to `scores`.
+
+    `found` comes from `counts.locate`, and must have each group's features next to each other.
 
     Returns whether the model has seen any feature of the message, other than `NO_SENTIMENT`,
     which every text without a word from the sentiment list has.
@@ -268,7 +275,9 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
             scores.known[group] += known
             at += length
         _finish(sums, smoothing, rare_sum, square_sum)
-        informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # a group's only key if present
+        informed |= (
+            scores.known[group] > 0 and key != NO_SENTIMENT
+        )  # that key is alone in its group
     return informed
 
 

@@ -58,13 +58,14 @@ from stream_nb.core.scoring import (
 
 LEAVE_OUT = 8  # with SCORE: as if this example had not been learned
 
-# Stop codes. After one on the first line the step is over; after any other it must be run again.
+# Stop codes that mean the step is over, though Python may have to tidy up after it.
 DONE, NOT_THERE, OVER_CAP, EMPTY_CLASS = range(4)
+# Stop codes that mean Python must prepare something, and then run the step again.
 NEEDS_FIT, NEEDS_CLASS, TABLE_FULL, NAMES_FULL, SAMPLE_FULL = range(4, 9)
 
 
 class Arrays(NamedTuple):
-    """The parts of a model that compiled code sees. Scoring writes only to the last two."""
+    """The parts of a model that compiled code sees. Scoring changes only `work` and `scores`."""
 
     recipe: Recipe
     counts: Counts
@@ -101,13 +102,19 @@ def _before_whole_text(features: Array) -> int:
 
 @inlined
 def _sampled(features: Array, quote: Array) -> int:
-    """Count the features kept in the sample. The whole-text one is kept only to precede a quote."""
+    """Return how many of an example's features to store in the sample used for fitting weights.
+
+    The last, which stands for the whole text, is stored only to mark where a quote's begin.
+    """
     return len(features) + len(quote) if len(quote) else _before_whole_text(features)
 
 
 @compiled
 def _take_out(packed: Array, features: Array, column: int) -> bool:
-    """Subtract an example's features. If one is missing and none was ever evicted, undo it all."""
+    """Subtract an example's features, or return False and change nothing if it was not learned.
+
+    A missing feature shows that, unless features have been evicted to keep the model small.
+    """
     arrays = unpack(packed)
     if column < 0:
         return False
