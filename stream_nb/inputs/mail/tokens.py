@@ -53,7 +53,7 @@ def header_tokens(
         "" if is_legacy else _list_id(_value(headers, "list-id")),
         _origin(headers),
         *_message_id(headers),
-        _subject(subject[:_MAX_VALUE_CHARS]),
+        _subject(subject[:_MAX_VALUE_CHARS], is_legacy),
         *_links(pages),
         *["hidden:text" for page in pages if page.hides_text],
         *[_words(name, _value(headers, name)) for name in _WORD_HEADERS if name in headers],
@@ -139,8 +139,12 @@ def _message_id(headers: MailHeaders) -> list[str]:
     return [_host("message-id", host), f"message-id:shape={''.join(shape)}"]
 
 
-def _subject(subject: str) -> str:
-    return ("subject:case=upper" if subject.isupper() else "") + _words("subject", subject.lower())
+def _subject(subject: str, is_legacy: bool) -> str:
+    """Return a token for the subject's case. Its words are counted already, in the mail's text."""
+    case = "subject:case=upper" if subject.isupper() else ""
+    if is_legacy:
+        return case + _words("subject", subject.lower())
+    return case or ("subject:case=other" if subject else "")
 
 
 def _structure(parts: list[Part]) -> Iterator[str]:

@@ -1,5 +1,6 @@
 import base64
 import binascii
+import re
 import time
 
 import pytest
@@ -8,6 +9,7 @@ from stream_nb.content import MAX_HEADER_BYTES
 from stream_nb.core.quotes import split_quotes
 from stream_nb.inputs.files.formats import read_files
 from stream_nb.inputs.limits import MAX_MIME_DEPTH, MAX_MIME_PARTS
+from stream_nb.inputs.mail.message import read_mail
 from stream_nb.inputs.records.messages import read_message
 from stream_nb.inputs.settings import FileOptions
 
@@ -43,7 +45,21 @@ def test_a_mail_gives_its_id_subject_body_and_tokens(envelope, line_end):
     assert read_message(raw).id == "<1@example.org>"
     assert text(raw) == "Offer\nBuy now"
     assert tokens(raw) == tokens(mail())
-    assert {"from:example.org", "from:sales@", "subject:offer", "type:text/plain"} <= tokens(raw)
+    assert {"from:example.org", "from:sales@", "type:text/plain"} <= tokens(raw)
+
+
+@pytest.mark.parametrize(
+    ("subject", "expected", "legacy"),
+    [
+        (b"Big offer", {"case=other"}, {"big", "offer"}),
+        (b"OFFER", {"case=upper"}, {"case=upper", "offer"}),
+        (b"", set(), set()),
+    ],
+)
+def test_only_stored_models_get_the_subjects_words_as_tokens_too(subject, expected, legacy):
+    for is_legacy, wanted in (False, expected), (True, legacy):
+        headers = read_mail(mail().replace(b"Offer", subject), is_legacy=is_legacy)[1].headers
+        assert set(re.findall(r"subject:(\S+)", headers)) == wanted
 
 
 HTML = (
