@@ -99,7 +99,7 @@ def contents(paths):
 
 
 def forget_headers():
-    """Or a second run would find every mail's addresses, hosts and styles already worked out."""
+    """Empty the caches of addresses, hosts and styles, so that no run gains from an earlier one."""
     for function in (
         f for module in (tokens, headers, css, visibility) for f in vars(module).values()
     ):

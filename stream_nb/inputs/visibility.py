@@ -263,7 +263,7 @@ def _colour(value: str) -> Colour | None:
     """Parse a colour. Return None for `inherit` and `currentcolor`, which name no colour."""
     if value in ("inherit", "currentcolor"):
         return None
-    if _HEX.fullmatch(value):  # this only saves time
+    if _HEX.fullmatch(value):  # a shortcut, for speed
         return (*(byte / 255 for byte in bytes.fromhex(value[1:])), 1)
     with suppress(NotImplementedError, ValueError, ArithmeticError):
         if isinstance(colour := parse_color(value), Color):

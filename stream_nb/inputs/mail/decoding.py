@@ -101,7 +101,7 @@ def meta_charset(html: bytes) -> str:
 
 def decode_charset(body: bytes, charset: str) -> str:
     """Decode text. If `charset` is ASCII or unusable, try UTF-8 and then Windows-1252."""
-    if (codec := _codec(charset)) == "cp1252" and body.isascii():  # this only saves time
+    if (codec := _codec(charset)) == "cp1252" and body.isascii():  # a shortcut, for speed
         return body.decode()
     if codec == "ascii":
         text = body.decode(errors="replace")

@@ -1,5 +1,6 @@
 import json
 import time
+import tracemalloc
 
 import pytest
 
@@ -298,3 +299,13 @@ def test_a_text_that_we_wrote_is_not_read_as_html_again(raw):
     content = read_message(raw).content
     assert "b>" in text_of(content)
     assert read_message(message_record(None, content, None, InputSettings())).content == content
+
+
+def test_a_stream_of_huge_styles_does_not_fill_the_memory():
+    tracemalloc.start()
+    try:
+        for n in range(40):
+            assert read_html(f'<p style="top:{n}px;content:{"x" * 1_000_000}">Hi').text == "Hi"
+        assert tracemalloc.get_traced_memory()[0] < 15_000_000
+    finally:
+        tracemalloc.stop()
