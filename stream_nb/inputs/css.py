@@ -56,7 +56,7 @@ class TooComplex(Exception):
     """A document's style sheets would take too long to apply."""
 
 
-class Cascade:
+class Styles:
     """The declarations of one document's elements, from every source in order of precedence."""
 
     def __init__(self, document: Document, has_doctype: bool) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from tinycss2.color4 import Color, parse_color
 from turbohtml import Document, Element, Text
 
-from stream_nb.inputs.css import CODE, UNKNOWN, Cascade, Declarations
+from stream_nb.inputs.css import CODE, UNKNOWN, Declarations, Styles
 
 Colour = tuple[float, ...]  # red, green, blue and alpha, from 0 to 1
 
@@ -68,7 +68,7 @@ class Look(NamedTuple):
 
 def remove_hidden(document: Document, has_doctype: bool, mark: str) -> str:
     """Put `mark` in place of each piece of hidden text, and return all the text that was hidden."""
-    cascade = Cascade(document, has_doctype)
+    cascade = Styles(document, has_doctype)
     sources = list(cascade.sources())
     looks: dict[Any, Look] = {document: Look(is_layered=any(_overlaps(s) for s, _ in sources))}
 
