@@ -22,6 +22,7 @@ from stream_nb.settings import ModelSettings
 # A model with the `starter` setting begins with a sentiment lexicon. The encoder's share of the
 # score then grows with the number of examples, and is one half at this many.
 _STARTER_EXAMPLES = 40
+_FEW_IN_A_CLASS = 10  # a model has few examples if its classes average fewer than this
 _FITTED_WITH_VECTORS = "encoder", "encoder_biases", "left_out"  # fields of `Weights`
 _TINY = 1e-300
 _CHUNK = 4096  # vectors that are held as floats at a time
@@ -86,11 +87,12 @@ class EncoderModel(Model):
     def _revise(self, results: Results, rows: list[int], vectors: Table) -> None:
         """Use the vectors to redistribute the probability among classes that have vectors."""
         columns, views = self._vector_columns(), zip(self.gaussians, _views(vectors), strict=True)
-        cells, log_priors = np.ix_(rows, columns), self.log_priors[columns]
+        fitted = self.weights or Weights(groups={})
+        cells = np.ix_(rows, columns)
+        log_priors = self._softened_priors(fitted.encoder.get("prior_examples", 0))[columns]
         counted = results.probabilities[cells]
         evidence = [np.log(counted + _TINY) - log_priors]
         evidence += [gaussian.solved().evidence(view) for gaussian, view in views]
-        fitted = self.weights or Weights(groups={})
         biases = dict(fitted.encoder_biases)
         scores = log_priors + [biases.get(self.classes[column], 0) for column in columns]
         for (kind, default), table in zip(DEFAULT_WEIGHTS.items(), evidence, strict=True):
@@ -105,6 +107,18 @@ class EncoderModel(Model):
         results.unfamiliar[rows] = evidence[1].max(axis=1) < fitted.encoder.get("familiar", -np.inf)
         results.choices[rows] = self.decide(results.probabilities[rows], results.unfamiliar[rows])
         results.no_evidence[rows] = False
+
+    def _softened_priors(self, added: float) -> Table:
+        """Return the log priors, as if each class had `added` more examples.
+
+        A small class's share of the labels says little about its share of the messages, above all
+        if the labels were asked for where the model was unsure.
+        """
+        if not added or self.settings.priors != "learned":
+            return self.log_priors
+        counts = self.class_counts
+        sizes = np.array([counts.get(label, 0) for label in self.classes]) + added
+        return np.asarray(np.log(sizes / sizes.sum()))
 
     def _vector_columns(self) -> list[int]:
         """Return the columns of the classes with vectors. A class from `starter` may have none."""
@@ -211,12 +225,12 @@ class EncoderModel(Model):
             if before and (self.only_mistakes or self._examples.is_awaited()):
                 found = {name: getattr(before, name) for name in _FITTED_WITH_VECTORS}
             else:
-                found = self._fit_encoder()
+                found = self._fit_encoder(weights.prior_examples)
             weights = weights.model_copy(update=found)
             self.set_weights(weights)
             return weights
 
-    def _fit_encoder(self) -> dict[str, Any]:
+    def _fit_encoder(self, prior_examples: float) -> dict[str, Any]:
         sizes, columns = self.gaussians[0].sizes, self._vector_columns()
         # Skip a class's only example: leaving it out would leave the class empty.
         sample = [e for e in self._examples.chosen() if sizes.get(e.label, 0) > 1]
@@ -226,7 +240,10 @@ class EncoderModel(Model):
         classes = [self.classes[column] for column in columns]
         truths = np.array(list(map(classes.index, labels)))
         left_out = self.leave_one_out(contents, labels)
-        counted, log_priors = left_out.probabilities[:, columns], self.log_priors[columns]
+        counted = left_out.probabilities[:, columns]
+        # With few examples a class, the priors are softened and "auto" encodes every message.
+        are_few = self.n_examples < _FEW_IN_A_CLASS * len(classes)
+        log_priors = self._softened_priors(prior_examples if are_few else 0)[columns]
         kinds = [np.log(counted + _TINY) - log_priors]
         for gaussian, view in zip(self.gaussians, _views(as_array(vectors)), strict=True):
             kinds.append(gaussian.solved().left_out(view, truths))
@@ -242,7 +259,10 @@ class EncoderModel(Model):
         weights, biases = fitting.fit(evidence[fair], learned, truths[fair])
         joint = softmax(evidence[fair] @ weights + log_priors + biases, axis=1)
         named = dict(zip(DEFAULT_WEIGHTS, weights.tolist(), strict=True))
-        named["encode_below"] = fitting.confidence_to_ask_below(counted[fair], joint)
+        if are_few:
+            named["prior_examples"] = prior_examples
+        else:
+            named["encode_below"] = fitting.confidence_to_ask_below(counted[fair], joint)
         if (familiar := least_familiar(kinds[1].max(axis=1)[fair])) is not None:
             named["familiar"] = familiar
         record = TrackRecord.of_left_out(joint.max(axis=1), joint.argmax(axis=1) == truths[fair])

@@ -139,6 +139,29 @@ def test_the_encoder_is_asked_only_when_the_counts_are_unsure(taught, asked):
         assert asked == np.array(texts)[confidence <= below].tolist()
 
 
+def test_with_few_examples_the_encoder_is_asked_about_every_message(taught, asked):
+    clf, texts = taught(paraphrases(29)), [text for text, _ in UNSEEN]
+    assert "encode_below" not in clf.model.fit().encoder
+    asked.clear()
+    clf.predict_many(texts)
+    assert asked == texts
+
+
+@pytest.mark.parametrize(("fitted", "odds"), [({"prior_examples": 20}, 29 / 23), ({}, 9 / 3)])
+def test_priors_are_softened_unless_the_stored_weights_were_fitted_without(taught, fitted, odds):
+    texts = [text for text, _ in paraphrases(12)]
+    clf = taught(list(zip(texts, "a" * 9 + "b" * 3, strict=True)))
+    priors_alone = fitted | {"counts": 0, "values": 0, "magnitudes": 0}
+    clf.model.set_weights(clf.model.fit().model_copy(update={"encoder": priors_alone}))
+    found = clf.predict_proba_one(UNSEEN[0][0])
+    assert found["a"] / found["b"] == pytest.approx(odds)
+
+
+def test_a_fit_softens_the_priors_only_under_ten_examples_a_class(taught):
+    few, more = (taught(paraphrases(size)).model.fit().encoder for size in (29, 30))
+    assert few["prior_examples"] == 20 and "prior_examples" not in more
+
+
 def test_an_example_that_is_scored_and_then_learned_is_encoded_once(taught, asked):
     texts, labels = zip(*paraphrases(30), strict=True)
     taught([]).model.run(Steps.learning(texts, labels, scored=True))
