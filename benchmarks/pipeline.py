@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import closing
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 from threading import Event
 
 from kafka import KafkaConsumer, KafkaProducer
@@ -83,8 +84,8 @@ def lines(address, folder, texts, labels, unseen):
         yield versus(f"Learner indexing messages, {name}", indexing, PLAIN, plain)
         yield versus(f"Learner learning feedback by id, {name}", learning, PLAIN, plain)
         if name == "confluent":
-            busy = while_learning(settings, unseen, labels)
-            yield versus(f"Scorer, with {LABELS} labels a second", busy, "with none", scoring)
+            busy, calm = with_and_without_labels(settings, unseen, labels)
+            yield versus(f"Scorer, with {LABELS} labels a second", busy, "with none", calm)
             yield versus(f"Two scorers, {name}", two_scorers(settings, unseen), "one", scoring)
             for every, job in {1: "every message", 100: "one message in 100"}.items():
                 unindexed = pipeline(address, learner={"index": False})
@@ -174,9 +175,19 @@ def rate(runs):
     return sum(count for _, count in commits[1:]) / (commits[-1][0] - commits[0][0])
 
 
+def with_and_without_labels(settings, texts, labels):
+    """The median of three turns each, as one turn may be out by a third."""
+    turns = []
+    for _ in range(3):
+        busy = while_learning(settings, texts, labels)
+        send(settings, "messages", messages(texts, BACKLOG // 2))
+        turns.append((busy, rate([batches(Scorer, settings)])))
+    return map(median, zip(*turns, strict=True))
+
+
 def while_learning(settings, texts, labels):
     """A scorer's rate while a learner, in another process, takes a trickle of labels."""
-    send(settings, "messages", messages(texts, BACKLOG))
+    send(settings, "messages", messages(texts, BACKLOG // 2))
     batches(Learner, settings)  # so that it has no messages left to index
     given = {name: getattr(settings, name) for name in ("broker", "prefix", "state_dir")}
     command = [*STREAM_NB, "learner", *(f"--set={key}={value}" for key, value in given.items())]
