@@ -11,7 +11,7 @@ Why each private part is used, with timings measured on tweets:
   type of every array at every call. That takes more than twice as long as scoring a tweet.
 - `pack` converts a model's arrays to native form once. Doing so at each call is an eighth slower.
 - `_load_overload` reads the cache without importing the compiler, and saves a tenth of start-up.
-- The two `Compiler` subclasses halve the time to compile, and score about a twentieth faster.
+- The two `Compiler` subclasses save a third of the time to compile, and a twentieth of scoring.
 """
 
 import logging
