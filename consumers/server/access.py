@@ -40,7 +40,7 @@ def sign_in(request: Request, response: Response, typed: str) -> bool:
     if not hmac.compare_digest(typed.strip().encode(errors="replace"), token):
         return False
     secure = request.headers.get("origin", "").startswith("https:")
-    # With no path, the cookie applies to the login page's folder, which is right behind a proxy.
+    # Given no path, a browser uses the login page's folder, including any prefix that a proxy adds.
     response.set_cookie(
         *_cookie(token), _COOKIE_S, path=None, secure=secure, httponly=True, samesite="lax"
     )

@@ -228,7 +228,7 @@ def warm(counts: Counts, features: Array, to_change: bool) -> None:
 
 @inlined
 def warm_runs(counts: Counts, features: Array, found: Array) -> None:
-    """Prefetch the pooled counts that learning will change, unless the pool fits the CPU cache."""
+    """Prefetch the parts of `counts.pool` that learning will change, if that array is large."""
     if counts.state[0].pool_used > _SMALL_POOL:
         locate(counts, features, found, bool(1))
 

@@ -31,7 +31,7 @@ class Answer(NamedTuple):
     label: Label | None
     probabilities: dict[Label, float]
     scores: dict[Label, float]
-    other_shares: dict[str, dict[Label, float]]  # score added by no feature, as by an encoder
+    other_shares: dict[str, dict[Label, float]]  # other parts of the scores, e.g. the encoder's
 
 
 def explain(

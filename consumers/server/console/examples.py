@@ -86,8 +86,8 @@ class SearchableLedger(Ledger):
     def find(self, id: str, variant: str | None, source: str, key: int) -> Example | None:
         """Return an example with this id, which several texts may share.
 
-        `variant` is the ledger's key for one of those texts. If it is None, the example is found
-        by its message's `source` (`topic:partition:offset`), or else by its `text_hash`, `key`.
+        `variant` names one of those texts in the ledger. If it is None, find the example by its
+        message's `source` (`topic:partition:offset`), or else by `key`, the hash of its text.
         """
         examples = self._with_ids([id]).get(id, {})
         if variant is not None:
