@@ -232,7 +232,8 @@ class Process(subprocess.Popen):
     def end(self):
         self.kill()
         self.wait()
-        print(f"{self.log_file.name}:\n{self.log[-3000:]}")  # pytest shows this if the test fails
+        if "PYTEST_CURRENT_TEST" in os.environ:  # pytest shows this if the test fails
+            print(f"{self.log_file.name}:\n{self.log[-3000:]}")
 
 
 def _overlaid(under, over):
