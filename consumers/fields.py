@@ -1,7 +1,6 @@
 """Copying the fields named by `output.keep` and `monitor.by` from messages to label records."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -45,7 +44,8 @@ def with_fields(
 
 
 def _encoded(row: dict[str, Any], room: int) -> bytes:
-    with suppress(orjson.JSONEncodeError):  # nested too deeply
-        if len(encoded := orjson.dumps(row)) <= room:
-            return encoded
-    return b"null"
+    try:
+        encoded = orjson.dumps(row)
+    except orjson.JSONEncodeError:  # nested too deeply
+        return b"null"
+    return encoded if len(encoded) <= room else b"null"

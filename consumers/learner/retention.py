@@ -17,8 +17,9 @@ def topics_with_text(broker: Broker, settings: Settings) -> list[str]:
     """List the topics that may hold messages' texts, with any that scorers once routed to."""
     topics = settings.topics
     written = broker.housekeeping.outputs(settings.scorer.group, topics.journal)
-    routed = sorted({*written, *settings.output.routes.values()} - set(topics.by_role.values()))
-    return [topics.messages, topics.feedback, topics.labels, topics.dead_letters, *routed]
+    written += [settings.teacher.topic] if settings.teacher.url else []
+    copies = sorted({*written, *settings.output.routes.values()} - set(topics.by_role.values()))
+    return [topics.messages, topics.feedback, topics.labels, topics.dead_letters, *copies]
 
 
 def trims(broker: Broker, settings: Settings, request: Compact) -> list[Trim]:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from consumers import supervisor
+from consumers.brokers import is_kafka
 from consumers.brokers.ranges import tail
 from consumers.monitor import Monitor
 from consumers.scorer import Scorer
@@ -278,7 +279,8 @@ def test_a_long_text_is_cut_by_bytes_and_between_characters(pipeline, server):
 def test_an_erased_message_is_never_sent(anywhere, server):
     with_teacher(anywhere, server).score({"id": "1", "text": "a secret"}, {"id": "2", "text": "b"})
     anywhere.learn()
-    anywhere.command("erase", "1", "--yes")
+    notes = anywhere.command("erase", "1", "--yes").stderr
+    assert (anywhere.settings.teacher.topic in notes) == is_kafka(anywhere.settings.broker)
     anywhere.learn()
     teach(anywhere)
     assert server.texts == ["b"]
