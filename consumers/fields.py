@@ -10,7 +10,7 @@ from consumers.settings import Settings
 from stream_nb.inputs.records.messages import read_fields
 from stream_nb.label_records import with_field
 
-KEPT = b',"fields":{'  # `erase` finds the label records that hold copied fields by these bytes
+KEPT = b',"fields":{'  # `erase` searches for this to find label records with copied fields
 
 
 class MessageFields:

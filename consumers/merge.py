@@ -19,7 +19,7 @@ from consumers.times import DAY_MS, now_ms
 _MAX_HELD_RECORDS = 50_000
 _MAX_HELD_BYTES = 64 << 20
 _WITNESSES = 32  # a record's timestamp is checked against this many of the records after it
-_SMALL_STEP_MS = 1000  # a timestamp at most this far ahead of the clock is trusted unchecked
+_SMALL_STEP_MS = 1000  # a timestamp at most this far past the last trusted one is not checked
 _QUIET_POLLS = 100
 
 Times = dict[Partition, int]
@@ -27,7 +27,7 @@ Times = dict[Partition, int]
 
 class Merged(NamedTuple):
     records: list[Record]
-    times: list[int]  # the clock at each record
+    times: list[int]  # the time on the learner's clock when it reaches each record
 
 
 def believed_times(stamps: Sequence[int], count: int, time: int, now: int) -> list[int]:
@@ -61,7 +61,7 @@ class Merger:
     def __init__(
         self, reader: Reader, messages_topic: str, clock_ms: int = 0, times: Times | None = None
     ) -> None:
-        """`times` gives each partition's time so far, which is otherwise `clock_ms`."""
+        """`times` holds the time that each partition has reached. The default is `clock_ms`."""
         self._reader, self._clock_ms = reader, clock_ms
         partitions = sorted(reader.positions(), key=lambda p: (p[0] != messages_topic, p[1]))
         self._ranks = {partition: rank for rank, partition in enumerate(partitions)}
@@ -71,13 +71,13 @@ class Merger:
         self._paused: list[Partition] = []
 
     def fetch(self, timeout_s: float, max_records: int) -> bool:
-        """Poll once, and tell whether any record is now held."""
+        """Poll once, and tell whether any records are now buffered for `take`."""
         for record in self._reader.poll(timeout_s, max_records):
             self._untimed[record[:2]].append(record)
         return any(self._held.values()) or any(self._untimed.values())
 
     def take(self, ends: Positions) -> Merged:
-        """Return the held records that no unread one can precede, given each partition's end."""
+        """Take the fetched records that are sure to be earlier than any unread before `ends`."""
         read, now = self._reader.positions(), now_ms()
         behind = {partition for partition, end in ends.items() if read[partition] < end}
         for partition, records in self._untimed.items():
@@ -150,7 +150,7 @@ def offsets_since(broker: Broker, topic: str, since_ms: int) -> Positions:
     ends = broker.ends(topic, stable=True)
     firsts, starts = broker.starts(topic), broker.offsets_at(topic, since_ms)
     before = {p: max(firsts[p], starts[p] - _WITNESSES) for p in ends}
-    times: Times = {}  # each partition's time to begin from: its latest stamp just before `starts`
+    times: Times = {}  # by partition, the latest timestamp of the few records before `starts`
     stable = {p: min(starts[p], end) for p, end in ends.items()}
     for record in chain.from_iterable(read_between(broker, before, stable)):
         times[record[:2]] = max(times.get(record[:2], 0), record.timestamp_ms)

@@ -39,7 +39,7 @@ DEFAULT_PORT = 9464
 _STALLED_AFTER_S = 120
 _LATENCY_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30, 300, 3600)
 _LATENCY_SAMPLES = 16  # records timed in each batch
-_MAX_GROUPS = 100  # values of `monitor.by` that are counted apart
+_MAX_GROUPS = 100  # the most values of the `monitor.by` field that get their own counters
 _MAX_GROUP_CHARS = 100
 _OTHER_GROUPS = "(other)"
 _TAKEN_NAMES = "role", "label", "reason", "job", "instance"
@@ -93,7 +93,7 @@ class LabelCounter:
         self._groups: set[str] = set()
 
     def count(self, role: str, results: Results, groups: Sequence[object]) -> None:
-        """`groups` holds each message's value of the field. Leave it empty if there is none."""
+        """Count answers. `groups` has each message's value of the `by` field, if `by` was given."""
         # Imported here because it loads numba, which is slow, and /livez must answer before that.
         from stream_nb.label_records import REASONS, reasons
 
@@ -186,7 +186,7 @@ def _stalled(times: dict[str, float]) -> list[str]:
 
 
 class Gauges:
-    """One service's way to update the metrics and health, under its `role`."""
+    """Lets one service, named by `role`, update its metrics and report its health."""
 
     def __init__(self, monitor: Monitor, role: str) -> None:
         self._monitor, self.role = monitor, role

@@ -43,7 +43,7 @@ class ToCommit(NamedTuple):
 
     outgoing: list[Outgoing]
     refused: Counter[str]  # dead letters, by reason
-    answers: list[tuple[Results, list[Any]]]  # each with its messages' values of `monitor.by`
+    answers: list[tuple[Results, list[Any]]]  # results, and each message's `monitor.by` field
 
 
 class Output:
@@ -53,7 +53,7 @@ class Output:
         self._settings, self.router = settings, Router(broker, settings)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
         self._label_bytes = broker.max_record_bytes(settings.topics.labels)
-        # The hashes of erased ids. They are read again only when the journal gets a new `base`.
+        # The hashes of erased ids, cached until the journal has a new `Base` (at offset `base`).
         self.erased_at = lru_cache(1)(
             lambda base: journal.erased_hashes(broker, settings.topics.journal) if base else set()
         )

@@ -17,7 +17,7 @@ MAX_VALUE_BYTES = 100_000  # how much of a record its dead letter quotes
 
 
 class Messages(NamedTuple):
-    """The records of a batch that could be read, in columns, and those that could not."""
+    """A batch's readable messages, as parallel lists, and the records that could not be read."""
 
     ids: list[str]
     contents: list[Content]

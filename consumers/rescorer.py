@@ -57,7 +57,7 @@ class Checkpoint(BaseModel):
     done: TopicPosition
     end: TopicPosition
     labelled: int = 0
-    reported: bool = False  # the final count has been printed, so the same command starts anew
+    reported: bool = False  # the final count was printed, so running again starts a new rescore
 
 
 class Rescorer:
@@ -68,7 +68,7 @@ class Rescorer:
         self._since, self._since_ms, self._restart = since, moment(since), restart
         self._checkpoints = f"{settings.topics.labels}.rescores"
         self._batch_size = BatchSize(settings)
-        self._taken_up: Checkpoint | None = None  # what this process began, before any reconnect
+        self._taken_up: Checkpoint | None = None  # this process's rescore, kept across reconnects
         self.is_finished = False
 
     def run(self, broker: Broker, stop: Event) -> None:

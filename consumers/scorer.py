@@ -95,7 +95,7 @@ class Scorer:
                 done = group_positions(broker, group, topic)
                 self.gauges.lag(done, broker.ends(topic, stable=True))
                 self.gauges.learner_seen(learner_running(broker, self._settings.topics))
-                if self._deferrer:  # so that a teacher that has died still has a lag
+                if self._deferrer:  # report the teacher's lag here, in case the teacher has died
                     self.gauges.teacher_lag(waiting(broker, self._settings))
                 lag_due = time.monotonic() + _LAG_EVERY_S
 

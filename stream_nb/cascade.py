@@ -27,7 +27,7 @@ def to_ask(results: Results, names: Sequence[str], spot_checks: float) -> NDArra
     Spot checks are drawn by a hash of each message's unique name, so every process draws the same.
     """
     draws = np.fromiter((crc32(name.encode()) for name in names), np.uint32, len(names))
-    draws *= np.uint32(0x9E3779B1)  # spreads the checksums of names that count upwards
+    draws *= np.uint32(0x9E3779B1)  # so that names such as 1, 2, 3 get well-scattered hashes
     is_drawn = (draws < spot_checks * 2**32) & ~results.recalled
     return np.asarray(~results.trained | (results.choices < 0) | is_drawn)
 

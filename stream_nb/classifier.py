@@ -66,8 +66,8 @@ class TextClassifier(base.Classifier):
 
     def _hold(self, model: Model) -> None:
         self.model = model
-        # The model locks each of its own calls. This lock also covers finding a label's class and
-        # checking the class limit.
+        # The model's own lock covers one call. This one makes a single step of finding a label's
+        # class, checking the limit on classes, and changing the model.
         self._changing = Lock()
         self._meant: dict[Any, Label] = {}  # caches the class of each label in `learn_one`
         self._meant_among = model.classes
@@ -221,7 +221,7 @@ class TextClassifier(base.Classifier):
             return plain
         meant = class_for(str(plain), settings, known)
         is_new = meant not in known and fold_label(meant) == fold_label(plain)
-        # A new class keeps the caller's own type, and its spelling unless `labels` gives one.
+        # A new class is the label as given, such as an int. Only `settings.labels` respells a str.
         return plain if is_new and not (settings.labels and isinstance(plain, str)) else meant
 
     # The rest is river's estimator interface. river reads constructor arguments back as attributes.

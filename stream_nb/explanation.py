@@ -11,13 +11,13 @@ class Feature(NamedTuple):
     group: str
     counts: dict[Label, int]
     shares: dict[Label, float]  # its part of each class's score
-    push: float  # its share for `Explanation.favoured`, minus its share for `Explanation.rival`
+    push: float  # how much it adds to the lead of `Explanation.favoured` over `Explanation.rival`
     log_ratio: float  # λ: log P(feature | favoured) / P(feature | rival)
     field: str | None = None  # the text field where it first occurs, if the message has several
 
 
 class Phrase(NamedTuple):
-    """The evidence of a word or phrase: the sum of all its features, grams included."""
+    """A word or phrase, with the total `Feature.push` of its features, character n-grams too."""
 
     text: str
     in_text: bool  # False if `text` describes other evidence, such as "the sender"
@@ -40,7 +40,7 @@ class Explanation:
     scores: dict[Label, float]
     prior: dict[Label, float]  # the log prior, and in a weighted model the fitted bias
     features: list[Feature]  # the ones that the model knows, strongest push first
-    spans: list[Span]  # the whole text in pieces, each with the push of the features found in it
+    spans: list[Span]  # the whole text in pieces, each with its effect in favour of `favoured`
     fields: dict[str, list[Span]]  # the same pieces by text field, if the message has several
     phrases: list[Phrase]  # the features' pushes, added up for people to read, strongest first
     unfamiliar: bool = False  # the message is unlike the examples of its likeliest class
@@ -55,7 +55,7 @@ class Explanation:
 class Word(NamedTuple):
     name: str
     group: str
-    log_ratio: float  # λ: log P(word | class) / P(word | the other class where it is likeliest)
+    log_ratio: float  # λ: log of P(word | class) / the highest P(word | another class)
     counts: dict[Label, int]
 
 

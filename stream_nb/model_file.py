@@ -36,7 +36,7 @@ class _Header(Overview):
 
     @model_validator(mode="after")
     def _from_format_2(self) -> Self:
-        """Approximate the summary of the last fit, of which format 2 stored only the size."""
+        """Estimate `precedent` for a format 2 file, which stored only its fit's sample size."""
         if self.sample_awaited and self.weights and self.weights.classes:
             size = sum(map(len, self.weights.groups.values()))
             each, learned = self.sample_awaited / len(self.weights.classes), dict(self.classes)

@@ -29,12 +29,12 @@ _BOUNDS = (1 / (1 + np.exp(-_EDGES[1:-1]))).tolist()
 BINS = len(_MIDDLES)
 _WRONG, _RIGHT, _MESSAGES = range(3)
 
-_LEAST_LABELS = 50  # labels needed to choose a cut, or 1 / (1 - target) if that is more
-_LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # the bounds of `_memory`, in labels
+_LEAST_LABELS = 50  # a confidence threshold needs max(this, 1 / (1 - target precision)) labels
+_LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # limits on how many labels it takes a count to fade
 _UPDATES_IN_MEMORY = 20
-_BEND = 2.5  # log odds at which the regression's slope may change, as wrong labels start to matter
-_PULL = np.array([2, 3, 1, 6]) ** -2.0  # ridge penalties on the intercept, slope, bend and jump
-_CAUTION = 1.3  # how many extra errors to assume if nobody checks any of the answers
+_BEND = 2.5  # above these log odds the slope may differ, since many errors there are wrong labels
+_PULL = np.array([2, 3, 1, 6]) ** -2.0  # ridge penalties for the four terms in `_regression`
+_CAUTION = 1.3  # extra errors to assume if no answers are checked; fewer if some are
 # If more errors are seen than the regression predicts, its rates are multiplied by at most this,
 # since people may simply be reporting the wrong answers more often.
 _MOST_SCALE = 2
@@ -43,7 +43,7 @@ _SIGNIFICANT = 1.5  # a jump of fewer standard errors than this is taken as zero
 _Bins = Annotated[
     list[Annotated[float, Field(ge=0, le=1e15)]], Field(min_length=BINS, max_length=BINS)
 ]
-_ByAnswered = tuple[_Bins, _Bins]  # below the cut that was in force, then at or above it
+_ByAnswered = tuple[_Bins, _Bins]  # messages too unsure to answer at the time, then those answered
 
 
 class TrackRecord(BaseModel):
@@ -80,7 +80,7 @@ class Tracker:
 
     def __init__(self) -> None:
         self.cut = Cut(0.0)
-        self._unseen = 0.0  # the share of messages whose answer nobody would label, even if wrong
+        self._unseen = 0.0  # the share of messages that get an answer which nobody checks
         self.start_from(None, 0)
 
     def start_from(self, record: TrackRecord | None, examples: int) -> None:
@@ -89,7 +89,7 @@ class Tracker:
 
     @property
     def until_update(self) -> int:
-        """How many more examples may be learned before the record should be updated."""
+        """How many more examples may be learned before the track record should be updated."""
         return self._interval - self._learned
 
     def saw(self, sureness: Table, weight: float = 1) -> None:
@@ -119,7 +119,7 @@ class Tracker:
 
     def updated(self, examples: int) -> TrackRecord:
         """Return the record with the new counts added, and the old ones faded."""
-        memory = _memory(examples) * (1 + 3 * self._unseen)  # decay slower if few are checked
+        memory = _memory(examples) * (1 + 3 * self._unseen)  # fade slower if few answers get labels
         table = _table(self.record) * math.exp(-self._learned / memory)
         labels = self.record.labels if self.record else 0
         if not is_bulk(self._learned, examples):
@@ -127,7 +127,7 @@ class Tracker:
         return TrackRecord.of(table, labels, _memory(examples))
 
     def choose_cut(self, target: float, left_out: TrackRecord | None) -> None:
-        """Set `cut`. While recent labels are few, add the last fit's leave-one-out results."""
+        """Choose the confidence threshold. If recent labels are few, add leave-one-out results."""
         labels = max(record.labels if record else 0 for record in (self.record, left_out))
         needed = max(0, max(_LEAST_LABELS, round(1 / (1 - target))) - labels)
         recent = _table(self.record)
@@ -139,7 +139,7 @@ class Tracker:
             each[_MESSAGES] = np.maximum(each[_MESSAGES], each[_WRONG] + each[_RIGHT])
         jump, doubt = _over_reporting(table)
         wrong, right, answers = table[:, 1].sum(axis=1)
-        checked = wrong + right * math.exp(jump)  # answers that would be labelled if wrong
+        checked = wrong + right * math.exp(jump)  # estimate of the answers that someone looked at
         self._unseen = max(0, answers - checked) / max(table[_MESSAGES].sum(), 1)
         rates = _regression(table, jump)[0]
         confidence = math.inf if needed else _lowest(table, rates, self._unseen, target)
@@ -166,7 +166,7 @@ def _table(record: TrackRecord | None) -> Table:
 
 
 def _memory(examples: int) -> float:
-    """Return after how many labels a count has faded to 1/e. A young model changes faster."""
+    """Return how many labels it takes old counts to decay to 1/e. A young model changes faster."""
     return min(max(examples / 6, _LEAST_MEMORY), _MOST_MEMORY)
 
 
@@ -218,8 +218,8 @@ def _lowest(table: Table, rates: Table, unseen: float, target: float) -> float:
     def above(counts: Table) -> Table:
         return np.asarray(counts.sum(axis=0)[::-1].cumsum()[::-1])
 
-    # Most labels may lie below the cut, so scale the fitted rates to match the errors seen above
-    # it. `_CAUTION` adds errors, which raises the cut while few answers are checked.
+    # Most labels may be for messages below the confidence cut-off, so scale the fitted error rates
+    # to match the errors above it. If few answers are checked, `_CAUTION` adds errors to raise it.
     seen, fitted = table[_WRONG, 1].sum(), table[:_MESSAGES, 1].sum(axis=0) @ rates[1]
     scale = min((1 + seen + _CAUTION * unseen) / (1 + fitted), _MOST_SCALE)
     spare = above(table[_MESSAGES]) * (1 - target) - above(table[_MESSAGES] * rates[0]) * scale

@@ -38,7 +38,7 @@ DECISION_SETTINGS |= {"precision"}
 
 SPOT_CHECKS = 0.05  # by default, a teacher is asked about this share of the model's sure answers
 NEWEST_TOKENIZER = 3
-# Naming a preset resets a model's settings, except these: a new default must not alter them.
+# Choosing a preset resets all settings but these, which must survive a change of their defaults.
 _OUTSIDE_PRESETS = ("tokenizer", "max_classes", "text_fields", "facts", "renamed")
 # These pin an encoder's name to exact files. A new model fills them in if they are not given.
 _ENCODER_PINS = ("encoder_revision", "encoder_sha256")
@@ -80,11 +80,11 @@ class ModelSettings(BaseModel):
     labels: tuple[str, ...] = ()
     spam_classes: tuple[str, ...] = ("spam", "junk", "phishing")
     aliases: dict[str, Annotated[str, BeforeValidator(str)]] = {}
-    renamed: dict[str, str] = {}  # set by `relabel`: folded old name -> new name, or "" if dropped
+    renamed: dict[str, str] = {}  # from `relabel`: `fold_label(old name)` -> new, "" if dropped
 
     @classmethod
     def of(cls, preset: str = "default", **settings: Any) -> Self:
-        """Return a preset with single settings laid over it."""
+        """Return a preset's settings, overridden by any given in `settings`."""
         if preset not in PRESETS:
             raise SettingsError(f"unknown preset {preset!r}; expected {' or '.join(PRESETS)}")
         try:
@@ -93,7 +93,7 @@ class ModelSettings(BaseModel):
             raise SettingsError(describe(error)) from None
 
     def changed(self, overrides: Mapping[str, Any]) -> Self:
-        """Return these settings with `overrides` laid over them. Naming a preset starts afresh."""
+        """Return a copy with `overrides` applied. A `preset` among them resets most settings."""
         kept = _OUTSIDE_PRESETS if "preset" in overrides else type(self).model_fields
         old = {name: getattr(self, name) for name in kept if name not in _ENCODER_PINS}
         if (old | dict(overrides)).get("encoder") == self.encoder:

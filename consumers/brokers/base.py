@@ -178,9 +178,9 @@ class Housekeeping:
         """
 
     def outputs(self, group: str, anchor: str) -> list[str]:
-        """List the topics that this group has written to, or any group with the same `anchor`.
+        """List the topics written to by this group, or by any other group of the same pipeline.
 
-        An anchor is the pipeline's journal topic, which scorers pass to `Broker.member`.
+        `anchor` identifies the pipeline: it is the journal topic, as passed to `Broker.member`.
         """
         return []
 

@@ -94,7 +94,7 @@ def _lacking(asker: KafkaBroker, acl: Acl) -> tuple[str, ...]:
         return ()
     name = acl.name + secrets.token_hex(4) if acl.prefixed else acl.name
     # Open a writer with a time-out of 0. Kafka checks the right first, then rejects the time-out
-    # before the id changes hands. So an error about the time-out means that we have the right.
+    # before taking the id from its current user. So that error means that we have the right.
     try:
         asker.ask(action, KafkaWriter, asker, name, 0).close()
     except BrokerError as error:

@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 BATCH = 10_000
 _PATIENCE_S = 5
-_WORTH_A_SEEK = 1000  # offsets; to reach a record that is nearer, reading on is quicker
+_WORTH_A_SEEK = 1000  # seek only to skip this many offsets or more; reading fewer is quicker
 
 
 def reached(positions: Positions, ends: Positions) -> bool:
@@ -36,7 +36,7 @@ def newest(starts: Positions, ends: Positions, room: int) -> Positions:
 def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Record]]:
     """Yield batches of records until the reader has reached `ends`."""
     if unread := [p for p, end in ends.items() if end and p not in reader.positions()]:
-        raise Interrupted(f"the partitions of {unread[0][0]} have changed")  # or we would never end
+        raise Interrupted(f"the partitions of {unread[0][0]} have changed")  # the loop would hang
     heard = time.monotonic()
     while not reached(reader.positions(), ends):
         if records := reader.poll(0.05, BATCH):
@@ -48,7 +48,7 @@ def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Re
 
 
 def read_between(broker: Broker, starts: Positions, ends: Positions) -> Generator[list[Record]]:
-    # `starts` lacks a partition that was created just after it was looked up.
+    # A partition created between the look-ups of `starts` and `ends` is not in `starts`: skip it.
     wanted = {partition: end for partition, end in ends.items() if starts.get(partition, end) < end}
     if not wanted:
         return
@@ -59,7 +59,7 @@ def read_between(broker: Broker, starts: Positions, ends: Positions) -> Generato
 
 
 def records_at(reader: Reader, partition: Partition, offsets: Sequence[int]) -> list[Record]:
-    """Read the records at some ascending offsets, with a `hopping` reader. A marker gives none."""
+    """Read records at ascending offsets, skipping transaction markers. Use a `hopping` reader."""
     wanted, found = set(offsets), []
     for offset in offsets:
         position = reader.positions().get(partition)

@@ -56,7 +56,7 @@ def rollback(
     ] = None,
     by: Annotated[str | None, Option(help="A labeller, all of whose feedback is undone.")] = None,
 ) -> None:
-    """Take back feedback: since a version or time, or one labeller's."""
+    """Undo all feedback since a version or time, or from one labeller."""
     from consumers import journal
     from consumers.controls import Rollback, RollbackLabeller
     from consumers.learner.curation import without_labeller
@@ -100,7 +100,7 @@ def relabel(
     new: Annotated[str | None, Argument(help="Its new name, or a class to merge it into.")] = None,
     drop: Annotated[bool, Option("--drop", help="Retract its examples instead.")] = False,
 ) -> None:
-    """Rename a class, merge it into another, or drop it. Later feedback follows."""
+    """Rename a class, merge it into another, or drop it. This applies to later feedback too."""
     from consumers.controls import Relabel
     from consumers.journal.follower import current_state
     from stream_nb.labels import class_for, fold_label
@@ -213,7 +213,7 @@ def backup(settings: Settings, file: Annotated[Path, Argument(help="The file to 
 def restore(
     settings: Settings, file: Annotated[Path, Argument(help="A file that `backup` wrote.")]
 ) -> None:
-    """Begin an empty prefix's journal from a backup."""
+    """Restore a backup under a topic prefix that has no model yet."""
     from consumers.journal.backup import restore
 
     with settings.open_broker() as broker:

@@ -55,7 +55,7 @@ def predict(
     model: _FileOrLive = None,
     as_json: AsJson = False,
 ) -> None:
-    """Label each message: JSON lines when piped."""
+    """Label each message. Prints JSON lines when piped."""
     from consumers.cli import predicting
 
     with closing(predicting.model_versions(settings, model)) as versions:

@@ -66,7 +66,7 @@ def scorer(settings: Settings, until_idle: _UntilIdle = False, start: _Start = N
 
 @command()
 def teacher(settings: Settings, until_idle: _UntilIdle = False) -> None:
-    """Ask a language model about messages that scorers pass on."""
+    """Ask a language model to label the messages that scorers leave to it."""
     _run_roles(settings, {"teacher"}, until_idle)
 
 
@@ -74,7 +74,7 @@ def teacher(settings: Settings, until_idle: _UntilIdle = False) -> None:
 def learner(
     settings: Settings, until_idle: _UntilIdle = False, apply_settings: _ApplySettings = False
 ) -> None:
-    """Learn from feedback. Run one."""
+    """Learn from feedback. Run only one learner at a time."""
     _run_roles(settings, {"learner"}, until_idle, apply_settings=apply_settings)
 
 
@@ -86,7 +86,7 @@ def serve(
         Path | None, Option("--model", "-m", help="Serve this file, with no broker or feedback.")
     ] = None,
 ) -> None:
-    """Serve HTTP and the console with the pipeline's model. Run any number."""
+    """Serve HTTP and the console with the pipeline's model. Many servers can run at once."""
     _run_roles(settings.with_server(**server), {"server"}, model_file=model)
 
 
@@ -169,7 +169,7 @@ def _run_roles(
         if until_idle:  # the learner goes first, so that the final model scores the backlog
             for service in services:
                 if service.gauges.role == "teacher" and "learner" in roles:
-                    # A learner runs beside the teacher, and again afterwards for its last answers.
+                    # Run a learner beside the teacher, then once more to learn the final answers.
                     beside = Learner(settings, services[0].gauges)
                     with supervisor.in_background([beside], settings, Event()):
                         supervisor.supervise(service, settings, stop, patient=False)

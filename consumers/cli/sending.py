@@ -66,7 +66,7 @@ def send(
 
 
 def _remembered(broker: Broker, settings: Settings) -> Remembered:
-    """Find which text fields and facts the pipeline's model uses, to take those from files."""
+    """Find which fields the pipeline's model reads, so that the same ones are read from files."""
     progress = Progress()
     with if_allowed():  # a producer need not have the right to read the journal
         progress = last_progress(broker, settings.topics.journal)

@@ -72,7 +72,7 @@ def _as_base(broker: Broker, topic: str, ledger: Ledger) -> tuple[int, Iterator[
 
 
 def restore(broker: Broker, settings: Settings, path: Path) -> int:
-    """Begin an empty journal from a backup, and return how many examples are in force."""
+    """Fill an empty journal from a backup, and return how many examples have a label and a text."""
     topic, journal_id = settings.topics.journal, uuid.uuid4().hex
     with path.open("rb") as file:
         # This reads the whole file, so that a damaged one is refused before anything is written.
@@ -80,7 +80,7 @@ def restore(broker: Broker, settings: Settings, path: Path) -> int:
             isinstance(b, Kept) and bool(b.example.label and b.example.text)
             for b in _read(file, path)
         )
-        _version_if_unused(broker, topic, stable=True)  # check before a writer stops any learner
+        _version_if_unused(broker, topic, stable=True)  # before `writer` fences off a live learner
         broker.ensure_topics(settings.topics.specs("journal"))
         with closing(broker.writer(settings.learner.transactional_id)) as writer:
             version, base = _version_if_unused(broker, topic), broker.ends(topic)[topic, 0]

@@ -21,7 +21,7 @@ from stream_nb.settings import StoredSettings, describe
 
 FORMAT = 3
 
-COMMIT_ENTRIES = 5000  # roughly the most in one commit
+COMMIT_ENTRIES = 5000  # roughly the most entries in one commit
 _COMMIT_CHARS = 16 << 20  # roughly the most text in one commit
 
 # A learner writes this when it starts, to tell an idle learner that it has been replaced. It is not
@@ -62,11 +62,11 @@ class Configured(BaseModel):
     settings: StoredSettings
     fingerprint: str
     ends_base: bool = False
-    weights: Weights | None = None  # with `ends_base`, the weights of the new model
+    weights: Weights | None = None  # the new model's weights, if this entry ends a `Base`
 
 
 class LeftOut(BaseModel):
-    """Deletes from the ledger an example older than `learner.forget_after`, on compaction."""
+    """Says that compaction has deleted an example older than `learner.forget_after`."""
 
     id: str
     variant: str
@@ -76,9 +76,9 @@ DROPPED = ""
 
 
 class Renamed(BaseModel):
-    """A rule from `relabel`: feedback that says `name` is now learned as the class `after`.
+    """A `relabel` rule: the label `name` now means the class `after`, and used to mean `before`.
 
-    `DROPPED` means that such feedback is refused, and None that there is no rule for `name`.
+    In either field, `DROPPED` means that the label is refused, and None that it has no rule.
     """
 
     name: str
@@ -97,7 +97,7 @@ class Receipt(BaseModel):
 
     partition: int
     offset: int
-    outcome: str  # learned, waiting, superseded, forgotten, undone, or its dead letter's reason
+    outcome: str  # learned, waiting, superseded, forgotten, undone, or why it was refused
     detail: str = ""
 
 
@@ -119,14 +119,14 @@ class TopicPosition(BaseModel):
 
 
 class Progress(BaseModel):
-    """The last entry of every commit: where the learner stands, and the figures for `status`."""
+    """The last entry of every commit: how far the learner has read, and figures for `status`."""
 
-    base: int = 0  # the offset of the last `Base` whose listing is complete, or else 0
+    base: int = 0  # the offset of the last `Base` whose examples have all been written, or else 0
     feedback: TopicPosition = TopicPosition()
     messages: TopicPosition = TopicPosition()
     clock_ms: int = 0
     partial: bool = False  # this commit is part of a long job, such as `relabel`, not yet done
-    # Copies of model settings, for `send` to read. Journals with no tokenizer here have 1 or 2.
+    # Copies of model settings, for `send`. Old journals omit `tokenizer`; they used version 1 or 2.
     text_fields: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
     tokenizer: int = 2
@@ -135,7 +135,7 @@ class Progress(BaseModel):
     dropped: dict[str, int] = {}  # how much feedback was refused, by reason
     judged: int = 0  # people's labels whose messages the model answered before learning them
     right: int = 0
-    unanswered: int = 0  # the rest of people's labels, for which it gave no answer
+    unanswered: int = 0  # people's labels whose messages the model gave no answer for
     recent_accuracy: float | None = None
     recent_coverage: float | None = None
     teacher_reviewed: int = 0  # the teacher's labels that a person then confirmed or overruled

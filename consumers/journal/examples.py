@@ -18,8 +18,8 @@ from stream_nb.labels import fold_label
 Parts = tuple[str, str | None]  # a content as it is stored: the text, and any header tokens
 
 MAX_VOTES = 17  # for each example: the winning vote, and earlier ones that an undo can restore
-MAX_REPORTS = 500  # the limit for a mail instead, since each recipient may report it as spam
-# A recreated topic reuses its offsets, so sources in it are stored with `#1`, `#2`... appended.
+MAX_REPORTS = 500  # replaces MAX_VOTES for a mail, since each recipient may report it as spam
+# A recreated topic reuses its offsets, so `#1`, `#2`... is appended to `topic:partition:offset`.
 GENERATION = "#"
 UNRECORDED = "?"  # stands for a message's source that journal formats 1 and 2 did not record
 
@@ -54,7 +54,7 @@ class Vote(Struct, frozen=True, omit_defaults=True):
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """A person outranks a seed, and a seed a machine. Between equals, the later vote wins."""
+        """The order is people, seeds (starting examples), machines. Later votes win ties."""
         standing = 0 if self.machine else 1 if self.seed else 2
         return standing, self.time, self.record_ts, self.partition, self.offset
 
@@ -70,7 +70,7 @@ class Example(Struct, frozen=True, omit_defaults=True):
     forgotten: bool = False  # the vote in force is older than `learner.forget_after`
     waiting_since: int | None = None  # set while a label waits for its message
     record: str | None = None  # the waiting feedback record, to quote in a dead letter
-    held: tuple[str, ...] = ()  # users whose reports of this mail the shared model does not learn
+    held: tuple[str, ...] = ()  # users whose spam or ham labels for this mail are not learned
 
     @property
     def vote(self) -> Vote:

@@ -42,7 +42,7 @@ class Ledger:
     def __init__(
         self, db: sqlite3.Connection, text_hash: Callable[[Content], int] | None = None
     ) -> None:
-        """If a `text_hash` function is given, each content's hash is stored in that column."""
+        """If `text_hash` is given, it hashes each example's content for the `text_hash` column."""
         self._db, self._text_hash = db, text_hash
         db.executescript(_SCHEMA)
         self.renamed: dict[str, str] = dict(db.execute("SELECT * FROM renamed"))
@@ -80,10 +80,10 @@ class Ledger:
     def base(self, shed_before_ms: float = 0) -> Iterator[Body]:
         """Yield journal entries from which the whole ledger can be rebuilt.
 
-        This also prunes examples that the model no longer counts, if their winning vote is from
-        before `shed_before_ms`. They lose their text and keep only that vote, so that older
-        feedback sent again cannot bring them back. One that is past `learner.forget_after` is
-        deleted outright, since older feedback is past it too, unless it has a seed's vote.
+        This also prunes each example that the model no longer counts, if its winning vote predates
+        `shed_before_ms`. It loses its text but keeps that vote, so that resending older feedback
+        cannot revive it. If it is past `learner.forget_after`, older feedback is too, so it is
+        deleted outright, unless it was given as a seed (a starting example, which never expires).
         """
         for name, meant in sorted(self.renamed.items()):
             yield Renamed(name=name, before=meant, after=meant)
@@ -95,7 +95,7 @@ class Ledger:
                 yield kept
                 continue
             shed: Body = LeftOut(id=id, variant=variant)
-            # A forgotten example with no text was pruned before, so it once had a seed's vote.
+            # If a forgotten example has no text, an earlier pruning kept it for a seed's vote.
             if not old.forgotten or old.text is None or any(vote.seed for vote in old.votes):
                 left = Example(old.votes[:1], source=old.source, forgotten=old.forgotten)
                 shed = Kept(id, variant, left)
@@ -112,7 +112,7 @@ class Ledger:
         return bool(self.erased) and id_hash(id) in self.erased
 
     def of(self, id: str) -> dict[str, Example]:
-        """Return the examples with this id, by variant. Usually there is one, or none."""
+        """Return this id's examples (usually one or none), by the key that tells them apart."""
         return {kept.variant: kept.example for kept in self._where("id = ?", id)}
 
     def all(self, condition: str = "TRUE") -> Iterator[Kept]:
@@ -146,7 +146,7 @@ class Ledger:
         return self._where("waiting_since NOT NULL ORDER BY waiting_since, id, variant LIMIT 1")[0]
 
     def forgettable(self, before_ms: int) -> list[Kept]:
-        """Return some of the learned examples, other than seeds, whose labels are this old."""
+        """Return some learned examples labelled before `before_ms`, but no starting examples."""
         return self._where(f"{LEARNED} AND NOT seed AND ts < ? LIMIT 200", before_ms)
 
     def holding(self, change: Change) -> Iterator[Change]:

@@ -47,7 +47,7 @@ class Start(NamedTuple):
 
 
 class JournalReader:
-    """Reads entries in order, from a given position or else from `start_of` the journal."""
+    """Reads entries in order, from `position`, or by default from where `start_of` says."""
 
     def __init__(self, broker: Broker, topic: str, position: Position | None = None) -> None:
         self._broker, self._topic = broker, topic
@@ -115,7 +115,7 @@ def first_offset(broker: Broker, topic: str) -> int:
 
 @_retried
 def start_of(broker: Broker, topic: str, end: int | None = None) -> Start:
-    """Find the latest place, before any offset `end`, from which the whole state can be read."""
+    """Find the latest offset (before `end`, if given) from which the whole state can be rebuilt."""
     offset = last_progress(broker, topic, end).base
     if offset < (first := first_offset(broker, topic)):
         if offset != last_progress(broker, topic, end).base:  # it has been compacted meanwhile
@@ -159,7 +159,7 @@ def current_ledger(broker: Broker, topic: str) -> Iterator[Ledger]:
 def erased_hashes(broker: Broker, topic: str) -> set[str]:
     """Return the hashes of all erased ids.
 
-    Each `erase` writes the whole state to the journal afresh, hashes first, so little is read.
+    Little is read: each `erase` rewrites the journal with all these hashes before any example.
     """
     hashes: set[str] = set()
     try:
@@ -234,7 +234,7 @@ def history(broker: Broker, topic: str, version: int) -> Iterator[Body]:
 
 @_retried
 def entry_before(broker: Broker, topic: str, time_ms: int | None = None) -> Position:
-    """Find the last entry's offset and version, before `time_ms` if given, or (0, 0) if none."""
+    """Return the last entry's position, or that of the last before `time_ms`; (0, 0) if none."""
     ends = broker.ends(topic) if time_ms is None else broker.offsets_at(topic, time_ms)
     earlier = backwards(broker, topic, ends.get((topic, 0), 0))
     return next((Position(record.offset, entry.seq) for record, entry in earlier), Position())

@@ -81,7 +81,7 @@ def newest_first(broker: Broker, topic: str, *, stable: bool = True) -> Iterator
         start = max(first, end - window)
         try:
             batches = list(read_between(broker, {(topic, 0): start}, {(topic, 0): end}))
-        except OutOfRange:  # the learner has just deleted the rest
+        except OutOfRange:  # the learner has just deleted the older snapshots
             return
         end, window = start, window if batches else min(2 * window, 64)
         if batches:

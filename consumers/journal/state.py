@@ -40,9 +40,9 @@ class Recount(Exception):
 def steps_for(changes: Iterable[Change], by_people: list[int] | None = None) -> Steps:
     """Turn changes into the model's steps.
 
-    Given a list `by_people`, an example's first label is scored before it is learned, unless it is
-    a seed, and so is the first that a person gives in place of a machine's. The list gets the
-    positions of people's labels, whose scores are the accuracy that `status` shows.
+    If the list `by_people` is given, two kinds of label are scored before they are learned: an
+    example's first label (unless it is a seed), and a person's label that replaces a machine's.
+    The positions of people's labels are added to the list, for the accuracy that `status` shows.
     """
     steps = Steps()
     for _, _, before, after in changes:
@@ -87,12 +87,12 @@ class JournalState:
     def __init__(self, model: Model | None = None, settled_until: float = 0) -> None:
         """The settings and weights in entries before the version `settled_until` are ignored."""
         self.model = model or new_model(ModelSettings.of(), fits_itself=False)
-        self.next_model: Model | None = None  # being rebuilt after a `Base`, to replace `model`
+        self.next_model: Model | None = None  # being rebuilt from a full listing of the examples
         self.version = 0
         self.offset = 0  # the journal offset to read next
         self.journal_id = ""
         self.progress = Progress()
-        self.erased: set[str] = set()  # from the entries applied here; a snapshot brings none
+        self.erased: set[str] = set()  # hashes of erased ids; omits those from before a snapshot
         self.lock = Lock()
         self._settled_until = settled_until
 

@@ -14,7 +14,7 @@ _QUIET = 1000  # labels after a drift alarm during which no other is raised
 
 
 class AccuracyTracker:
-    """Updates the figures in `Progress`, and raises an alarm when either of them falls."""
+    """Updates accuracy and coverage in `Progress`, and logs a drift alarm when either falls."""
 
     def __init__(self) -> None:
         self._detectors = {"accuracy": FallDetector(), "coverage": FallDetector()}

@@ -46,11 +46,11 @@ class Bookmark(BaseModel):
     feedback: TopicPosition = TopicPosition()
     messages: TopicPosition = TopicPosition()
     clock_ms: int = 0
-    milestones: list[Milestone] = []  # used to rebuild the index, and cleared once that is done
+    milestones: list[Milestone] = []  # for rebuilding the index of messages; cleared afterwards
 
 
 class Cache:
-    """The examples and recent messages in one SQLite file. Commit it only after the broker."""
+    """The examples and recent messages in one SQLite file. Always commit to the broker first."""
 
     def __init__(self, path: Path | None = None) -> None:
         """With no path, the cache is a temporary file."""

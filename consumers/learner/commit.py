@@ -98,8 +98,8 @@ class Committer:
     def configure(self, settings: ModelSettings) -> None:
         """Journal the model's settings if they are new, counting its examples again if need be.
 
-        A base (a full restatement of the examples) left unfinished is abandoned. If its feature
-        settings differed, it may have changed the ledger's vectors, so a new base is written.
+        An interrupted rewrite of all the examples (see `Base`) is abandoned. If it used other
+        feature settings, it may have changed the ledger's vectors, so a new rewrite is made.
         """
         model, unfinished = self._state.model, self._state.next_model
         if not all(one.settings.counts_alike(settings) for one in (model, unfinished or model)):
@@ -107,7 +107,8 @@ class Committer:
         elif unfinished or settings != model.settings:
             entries = self._applied([self._configured(settings, model.fingerprint)])
             if settings.precision and model.weights and not model.weights.left_out:
-                entries += self._applied(filter(None, [refit(model)]))  # an older release's weights
+                # `precision` needs leave-one-out results, which an older release's weights lack.
+                entries += self._applied(filter(None, [refit(model)]))
             self._write(entries)
 
     def do_upkeep(self, closing: bool = False) -> None:
@@ -218,7 +219,7 @@ class Committer:
         return now_ms() > self._compact_at_ms
 
     def _compact(self, request: Record | None, control: Compact) -> None:
-        """Delete old history. The other topics go first, to free space for the journal's base."""
+        """Delete old history. The journal comes last, since rewriting it needs free space."""
         broker, settings, mark = self._broker, self._settings, self._cache.bookmark
         self._compact_at_ms = now_ms() + 1000 * (settings.learner.keep_history or 0) / _COMPACTIONS
         read = mark.feedback.positions | (mark.messages.positions if settings.learner.index else {})
@@ -234,7 +235,7 @@ class Committer:
                     (topic, 0), min(offset, promised, read.get((topic, 0), offset))
                 )
             self._give_up_history(control.before_ms)
-            with suppress(BrokerError):  # a failed scrub is harmless: the records are already gone
+            with suppress(BrokerError):  # this only wipes traces of deleted records, so may fail
                 broker.housekeeping.scrub()
             log.info("compact is done")
 
@@ -264,7 +265,7 @@ class Committer:
         broker.delete_before(*older_snapshots)
         cut = self._state.progress.base
         if before_ms is not None:
-            # The last entry before that time stays, to mark the oldest version.
+            # Keep the last entry before `before_ms`, to mark the oldest model version that remains.
             cut = min(cut, journal.entry_before(broker, topics.journal, before_ms).offset)
         if cut > journal.first_offset(broker, topics.journal):
             broker.delete_before((topics.journal, 0), cut)

@@ -61,8 +61,8 @@ def relabelled(ledger: Ledger, old: str, new: str | None) -> Iterator[Edit]:
             if new and is_old(vote.predicted):
                 vote = replace(vote, predicted=new)
             if new is None and is_old(vote.label):
-                # No person retracted this label, so rank the retraction lowest, as a machine's:
-                # any later label then replaces it. The votes that it had corrected must not return.
+                # No person retracted this, so mark it as a machine's: any later label then wins.
+                # Drop the votes that this one outranked, or one of them would become the label.
                 yield replace(vote, label=None, machine=True, seed=False)
                 return
             yield replace(vote, label=new) if is_old(vote.label) else vote

@@ -35,8 +35,8 @@ from stream_nb.labels import check_class_limit, class_for, fold_label
 from stream_nb.settings import ModelSettings
 
 _MAX_RECORD_CHARS = 4000  # how much of a waiting feedback record is kept for its dead letter
-_READ_AHEAD = 1000  # feedback records whose messages are read from the topic together
-_RETRY_MS = 600_000  # the same vote with no `ts`, sent again within this time, is a retry
+_READ_AHEAD = 1000  # for this many feedback records at a time, fetch the messages they point to
+_RETRY_MS = 600_000  # feedback with no `ts` that is repeated within this time counts as a retry
 _CLOCK_SKEW_MS = 60_000  # a vote dated further ahead than this came from a wrong clock
 
 _AtSources = dict[tuple[str, str], Sighting]  # messages by id and source
@@ -54,8 +54,8 @@ class Decided:
     waiting: int = 0  # how many labels wait for their messages
     chars: int = 0  # the total length of the texts in `entries`
     partial: bool = False  # more commits follow for the same request, such as a `relabel`
-    # A request whose entries end with this commit. It counts as read only in the next commit, so
-    # that it is carried out again if the learner dies before it has refitted, trimmed or erased.
+    # A request, such as `erase`, whose last entries are in this commit. Its offset waits for the
+    # next commit, so it is redone if the learner dies before refitting, compacting or erasing.
     request: tuple[Record, Control] | None = None
 
 
@@ -83,7 +83,7 @@ class Decisions:
     def decide(
         self, merged: Merged, read: Messages | None = None, positions: Positions | None = None
     ) -> Iterator[Decided]:
-        """Yield one or more commits for some records. The last also advances to `positions`.
+        """Yield what to commit for these records, in one or more parts. The last saves `positions`.
 
         If all the records are messages and have been read already, pass them as `read`.
         """
@@ -106,10 +106,10 @@ class Decisions:
     # Building the next commit
 
     def _write(self, entry: Edit) -> None:
-        """Add an entry to the next commit, with any changes that the cap on mail reports needs."""
+        """Add an entry to the next commit, and then the changes that `Ledger.holding` calls for."""
         if not isinstance(entry, Change) or not any(e and e.reports for e in entry[2:]):
             return self._add(entry)
-        # Read the example again, in case an earlier change has held back or released its reports.
+        # Reread the example: the cap on mail reports may have changed it since `entry` was made.
         entry = entry._replace(before=self._ledger.of(entry.id).get(entry.variant))
         self._add(entry)
         for change in self._ledger.holding(entry):
@@ -307,8 +307,8 @@ class Decisions:
     ) -> tuple[list[Vote], bool]:
         """Put a new vote in its place among others, and tell whether it repeats one of them.
 
-        A vote replaces an earlier copy of itself: one with the same `ts` or, if no `ts` was given,
-        the vote in force if it is only minutes old. An earlier vote that is dated in the future
+        A resent vote replaces its earlier copy: the one with the same `ts` or, if no `ts` was
+        given, the winning vote if only minutes old. An earlier vote that is dated in the future
         came from a wrong clock, and is ranked as if it had been sent just before this one.
         """
         horizon = max(self._clock_ms, new.record_ts) + _CLOCK_SKEW_MS
@@ -324,7 +324,7 @@ class Decisions:
             return new.rank > old.rank
 
         if given_ts is not None and any(is_copy(old) and old.ts > old.time for old in votes):
-            # A future `ts` is capped at the send time, so a resend would rank higher. Ignore it.
+            # Ignore a resend of a future-dated vote, as its later send time would rank it higher.
             return list(votes), True
         others = [vote for vote in votes if not is_copy(vote)]
         at = next((at for at, old in enumerate(others) if is_outranked(old)), len(others))
@@ -451,19 +451,19 @@ class Decisions:
         return iter(())
 
     def _with_text_found(self, change: Change) -> Change:
-        """If a change brings back a label with no text, find the text, wait for it, or give up."""
+        """If a change restores a label whose text is missing, find the text, wait, or give up."""
         id, _, now, after = change
         if after is None or after.label is None or after.text is not None:
             return change
         fitting = (m for m in self._indexed(id).messages if after.source in (None, m.source))
-        if now and now.parts and now.source:  # its message has come since, and may have expired
+        if now and now.parts and now.source:  # reuse its text, which the index may have lost
             after = after.with_text(now.parts, now.source)
         elif message := next(fitting, None):
             after = after.with_text(message.parts, message.source)
         elif after.waiting_since is None:
             after = replace(after, waiting_since=self._clock_ms)
         elif after.waiting_since + self._grace_ms < self._clock_ms:
-            after = _given_up(after)  # its dead letter was written when its wait first ran out
+            after = _given_up(after)  # no new dead letter: one was written when it first timed out
         return change._replace(after=after)
 
 

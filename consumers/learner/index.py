@@ -89,7 +89,7 @@ class Index:
     def find(self, id: str, clock_ms: int, limits: LearnerSettings, suffix: str = "") -> Found:
         """Find an id's messages, oldest first, and add `suffix` to their sources.
 
-        The limits are applied here too, so that it makes no difference when `trim` last ran.
+        Messages past the age or size `limits` are left out, even if `trim` has yet to delete them.
         """
         query = """SELECT source, text, headers, clock FROM ids LEFT JOIN messages
             ON messages.at = ids.at AND ids.at > ? AND clock >= ? WHERE id = ? ORDER BY ids.at"""
@@ -101,7 +101,7 @@ class Index:
         query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"
         row = self._db.execute(query, self._oldest(clock_ms, limits)).fetchone()
         self._db.execute("DELETE FROM messages WHERE at < ?", (row[0] if row else self._end,))
-        if row is None:  # all have expired; blank the last row, whose key `__init__` needs
+        if row is None:  # all expired. Keep a blank last row, as `__init__` reads `_end` from it
             self._db.execute(_EMPTY)
         cap = int(limits.max_index_mb * 2**20) or 1
         if self._end // cap > self._swept_at // cap:  # a full scan, so only once per `cap` bytes
@@ -113,7 +113,7 @@ class Index:
         return {row[:2]: row[2] for row in self._db.execute("SELECT * FROM newest")}
 
     def has_seen(self, record: Record) -> bool:
-        """Check that a record at one of the `newest` offsets is the one that was indexed there."""
+        """Tell whether a record matches the last one indexed from its partition, or is erased."""
         rows = self._db.execute("SELECT * FROM newest")
         return record.value == ERASED_RECORD or _summary(record) in rows
 

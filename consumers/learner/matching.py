@@ -52,9 +52,9 @@ def _completed(
         found = next((message for message in seen if _is_same(given, message)), given)
         return Subject(given.parts or found.parts, given.source or found.source)
     known = [Subject(e.parts, e.source) for e in examples.values() if e.parts]
-    # The id is unambiguous if each text in the list matches an earlier one. A message at the same
-    # source as an example always matches it, even if a new `input.text_path` gives it other text.
-    # So list such messages first, for any repeats of them to match.
+    # The id is unambiguous if every item of `known` after the first matches an earlier item. A
+    # message with an example's source always matches it, even if `input.text_path` has changed its
+    # text. Put those messages first, so that later copies of them have something to match.
     sources = {example.source for example in known}
     known += sorted(seen, key=lambda message: message.source not in sources)
     repeats = (any(_is_same(known[n], a) for a in known[:n]) for n in range(1, len(known)))

@@ -18,7 +18,7 @@ from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-_MILESTONES = 1000  # how often to note the offsets read, in each `learner.keep_messages`
+_MILESTONES = 1000  # the offsets read are noted up to this many times per `learner.keep_messages`
 
 
 def resume(
@@ -29,9 +29,9 @@ def resume(
     end: int | None = None,
     working: Callable[[], None] = lambda: None,
 ) -> Positions:
-    """Bring a cache up to an offset of the journal, or to its end, and return where to read on.
+    """Update a cache to journal offset `end`, or fully, and return the offsets to resume from.
 
-    `working` is called now and then, since a new cache may take long.
+    `working` is called now and then as a sign of life, since filling a new cache may take long.
     """
     topics, mark = settings.topics, cache.bookmark
     _fill_ledger(broker, settings, cache, end, working)
@@ -91,7 +91,7 @@ def _index_again(
 ) -> None:
     """Index the messages that the journal says were read, but that this cache lacks.
 
-    Each gets the clock's time from when it was first read, so that it expires when it would have.
+    Each is dated as when the learner first read it, so that its expiry time does not change.
     """
     mark, topic = cache.bookmark, journalled.topic
     milestones = [c for c in mark.milestones if c.messages.topic_id == journalled.topic_id]

@@ -14,7 +14,7 @@ from stream_nb.inputs.settings import InputSettings
 
 
 def topics_with_text(broker: Broker, settings: Settings) -> list[str]:
-    """List the topics that may hold messages' texts, with any that scorers once routed to."""
+    """List the topics that may hold message texts, including those of routes no longer in use."""
     topics = settings.topics
     written = broker.housekeeping.outputs(settings.scorer.group, topics.journal)
     written += [settings.teacher.topic] if settings.teacher.url else []
@@ -23,7 +23,7 @@ def topics_with_text(broker: Broker, settings: Settings) -> list[str]:
 
 
 def trims(broker: Broker, settings: Settings, request: Compact) -> list[Trim]:
-    """Find the records from before a time that no reader still needs, topic by topic.
+    """Find each topic's records that are older than `request.before_ms` and that no reader needs.
 
     The learner's position is ignored, as it will have read all older records when it compacts.
     """

@@ -145,7 +145,7 @@ class Learner:
 
         def decide(merged: Merged) -> None:
             feedback = [record for record in merged.records if record[0] == topics.feedback]
-            if feedback:  # its `source` offsets would be wrong in a recreated messages topic
+            if feedback:  # feedback names messages by offset, and a recreated topic reuses offsets
                 _check_same_topic(broker, cache.bookmark.messages)
             # Shrink the batch size until this batch is committed. If a commit fails, as it may
             # under a Kafka quota, the next try is then smaller.

@@ -1,4 +1,4 @@
-"""Sampling the labels topic, so that `model.precision` knows how sure recent answers were."""
+"""Sampling recent confidences from the labels topic, which the `model.precision` setting needs."""
 
 from contextlib import suppress
 
@@ -28,7 +28,7 @@ class LabelSampler:
         sureness = []
         for records in read_between(self._broker, sampled, ends):
             for record in records:
-                with suppress(ValueError, TypeError, KeyError):  # erased, or another program's
+                with suppress(ValueError, TypeError, KeyError):  # skip erased or foreign records
                     sureness.append(_sureness(record.value or b""))
         if sureness:
             tracker.saw(np.array(sureness), lag(since, ends) / lag(sampled, ends))
@@ -36,7 +36,7 @@ class LabelSampler:
 
 
 def _sureness(label_record: bytes) -> float:
-    """Return what `Results.sureness` was for the message."""
+    """Return the top probability, or 0 if it is not to be trusted, as `Results.sureness` does."""
     fields = orjson.loads(label_record)
     top = float(max(dict(fields["probabilities"]).values(), default=0))
     return 0 if fields.get("reason") in ("unfamiliar", "no_evidence") else top

@@ -93,5 +93,5 @@ def is_biased(counts: LabelCounts) -> bool:
 
 
 def _cut_at(broker: Broker, topic: str, positions: Positions) -> bool:
-    """Tell whether retention has deleted records right up to one of these positions."""
+    """Tell whether retention has deleted every record before the position, in any partition."""
     return any(0 < first >= positions[p] for p, first in broker.starts(topic).items())

@@ -43,13 +43,13 @@ class Origin:
     def model(self, other: ModelSettings | None = None) -> Model:
         """Build the model as it was at the origin, or with its examples under `other` settings."""
         state = state_at(self.broker, self.topics.journal, self.offset, other)
-        # A replayed model gets no weights from the journal, so it must fit its own.
+        # A replay does not take the learner's weights from the journal, so the model fits its own.
         state.model.let_fit_itself(True)
         return state.model
 
 
 def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
-    """Find the last commit before `since_ms`, or the first after it whose history still exists."""
+    """Find the last commit before `since_ms` or, if history is gone, the first replayable one."""
     origin, held = Origin(broker, topics), broker.starts(topics.feedback)
     if journal.identity(broker, topics.journal) is None:
         return origin
@@ -68,7 +68,8 @@ def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
                 origin.late = not early and body.clock_ms > 0
         elif isinstance(body, Configured) and (seq == 1 or not passed):
             origin.offset, origin.settings = record.offset + 1, body.settings
-            usable = seq == 1 or (usable and not body.ends_base)  # until the next `Progress`
+            # A replay cannot start at the end of a `Base` listing, only at the next `Progress`.
+            usable = seq == 1 or (usable and not body.ends_base)
         elif isinstance(body, Configured) and body.settings != origin.latest_settings:
             origin.changes.append(SettingsChange(body.settings, record.timestamp_ms, read))
     return origin

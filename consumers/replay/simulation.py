@@ -47,8 +47,8 @@ class LaterLookups(Lookups):
     def history(self, rollback: Rollback, request: Record) -> Iterator[Body]:
         """Return the journal entries that a rollback must undo.
 
-        If those were deleted, find where the real learner carried out this rollback, and return
-        entries that lead to the same examples when they are undone.
+        If compaction deleted them, find where the real learner finished this rollback, and return
+        made-up entries which, when undone, leave the examples as they were at that point.
         """
         try:
             return super().history(rollback, request)
@@ -58,11 +58,11 @@ class LaterLookups(Lookups):
                 if isinstance(body, Progress):
                     if body.positions.get(request[:2], 0) > request.offset:
                         return self._inverted(end)
-                    end = record.offset + 1  # the rollback's entries end at or after this commit
+                    end = record.offset + 1  # the last value set here is where the rollback ends
             raise
 
     def _inverted(self, end: int) -> Iterator[Body]:
-        """Yield the changes up to offset `end`, reversed, so that undoing them redoes each."""
+        """Yield the changes before offset `end`, each inverted, so that undoing it applies it."""
         for record, (_, body) in journal.backwards(self._broker, self._topics.journal, end):
             if record.offset < self._start:
                 return
@@ -83,7 +83,7 @@ class SimulatedLearner:
         origin: Origin,
         timeline: Timeline,
     ) -> None:
-        """`candidate` numbers the models compared. With no `model`, use the journal's settings."""
+        """`candidate` is this model's number. If `model` is None, use the journal's settings."""
         self._candidate, self.settings, self._timeline = candidate, settings, timeline
         self._follows, self.model = model is None, model or origin.settings
         self._cache, self.is_recording = Cache(), True
@@ -98,7 +98,7 @@ class SimulatedLearner:
             if decided.request:
                 self._record([Upkeep.REFIT])
                 if isinstance(control := decided.request[1], Compact | Erase):
-                    # Run `base` only for its side effect of dropping old texts from the ledger.
+                    # Discard the entries: we want only `ledger.base`'s pruning of old texts.
                     deque(self.ledger.base(getattr(control, "before_ms", math.inf)), 0)
 
     def configure(self, model: ModelSettings) -> None:
@@ -140,7 +140,7 @@ def simulate(
     period: TimeRange,
     starts: Positions,
 ) -> None:
-    """Fill the timeline. Feedback after the period only says which answers were right."""
+    """Replay records into `timeline`. Feedback after `period` is used only to judge answers."""
     ours, changes = learners[0], deque(origin.changes)
 
     def apply_next_settings() -> None:
@@ -183,9 +183,9 @@ def _add_messages(
 
 
 class _Moment(NamedTuple):
-    """A key that groups consecutive records into runs. `Decisions` is given one run at a time.
+    """Consecutive records with the same `_Moment` make one batch, which `Decisions` takes whole.
 
-    Runs depend only on the records, not on how the broker batched them, so a replay is repeatable.
+    The batches depend only on the records, not on how they were fetched, so a replay is repeatable.
     """
 
     topic: str

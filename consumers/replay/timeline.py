@@ -17,7 +17,7 @@ _BATCH_CHARS = 4 << 20
 
 
 class Upkeep(IntEnum):
-    """Events other than learning. Their values follow 1 (learn) and -1 (unlearn) in one column."""
+    """Events other than learning. Numbered from 2, as 1 and -1 mean learn and unlearn."""
 
     REFIT = 2
     NEXT_SETTINGS = 3
@@ -94,7 +94,7 @@ class Timeline:
             yield MessageBatch(*zip(*rows, strict=True))
 
     def events(self, candidate: int) -> Iterator[tuple[int, TimelineEvent]]:
-        """Yield the events of one of the compared models, each with the next message's number."""
+        """Yield (number of the message that follows, event) for one of the models compared."""
         rows = self.db.execute(
             "SELECT * FROM events WHERE candidate = ? ORDER BY rowid", [candidate]
         )

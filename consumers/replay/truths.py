@@ -23,7 +23,7 @@ class LabelCounts:
 
 
 def own_example(examples: dict[str, Example], source: str, parts: Parts) -> Example | None:
-    """Of the labelled examples with a message's id, pick one with its text, or else its offset."""
+    """Pick the example with the message's content, or failing that, with its `source` offset."""
     alike = [example for example in examples.values() if example.parts == parts]
     return next(iter(alike or [e for e in examples.values() if e.source == source]), None)
 
@@ -59,8 +59,8 @@ def _final_vote(message: Arrival, examples: dict[str, Example]) -> Vote | None:
     examples = {key: e for key, e in examples.items() if e.parts and not e.vote.machine}
     if own := own_example(examples, message.source, message.parts):
         return own.vote
-    # Feedback may give the message's id with an edited text. Accept that only if it cannot be about
-    # another message: it came later, is no starting example, names no offset, and the id is unique.
+    # Feedback may give the message's id with an edited text. To be sure that it means this message,
+    # it must come later, be no starting example and name no offset, and the id must be unique.
     reworded = examples.get("")
     if reworded and not (reworded.source or reworded.vote.seed or message.shared):
         return reworded.vote if reworded.vote.record_ts >= message.time_ms else None

@@ -21,7 +21,7 @@ from stream_nb.core import Model, Results
 _Matrix = NDArray[np.float64]
 
 _SIGHTINGS = 2  # smoothing: a feature in only this many messages counts for half
-_SHARPNESS = 3  # the second opinion's scores are scaled to this many times the model's spread
+_SHARPNESS = 3  # the second opinion's standard deviation, as a multiple of the model's
 _TRUST = 0.75  # the second opinion's weight, against the model's, in guessing a message's label
 _SMOOTHING = 0.3  # added to each feature's count in each class, on average
 _LEAST = 1e-6

@@ -93,7 +93,7 @@ class ReviewQueue:
         return iter(self._pool.values())
 
     def add(self, messages: Iterable[tuple[Any, ...]]) -> None:
-        """Take each message's id, source, content and any envelope, oldest first."""
+        """Add messages, given oldest first as (id, source, content) and optionally mail headers."""
         for id, source, content, *envelope in messages:
             message = Candidate(id, source, content, text_hash(content), *envelope)
             self._remove(message.text_hash)
@@ -191,7 +191,7 @@ def _sifted(messages: Iterator[Candidate], unlabelled: Unlabelled) -> Iterator[C
 
 
 def _varied(messages: list[Candidate], recent: list[Candidate]) -> Iterator[Candidate]:
-    """Yield messages in order, but any that resemble a recent pick last: they teach little."""
+    """Yield messages in order, but put last any that resemble a recent pick: they teach little."""
 
     def words(message: Candidate) -> set[str]:
         return set(plain_words(text_of(message.content)[:1000]).split())

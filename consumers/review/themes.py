@@ -2,7 +2,7 @@
 
 A new kind of message makes the model unsure, and brings words of its own. Rare words alone prove
 little, as any hard message has some. So the unsure messages are compared with the "hard examples":
-the labelled texts that the model is as unsure of, when each is scored as if it were not learned.
+labelled texts that leave the model equally unsure, when each is scored as if it were not learned.
 A binomial test finds the terms (words and pairs of words) that are too common in the messages.
 """
 
@@ -31,9 +31,9 @@ from stream_nb.settings import ModelSettings
 
 MAX_EXAMPLES = 20_000
 MAX_CHARS = 2000  # how much of each text is read
-_UNSURE_SHARE = 0.2  # "unsure" means a confidence as low as that of this share of the examples
+_UNSURE_SHARE = 0.2  # a message is "unsure" up to this quantile of the examples' confidences
 _SURE = 0.99  # a message with this confidence is never unsure
-# Imaginary hard examples, added so that a few real ones do not give a wild expected ratio.
+# A pseudo-count of unsure examples, to steady the ratio of unsure messages to unsure examples.
 _PRIOR_EXAMPLES = 20
 # A term is surprising if its p-value times the number of terms (Bonferroni's correction) is below
 # this. The correction is very cautious with small counts, so false alarms are much rarer than 30%.
@@ -115,7 +115,7 @@ def _opening(content: Content) -> str:
 
 
 def _distinct(model: Model, pairs: Iterable[tuple[Content, str]]) -> dict[int, tuple[str, str]]:
-    """Key pairs by `text_hash`, and leave out quoted history and signatures."""
+    """Strip quotes and signatures from each pair's text, and keep one pair per `text_hash`."""
     texts = ((model.new_text(_opening(content)), other) for content, other in pairs)
     return {text_hash(text): (text, other) for text, other in texts}
 
@@ -172,5 +172,5 @@ class _Terms:
         return shown[:_WORDS_SHOWN]
 
     def _chances(self, counts: NDArray[Any]) -> NDArray[Any]:
-        """Return, for each term, the p-value of its being in `counts` of the unsure messages."""
+        """Return each term's p-value: the chance that at least `counts` unsure messages have it."""
         return np.asarray(bdtrc(counts - 1, counts + self._in_examples, self._share))

@@ -48,7 +48,7 @@ _WHY_NOT_LEARNED: dict[str | None, str] = {
 
 
 class Backend:
-    """The service that follows the journal. Given a `model`, it serves that and needs no broker."""
+    """Keeps the server's model up to date from the journal, or serves a given `model` unchanged."""
 
     def __init__(
         self, settings: Settings, monitor: Monitor, model: Model | None = None, name: str = "server"

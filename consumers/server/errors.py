@@ -37,7 +37,7 @@ class Unavailable(Refused):
         super().__init__(503, "broker_unavailable", detail)
 
 
-# These are the client's or the broker's doing. Any other error is logged as a fault of ours.
+# The client or the broker causes these errors. Any other error is logged as a fault of ours.
 EXPECTED_ERRORS = Refused, BadRecord, RegistryUnavailable, HTTPException, RequestValidationError
 
 

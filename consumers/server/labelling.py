@@ -25,8 +25,8 @@ _CHUNK_BYTES = 256 * 1024
 _ENCODER_CHUNK = 16
 
 MAX_EXPLAINED = 100
-_MAX_EXPLAINED_PAIRS = 3_000_000  # to be explained, bytes of text × classes must not exceed this
-_EXPLANATION_BYTES = QUICK_BYTES  # what `_cost` adds for an explanation: enough to use a thread
+_MAX_EXPLAINED_PAIRS = 3_000_000  # the most (bytes of text × classes) explained in one request
+_EXPLANATION_BYTES = QUICK_BYTES  # an explanation counts as this much text, so it runs on a thread
 _PROBABILITY_BYTES = 25  # the size of one probability in the JSON answer, with its punctuation
 
 _NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings")
@@ -85,7 +85,7 @@ class Labeller:
             for at, source in zip(records, stored, strict=True):
                 sources[at], ids[at] = source, ids[at] or source
             if awaited:
-                # A teacher's calls may fail for `max_wait`, and its trial call take as long again.
+                # The teacher may be retried for `max_wait`, and then tested for as long again.
                 teacher = backend.settings.teacher
                 wait_s = WAIT_S + (2 * teacher.max_wait if teacher.url else 0)
                 found = await awaited.records([str(ids[at]) for at in records], stored, wait_s)
@@ -119,7 +119,7 @@ class Labeller:
         )
 
     def _cost(self, values: Values, explained: bool) -> int:
-        """Estimate the work in bytes of text. Each class counts as one more byte per message."""
+        """Estimate the work, in bytes of text. Each message costs an extra byte for each class."""
         each = len(self._backend.model.classes) + explained * _EXPLANATION_BYTES
         return sum(map(len, filter(None, values))) + len(values) * each
 

@@ -113,7 +113,7 @@ class LearnerWatch:
 
     @contextmanager
     def receipts(self) -> Iterator[dict[str, Receipt]]:
-        """Collect the learner's receipts by source. Enter before publishing, so as to miss none."""
+        """Collect receipts by `topic:partition:offset`. Enter before publishing, to miss none."""
         collection: dict[str, Receipt] = {}
         self._collections[id(collection)] = collection
         try:

@@ -59,7 +59,7 @@ class FeedbackOutcome:
 
 
 class Refusal(BaseModel):
-    """Why a request was refused. A record's reasons are those of its dead letter."""
+    """Why a request was refused. A bad record gets the `reason` that its dead letter would have."""
 
     reason: str
     detail: str

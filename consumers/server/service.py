@@ -100,7 +100,7 @@ def _address(listener: socket.socket) -> str:
 def _answering(
     backend: Backend, listeners: _Listeners, stop: Event, others: Sequence[Service] = ()
 ) -> Iterator[None]:
-    """Answer requests in this process. Clients wait in the ports' queues until the model loads."""
+    """Answer requests in this process. New connections are queued until the model has loaded."""
     settings = backend.settings
     app, of_console = create_app(backend)
     config = uvicorn.Config(

@@ -104,9 +104,9 @@ class Asker:
         return time.monotonic() < self._not_before
 
     def _is_up(self) -> bool:
-        """Make a trial call, and note whether the teacher is away.
+        """Make a trial call, and record whether the teacher is unavailable ("away").
 
-        Until the time that the server named in `Retry-After`, the teacher is away without a call.
+        Before the time set by the server's `Retry-After`, make no call and treat it as away.
         """
         reply = None if self._is_paused() else self.trial()
         was_away, self._is_away = self._is_away, not reply or reply.retry_after_s is not None

@@ -49,7 +49,7 @@ class Reply(NamedTuple):
     problem: str = ""  # what went wrong. Safe to log: it has neither the API key nor the message
     retry_after_s: float | None = None  # None unless asking again may help
     detail: str = ""  # the server's own words, which may quote the message
-    settings_to_check: str = ""  # the likely cause, if every call ends this way
+    settings_to_check: str = ""  # the settings that are probably wrong, if every call fails
 
 
 class Chat:

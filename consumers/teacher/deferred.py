@@ -30,7 +30,7 @@ class Deferrer:
         wanted, copies = to_ask(scored.results, scored.messages.sources, self._spot_checks), []
         if cut.measured is None:
             # `cut.confidence`, the confidence that an answer needs, is only an estimate until the
-            # teacher has checked some answers. So also defer the answers that are little above it.
+            # teacher has checked some answers. So also defer answers up to halfway from it to 1.
             # Those are scored again later, and cost a call only if the model is unsure then.
             wanted |= scored.results.sureness < (1 + cut.confidence) / 2
         for row in np.flatnonzero(wanted).tolist():

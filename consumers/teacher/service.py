@@ -40,8 +40,8 @@ _LEARNED_WITHIN_S = 5
 class Teacher(Scorer):
     """Scores deferred messages with the newest model, and asks the teacher about the unsure ones.
 
-    Calls are made first. One transaction then commits the labels, and the answers as feedback.
-    Batches are small and wait for the learner, so that each answer learned can save later calls.
+    The teacher is asked first. One transaction then writes the labels, and its answers as feedback.
+    Each small batch waits until the last one's answers are learned, which can save later calls.
     """
 
     def __init__(self, settings: Settings, gauges: Gauges, until_idle: bool = False) -> None:
@@ -77,13 +77,13 @@ class Teacher(Scorer):
     def _commit(
         self, records: list[Record], member: Member, follower: Follower, output: Output, stop: Event
     ) -> ToCommit:
-        self._state = None  # if an error interrupts the update, the next run loads a fresh model
+        self._state = None  # after an error, reconnect with a fresh model, not a half-updated one
         self._await_learner(follower, stop)
-        state = copy(follower.state)  # keeps this version number while `not_erased` reads on
+        state = copy(follower.state)  # a copy, as `not_erased` advances the original's version
         scored = output.score(list(map(deferred.original, records)), state)
 
         def not_erased(rows: Iterable[int]) -> list[int]:
-            """Drop the rows whose messages a user has erased, going by the newest journal."""
+            """Catch up with the journal, and drop the rows whose messages have been erased."""
             follower.catch_up(stable=True)
             self.gauges.working()
             now, reading = follower.state, self._settings.input.for_model(state.model.settings)

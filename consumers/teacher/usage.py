@@ -21,7 +21,7 @@ class Usage(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="format",
 
     calls: int = 0
     tokens: int = 0
-    spot_checks: int = 0  # answers about messages that the model could answer itself
+    spot_checks: int = 0  # the teacher's answers to messages that the model was sure of
     agreed: int = 0  # the spot checks on which teacher and model gave the same label
 
     def __add__(self, other: Self) -> Self:
@@ -77,14 +77,14 @@ class UsageLog(ExitStack):
         self._read_to(self._broker.ends(self._topic)[self._topic, 0])
 
     def _begin_day(self) -> None:
-        """Start the total again from zero, and delete the records from before the last total."""
+        """Reset the total for a new day, and delete records older than the day last counted."""
         with suppress(BrokerError):  # if deleting is refused, the topic's retention will do it
             older = self._broker.offsets_at(self._topic, self._since_ms)
             self._broker.delete_before(*older.popitem())
         self._since_ms, self._today = _midnight_ms(), Usage()
 
     def _read_to(self, end: int) -> Usage:
-        """Read up to offset `end`. Return the day's total from before the record at `end` - 1."""
+        """Read the records below offset `end`. Return the day's total without the last of them."""
         if self._since_ms < _midnight_ms():
             self._begin_day()
         before = self._today

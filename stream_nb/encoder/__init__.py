@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def new_model(settings: ModelSettings, fits_itself: bool = True) -> Model:
     """Make an empty model of the kind that `settings` ask for.
 
-    Store the returned model's `settings`, which also have the encoder's revision and hash.
+    Callers should save `model.settings`, not `settings`: it adds the encoder's revision and hash.
     """
     if not settings.encoder:
         return Model(settings, fits_itself)

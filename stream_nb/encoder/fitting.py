@@ -22,9 +22,9 @@ DEFAULT_WEIGHTS = {"counts": 0.6, "values": 0.05, "magnitudes": 0.01}
 MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 SAMPLE_SIZE = 2000
 
-_SAMPLE_CHARS = 4_000_000  # the most text in a sample, so it holds fewer long messages
+_SAMPLE_CHARS = 4_000_000  # limits a sample's total text, so long messages make a smaller one
 _PULL, _BIAS_PULL = 10.0, 3.0  # the penalty's strength, for the weights and the classes' biases
-_ACCURACY_GIVEN_UP = 0.0015  # the price allowed for not encoding the messages that are easiest
+_ACCURACY_GIVEN_UP = 0.0015  # the accuracy that may be lost by not encoding the easiest messages
 
 
 class EncodedExample(NamedTuple):
@@ -43,9 +43,9 @@ class EncodedSample:
     NO_LIMIT = 2**56
 
     def __init__(self) -> None:
-        self.members: dict[int, tuple[EncodedExample, int]] = {}  # with how often each was learned
-        self.limit = self.NO_LIMIT  # no hash this large is admitted
-        self.awaited = 0  # a model saved without its sample needs this many members to refit
+        self.members: dict[int, tuple[EncodedExample, int]] = {}  # hash: (example, times learned)
+        self.limit = self.NO_LIMIT  # only examples with a smaller hash may join the sample
+        self.awaited = 0  # if loaded without its sample, how many examples a refit waits for
 
     def add(self, example: EncodedExample, copies: int) -> None:
         """Add copies of an example, or remove them if `copies` is negative."""
@@ -92,7 +92,7 @@ class EncodedSample:
 
 
 def fit(evidence: Table, log_priors: Table, columns: NDArray[Any]) -> tuple[Table, Table]:
-    """Return a weight per kind and a bias per class. `evidence` is [example, class, kind]."""
+    """Fit a weight per kind of evidence and a bias per class, given [example, class, kind]."""
     examples, classes, kinds = evidence.shape
     candidates = (columns + np.arange(classes)[:, None]) % classes  # the true class first
     table = evidence[np.arange(examples), candidates]

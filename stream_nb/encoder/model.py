@@ -121,7 +121,7 @@ class EncoderModel(Model):
         return np.asarray(np.log(sizes / sizes.sum()))
 
     def _vector_columns(self) -> list[int]:
-        """Return the columns of the classes with vectors. A class from `starter` may have none."""
+        """Return the columns of classes that have vectors. A built-in sentiment class may not."""
         known = self.gaussians[0].sizes
         return [column for column, label in enumerate(self.classes) if label in known]
 
@@ -142,7 +142,7 @@ class EncoderModel(Model):
         return {label: score + shares[label] for label, score in scores.items()}
 
     def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
-        """Return how far asking the encoder moved each class's score."""
+        """Return, under the key "encoder", how much the encoder adds to each log score."""
         with self.lock:
             shares, counted = super().other_shares(content), Model._answer(self, [content])
             if not self._unsure(counted, [content]):
@@ -232,7 +232,7 @@ class EncoderModel(Model):
 
     def _fit_encoder(self, prior_examples: float) -> dict[str, Any]:
         sizes, columns = self.gaussians[0].sizes, self._vector_columns()
-        # Skip a class's only example: leaving it out would leave the class empty.
+        # Skip a class with only one example: leave-one-out scoring would leave that class empty.
         sample = [e for e in self._examples.chosen() if sizes.get(e.label, 0) > 1]
         if len(sample) < fitting.MIN_EXAMPLES or len(columns) < 2:
             return {}
@@ -241,7 +241,7 @@ class EncoderModel(Model):
         truths = np.array(list(map(classes.index, labels)))
         left_out = self.leave_one_out(contents, labels)
         counted = left_out.probabilities[:, columns]
-        # With few examples a class, the priors are softened and "auto" encodes every message.
+        # If examples are few, the priors are evened out and `encode_below="auto"` encodes all.
         are_few = self.n_examples < _FEW_IN_A_CLASS * len(classes)
         log_priors = self._softened_priors(prior_examples if are_few else 0)[columns]
         kinds = [np.log(counted + _TINY) - log_priors]
@@ -291,7 +291,7 @@ def _views(vectors: Table) -> tuple[Table, Table]:
 
 
 def _stretches(steps: list[Step]) -> Iterator[tuple[bool, list[int]]]:
-    """Yield (is scoring, rows) for each run of scoring or of changes. A step may be in both."""
+    """Yield in turn (True, rows to score) and (False, rows to (un)learn). A row may be in both."""
     tasks = (
         (scoring, row)
         for row, step in enumerate(steps)

@@ -250,7 +250,7 @@ def _files(folder_with: Callable[[str], Path], settings: ModelSettings) -> Encod
     )
     prompt = settings.encoder_prompt
     if prompt is None and (default := usage.get("default_prompt_name")):
-        # Use the encoder's default prompt, unless the hash shows the model was trained with none.
+        # Use the encoder's default prompt, unless the saved hash is that of its files without one.
         prompt = "" if files.sha256() == settings.encoder_sha256 else usage["prompts"][default]
     if prompt and not pooling.get("include_prompt", True):
         steps = [*steps, "pooling that skips the prompt"]

@@ -27,9 +27,9 @@ class Pairs:
     """
 
     def __init__(self) -> None:
-        self.changed = 0  # answers that differ, among all messages, judged or not
-        self.fixed = 0  # judged messages that only the rival got right
-        self.broken = 0  # judged messages that only ours got right
+        self.changed = 0  # answers that differ, among all messages, with a true label or not
+        self.fixed = 0  # messages with a true label that only the other classifier got right
+        self.broken = 0  # messages with a true label that only our classifier got right
         self._counts: Counter[tuple[int, int, int]] = Counter()
 
     def add(self, truths: Array, ours: Array, theirs: Array) -> None:

@@ -125,12 +125,12 @@ class Tally:
 
     def __init__(self) -> None:
         self._names: Sequence[str] = []
-        self._confusion = np.zeros((0, 1), np.int64)  # [truth, 1 + answer]; no answer comes first
+        self._confusion = np.zeros((0, 1), np.int64)  # [truth, 1 + answer]; column 0 is "no answer"
         self._loss = 0.0
         self._untrained = 0
-        self._bins = np.zeros((3, BINS))  # messages, their confidence, and how many were right
-        self._by_cut = np.zeros((2, len(_CUTS) + 1))  # messages, and how many were right
-        self._log_odds = [array("f"), array("f")]  # of class 1 over class 0, by true class
+        self._bins = np.zeros((3, BINS))  # rows: messages, summed confidence, right answers
+        self._by_cut = np.zeros((2, len(_CUTS) + 1))  # by confidence: messages, and right ones
+        self._log_odds = [array("f"), array("f")]  # log P(1)/P(0); an array for each true class
 
     def add(self, truths: Array, answers: Answers) -> None:
         """Count a batch. One `Classes` must have numbered both `truths` and `answers`."""

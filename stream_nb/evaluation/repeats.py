@@ -13,10 +13,10 @@ class Repeats:
 
     def __init__(self) -> None:
         self.count = self._right = 0
-        self.recalled: list[Array] = []  # for each message scored since the last `set_aside`
+        self.recalled: list[Array] = []  # whether each text since `set_aside` was a repeat
 
     def set_aside(self, truths: Array, choices: Array) -> Array:
-        """Return the truths of the messages just scored, with -1 for those that are repeats."""
+        """Return the true classes of the messages just scored, with -1 for texts learned before."""
         is_repeat, self.recalled = np.concatenate(self.recalled), []
         self.count += int(is_repeat.sum())
         self._right += int((truths == choices)[is_repeat].sum())

@@ -67,17 +67,17 @@ def _answers(model: Classifier, steps: Steps) -> Answers:
 
 @dataclass
 class Evaluation:
-    """Messages and the classifiers to test. Both are factories, to allow a second pass."""
+    """Messages and classifiers to test, given as functions so they can be made a second time."""
 
     title: str
     batches: Callable[[], Iterable[MessageBatch]]
     candidates: list[tuple[str, Callable[[], Answerer]]]  # (name, factory): ours, then any rival
-    explainer: Callable[[], Schedule]  # the model that explains a report's mistakes
+    explainer: Callable[[], Schedule]  # makes our model afresh, to explain its mistakes
     in_order: bool = True  # batches follow the messages' own order
     notes: list[str] = field(default_factory=list)
     notes_on: Callable[[Metrics], Iterable[str]] = lambda _: ()  # notes that need the figures
     facts: dict[str, Any] = field(default_factory=dict)  # for the JSON result
-    repeats: Repeats | None = None  # if given, texts that our model has learned are not judged
+    repeats: Repeats | None = None  # if given, texts already learned are left out of the metrics
 
 
 def with_progress(batches: Iterable[MessageBatch], messages: int) -> Iterator[MessageBatch]:
@@ -97,7 +97,7 @@ Observer = Callable[[MessageBatch, Array, list[Answers]], None]
 
 
 class Comparison(NamedTuple):
-    """A rival's figures, and how they differ from ours. `Pairs` defines the three counts."""
+    """The metrics of a classifier compared with ours. `Pairs` defines the last three fields."""
 
     name: str
     metrics: Metrics

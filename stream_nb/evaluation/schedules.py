@@ -31,7 +31,7 @@ class Immediate(Schedule):
 
 
 class Delayed(Schedule):
-    """A label is learned just before the first message that is at least `delay` after its own."""
+    """Learns each label late: just before the first message `delay` or more after its message."""
 
     def __init__(self, model: Classifier, delay: Delay) -> None:
         self.model, self._delay, self._seen = model, delay, 0

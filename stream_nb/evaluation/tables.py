@@ -1,4 +1,4 @@
-"""A result in words and tables, the same in the terminal and in the report."""
+"""An evaluation's results as sentences and tables, for both the terminal and the HTML report."""
 
 import math
 from typing import NamedTuple

@@ -28,7 +28,7 @@ _USUAL_NAMES = {
     ],
     "id": ["id", "idstr", "tweetid", "messageid"],
 }
-WRAPPER_NAMES = frozenset({"data", "results", "items", "records", "rows"})  # usual keys of a list
+WRAPPER_NAMES = frozenset({"data", "results", "items", "records", "rows"})  # keys that hold records
 _MAX_NAME_WORDS = 4
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\d]*?[^\W\d_]\S*")
 _SAMPLE_CHARS = 300

@@ -96,7 +96,7 @@ class InputSettings(BaseModel):
         return [self.format, names, self.id_from_key, self.schema_registry is not None]
 
     def model_overrides(self) -> dict[str, tuple[str, ...]]:
-        """Return the model settings by which a new model remembers these fields."""
+        """Return the names of the text and fact fields, as settings to save in a new model."""
         return _to_remember(self.fields)
 
 
@@ -139,7 +139,7 @@ class FileOptions:
         return replace(self, model=model)
 
     def model_overrides(self) -> dict[str, tuple[str, ...]]:
-        """Return the model settings by which a new model remembers these fields."""
+        """Return the names of the text and fact fields, as settings to save in a new model."""
         return _to_remember(self.fields)
 
 

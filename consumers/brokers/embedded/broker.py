@@ -185,7 +185,7 @@ class _Polled(NamedTuple):
     """How things stood when a member polled a batch, to be checked when it commits."""
 
     committed: int  # the group's offset
-    erasures: int  # the count from `Store.erasures`
+    erasures: int  # how many transactions had erased records so far
     end: int  # the offset after the batch
 
 
@@ -283,7 +283,7 @@ class _Turn:
         self._holder_frozen = False
 
     def take(self, offset: int) -> bool:
-        """Try to take the lock. Return True if that works, or if its holder seems frozen."""
+        """Return True if we get the lock, or if its holder has stayed at `offset` for too long."""
         with suppress(TimeoutError):
             self._lock.acquire(blocking=False)
             self._holder_frozen = False

@@ -40,7 +40,7 @@ _FORMAT_3 = (
     "CREATE TABLE erasures AS SELECT 0 AS count",
 )
 _MIGRATIONS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
-_MAX_DELETED_BYTES = 16 << 20  # in one transaction, which blocks other writers while it runs
+_MAX_DELETED_BYTES = 16 << 20  # the most to delete in one transaction, as it blocks other writers
 _RECORD_COLUMNS = (
     "offset INTEGER PRIMARY KEY, timestamp_ms INTEGER, key BLOB, value BLOB, headers TEXT"
 )
@@ -180,7 +180,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Open a write transaction, for the methods from `create_topic` to `next_epoch`."""
+        """Open a write transaction. The methods below, down to `next_epoch`, must run in one."""
         with self._explained():
             db = self._open() or self._create()
             with db:
@@ -291,7 +291,7 @@ class Store:
         self._inode = self._inode_now()
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA secure_delete = ON")
-        db.execute(f"PRAGMA journal_size_limit = {64 << 20}")  # shrink the log after a snapshot
+        db.execute(f"PRAGMA journal_size_limit = {64 << 20}")  # shrink the WAL after a big write
         return db
 
     def _inode_now(self) -> int | None:

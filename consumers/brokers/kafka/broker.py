@@ -101,7 +101,7 @@ class KafkaBroker(KafkaCluster):
         if spec.permanent or self._default_limit() < DEFAULT_LIMIT:
             wishes["max.message.bytes"] = str(DEFAULT_LIMIT)
         partitions, needs = spec.partitions, {}
-        if spec.permanent:  # `require_permanent` later checks any setting left at its default
+        if spec.permanent:  # if a wish is refused, `require_permanent` checks the default later
             partitions, needs, wishes = 1, {"retention.ms": "-1"}, wishes | _PERMANENT
         refusals = []
         for size in range(len(wishes), -1, -1):

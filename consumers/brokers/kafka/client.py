@@ -120,7 +120,7 @@ class Client(Protocol):
     def delete_before(self, partition: Partition, offset: int) -> None: ...
 
     def offsets_at(self, partitions: list[Partition], timestamp_ms: int, stable: bool) -> Positions:
-        """Return the first offset at or after a time, which is negative if there is none."""
+        """Return each partition's first offset at or after a time, or a negative number if none."""
 
     def delete_group(self, group: str) -> None: ...
 

@@ -99,7 +99,7 @@ _CONSUMER_FIXED = CONSUMER_RULES | {
 _PRODUCER_DEFAULTS = {
     "message.max.bytes": 100_000_000,  # high, so that only the topic's own limit applies
     "queue.buffering.max.kbytes": 100_000,
-    "retry.backoff.ms": 5,  # short, as a transaction often retries until the last one has ended
+    "retry.backoff.ms": 5,  # short: a transaction often has to wait for the previous one to end
 }
 _PRODUCER_FIXED = PRODUCER_RULES | {"partitioner": "murmur2_random"}  # the Java client's hash
 _RESERVED = [
@@ -492,7 +492,7 @@ class ConfluentProducer:
             for error, topic in self._refusals:
                 if error.code() not in _EFFECTS:
                     raise _translate(error, f"write to {topic}") from None
-            if failure.args[0].code() in _EFFECTS:  # using the producer again raises the cause
+            if failure.args[0].code() in _EFFECTS:  # the calls below raise the original error
                 self._producer.poll(0)
                 if self._in_transaction:
                     self._producer.begin_transaction()
@@ -500,7 +500,7 @@ class ConfluentProducer:
 
 
 def _metadata(found: TopicPartition) -> str:
-    """Return an offset's metadata. Unless it ends in a NUL, the library appends stray bytes."""
+    """Return an offset's metadata. The library adds stray bytes to any not ending in NUL."""
     try:
         return found.metadata or ""
     except UnicodeDecodeError as error:

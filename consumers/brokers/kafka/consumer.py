@@ -199,7 +199,7 @@ class KafkaMember:
             self._consumer = cluster.client.consumer(group)
             opened.callback(self._consumer.close)
             self._consumer.subscribe(topic)
-            if is_new and start:  # joining commits `start`, so that a restart resumes from it
+            if is_new and start:  # join now, which commits the `start` offsets for any restart
                 self._join(time.monotonic() + cluster.timeout_s)
             self._opened = opened.pop_all()
 
@@ -245,7 +245,7 @@ class KafkaMember:
         self._opened.close()
 
     def _anchoring(self) -> Positions:
-        """Return an offset on the anchor topic, once a minute. `Broker.member` says why."""
+        """Once a minute, return an offset to commit on the `anchor` topic: see `Broker.member`."""
         if self._anchor is None or time.monotonic() < self._anchor_due:
             return {}
         self._anchor_due = time.monotonic() + _ANCHOR_EVERY_S

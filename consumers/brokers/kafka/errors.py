@@ -20,7 +20,7 @@ class TopicRefused(BrokerError):
 
 
 class SettingRefused(TopicRefused):
-    """The cluster's policy may accept the topic with fewer settings."""
+    """The cluster refused a new topic's settings. It may accept the topic with fewer of them."""
 
 
 _RIGHTS = "`stream-nb check` lists the rights to ask for"

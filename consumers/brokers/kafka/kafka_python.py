@@ -67,12 +67,12 @@ from stream_nb.errors import SettingsError, needs_extra
 # The admin client, consumers and producers each take from these the options that they know.
 _DEFAULTS = {
     "auto_offset_reset": "none",
-    "fetch_max_wait_ms": 100,  # a partition left out of a fetch waits this long for the next
+    "fetch_max_wait_ms": 100,  # short, as a pending fetch delays partitions that are not in it
     "linger_ms": 5,
     "max_request_size": 100_000_000,  # high, so that only the topic's own limit applies
     "metadata_max_age_ms": METADATA_MAX_AGE_MS,
     "metrics_enabled": False,
-    "retry_backoff_ms": 10,  # short, as a transaction often retries until the last one has ended
+    "retry_backoff_ms": 10,  # short: a transaction often has to wait for the previous one to end
 }
 _HOPPING = {"fetch_max_wait_ms": 1, "max_partition_fetch_bytes": 1024}
 _RESERVED = [
@@ -161,7 +161,7 @@ class KafkaPythonClient:
                 self._offset_readers[group] = self._open(KafkaConsumer, group_id=group)
             committed, found = self._offset_readers[group].committed, {}
             for partition in wanted:
-                # The call after a time-out gets the timed-out call's stale answer, so discard one.
+                # After a time-out, the next call returns the old call's answer, so call twice.
                 if (group, partition) in self._timed_out:
                     committed(partition, True, timeout_s * 1000)
                 self._timed_out.add((group, partition))
@@ -272,7 +272,7 @@ class KafkaPythonConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self.assignment, self._reading = None, []
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
-        for partition in assigned:  # each is paused until `start`, but must have some position
+        for partition in assigned:  # pause until `start` is called; even so, each needs an offset
             self._consumer.pause(partition)
             self._consumer.seek(partition, 0)
         share = [(topic, number) for topic, number in sorted(assigned)]

@@ -173,7 +173,7 @@ def _watch(broker: Broker, settings: Settings, pairs: _Examples, stop: Event) ->
 
 
 def _serve(broker: Broker, settings: Settings, pairs: _Examples, url: str, stop: Event) -> None:
-    """Label a few messages, so that there is something to see, then send the rest for ever."""
+    """Teach the model some labels, so the console has data to show, then keep sending messages."""
     taught = min(max(_TAUGHT, 10 * len({label for _, label in pairs})), len(pairs) // 2)
     taught = sum(len(outcomes) for outcomes, _ in _rounds(broker, settings, pairs[:taught], stop))
     if stop.is_set():

@@ -61,7 +61,7 @@ class _Page(BaseModel):
     """What an open page shows, and wants to be kept up to date on."""
 
     shown: list[_Shown] = Field([], max_length=1000)
-    held: list[int] = Field([], max_length=1000)  # text hashes to keep from other reviewers
+    held: list[int] = Field([], max_length=1000)  # text hashes not to offer other reviewers
     sent: list[tuple[int, int]] = []  # the partitions and offsets of feedback not yet answered
     labellers: bool = False  # whether the page wants the list of labellers
 
@@ -79,10 +79,10 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
 
     @app.get("/v1/review", response_model=list[ReviewItem])
     def review(limit: Limit = 10) -> Response:
-        """Unlabelled messages worth labelling. Each call gives others, while there are any.
+        """Unlabelled messages worth labelling. Each call returns new ones, until they run out.
 
-        With the label for one whose `why` is `random`, send `"random": true` and the answer given
-        here as `predicted`. Those labels measure the model's accuracy.
+        When you label a message whose `why` is `random`, also send `"random": true`, and set
+        `predicted` to the model's answer given here. Those labels measure the model's accuracy.
         """
         cache.require_examples(LOADING_S)
         picks = cache.take(limit, again=True)
@@ -176,7 +176,7 @@ def add_routes(app: FastAPI, backend: Backend, cache: ConsoleCache) -> None:
 
     @app.post("/console/try", include_in_schema=False)
     def try_text(request: Request) -> Response:
-        """Explain the answer to a pasted message, which is parsed as a topic's record would be."""
+        """Explain the answer to a pasted message, parsing it as if it had come from a topic."""
         raw = _as_sent(request.scope["body"].decode(errors="replace"))
         content = read_message(raw, backend.input).content
         return _json(views.answer(backend.model, content, views.envelope_of(raw)))

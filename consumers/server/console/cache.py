@@ -202,7 +202,7 @@ class ConsoleCache:
                 self._await_request(stop)
 
     def _reply(self, asked: int, broker: Broker, stop: Event) -> None:
-        """Read messages if wanted, then wake the threads waiting in `follow` up to call `asked`."""
+        """Read messages if wanted, then let the `follow` calls numbered up to `asked` return."""
         if self._answered < self._wants_messages:
             self._failure = ""
             try:

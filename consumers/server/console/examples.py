@@ -30,11 +30,11 @@ _INDEXES = f"""
     CREATE INDEX spot_checks ON examples (ts) WHERE {LEARNED} AND predicted NOT NULL;
 """
 _COLUMNS = "id", "variant", "text", "rest"
-_QUOTES = "'’‘ʼ", '"“”„'  # in a search, the single quotes all match, as do the double
+_QUOTES = "'’‘ʼ", '"“”„'  # a search treats the marks in each string as the same character
 _SUSPECTS = 100
 _CHECKED, _CHECKED_AT_ONCE, _CHECKING_S = 50_000, 1000, 3
 
-Place = tuple[int, str, str]  # an example's place in the list: its time, id and variant
+Place = tuple[int, str, str]  # an example's sort key: (time, id, which example with that id)
 
 
 def place(kept: Kept) -> Place:
@@ -64,7 +64,7 @@ class SearchableLedger(Ledger):
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536")
         super().__init__(db, text_hash)
         db.executescript(_INDEXES)
-        self._labellers: tuple[int, dict[str, int]] = -1, {}  # `total_changes`, and the result then
+        self._labellers: tuple[int, dict[str, int]] = -1, {}  # cached as of `total_changes`
 
     def write(self, bodies: Iterable[Body]) -> None:
         with self._lock:
@@ -74,7 +74,7 @@ class SearchableLedger(Ledger):
                 self._db.execute("VACUUM")  # so that the file keeps no trace of erased texts
 
     def unlabelled(self, messages: Sequence[Candidate]) -> list[Candidate]:
-        """Drop the messages that are labelled, other than by a program, and their near copies."""
+        """Drop labelled messages and their near copies. A label from a program does not count."""
         values, parameters = values_clause([(m.text_hash,) for m in messages])
         query = f"""SELECT column1 FROM ({values}) WHERE EXISTS (SELECT 1 FROM examples
             WHERE text_hash = column1 AND {LEARNED} AND NOT machine)"""

@@ -26,7 +26,7 @@ _WINDOW = 30  # accuracy is over the last 30 spot checks, or the last quarter if
 
 
 class Accuracy(NamedTuple):
-    """The model was `right` on so many of `reviews` random messages, with `labels` examples."""
+    """With `labels` examples learned, the model got `right` out of `reviews` random messages."""
 
     labels: int
     right: int
@@ -79,7 +79,7 @@ def learning(examples: SearchableLedger) -> Learning:
 
 
 class Labelled(NamedTuple):
-    """What a label record says, as far as Overview counts it."""
+    """The parts of a label record that the console's Overview page counts."""
 
     label: str | None
     reason: str | None

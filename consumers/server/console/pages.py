@@ -178,7 +178,7 @@ def _number(value: float) -> str:
 
 
 def _percent(share: float) -> str:
-    """Never round a share to all or to none.
+    """Format a fraction as a percentage, without ever rounding to 0% or 100%.
 
     >>> [_percent(share) for share in (0, 0.001, 0.015, 0.171, 0.999, 1)]
     ['0%', '<1%', '1.5%', '17%', '>99%', '100%']

@@ -8,7 +8,7 @@ from consumers.review.themes import MAX_EXAMPLES, Theme, find_themes
 from consumers.server.console.cache import ConsoleCache
 
 _FEWEST = 3  # a theme is no longer offered once fewer of its messages need a label
-_BUSY_SHARE = 0.02  # open pages keep the server finding themes for at most this share of the time
+_BUSY_SHARE = 0.02  # automatic searches for themes take at most this share of the server's time
 
 
 class ThemeFinder:

@@ -137,7 +137,7 @@ class TopicCounter[Kind: Hashable]:
 
 
 def _step_for(records: int) -> int:
-    """Choose the sampling step. It is a power of two, since each change means counting again."""
+    """Choose N, to sample one record in N. A power of two seldom changes, which saves recounts."""
     return 1 << max((records // (SAMPLE * 5 // 4)).bit_length() - 1, 0)
 
 

@@ -17,7 +17,7 @@ Pieces = list[tuple[str, str]]  # a text in pieces, each with the style that mar
 
 _SHADES = 4
 _FULL_PUSH = 0.4  # a word's evidence (its `push`) must be this strong to get the darkest shade
-_LEAST_PUSH = 0.005  # weaker evidence would be shown as 0.00
+_LEAST_PUSH = 0.005  # phrases with weaker evidence are left out, as it would round to 0.00
 _PHRASES = 10
 _HEADER_CHARS = 300
 _MBOX_LINE = re.compile(rb"(?:From .*\n)?")

@@ -122,7 +122,7 @@ def batches(
     summary = summary or ReadSummary()
     batch: list[Row | BadRow] = []
     size, most_rows = 0, min(_BATCH_ROWS, _BATCH_PROBABILITIES // max(classes, 1))
-    opened: InputFile | None = None  # set from a file's opening until its first good row
+    opened: InputFile | None = None  # the file being read, until its first good row is found
 
     def hurry() -> None:
         nonlocal size

@@ -20,14 +20,14 @@ from stream_nb.inputs.limits import check_expansion
 Holds = Literal["mailbox", "mail", "data", "document", "nothing"]
 Opener = Callable[[], IO[bytes]]
 
-_FILES_SURVEYED = 25  # in each folder
+_FILES_SURVEYED = 25  # the most files read in each folder to tell what kind it holds
 _NOT_INPUT = re.compile(
     r"\.|__MACOSX$|(?:thumbs\.db|desktop\.ini|(?:readme|licen[sc]e)(?:\.md|\.txt)?)$", re.IGNORECASE
 )
 _MAILDIR_PARTS = ("cur", "new")
 _MBOX_ENDING = re.compile(r"(?:\.(?:mbo?x|txt|gz|xz|bz2|zstd?|[\d-]+))+$", re.IGNORECASE)
 _NUMBER = re.compile(r"(\d{1,100})")
-_TRASHED = re.compile(r"[:;!]2,[A-Za-z]*T[A-Za-z]*$")  # a Maildir's flags end the file's name
+_TRASHED = re.compile(r"[:;!]2,[A-Za-z]*T[A-Za-z]*$")  # a Maildir file with the T (trashed) flag
 
 
 class Tree(NamedTuple):
@@ -90,7 +90,8 @@ def archive_tree(stream: IO[bytes], name: str, is_zip: bool) -> Iterator[Tree]:
             tar = tarfile.TarFile(fileobj=stream)
             for member in tar:
                 add(member.name, partial(tar.extractfile, member), member.isfile())
-            check_expansion(sum(member.size for member in tar), stream.seek(0, 2))  # may be sparse
+            # A tar is not compressed, but sparse files in it can still unpack to a huge size.
+            check_expansion(sum(member.size for member in tar), stream.seek(0, 2))
         tops = {each.relative_to(root).parts[:1] for each in folders if folders[each]} - {
             ("__MACOSX",)
         }
@@ -115,7 +116,7 @@ def input_files(tree: Tree) -> dict[PurePath, list[str]]:
     found = {
         folder: sorted(filterfalse(_NOT_INPUT.match, files))
         for folder, files in tree.folders.items()
-        if is_input(folder) and folder not in maildirs  # a Maildir's top has no mail
+        if is_input(folder) and folder not in maildirs  # mail is in `cur` and `new`, not above
     }
     return {folder: names for folder, names in found.items() if names}
 

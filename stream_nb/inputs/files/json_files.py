@@ -73,7 +73,7 @@ def _check_values(text: str, place: str) -> None:
 
 
 def _take(texts: Iterator[str], size: int) -> str:
-    """Take more than `size` characters. Doubling a buffer avoids parsing it too often."""
+    """Read over `size` characters. This doubles the caller's buffer, so it is re-parsed less."""
     taken = []
     for text in texts:
         taken.append(text)

@@ -104,7 +104,7 @@ def _choose_columns(sample: ColumnSample, file: InputFile) -> Layout:
     def shown(*positions: int | None) -> list[str]:
         return [names[at].strip() or f"column {at + 1}" for at in positions if at is not None]
 
-    # Find the label's column even for `predict`, so that one restating it is not used as text.
+    # Find the label column even for `predict`, so a column that repeats it is not taken as text.
     needed = file.has_own_labels
     [label] = choose("label", fields.label) if needed else [_likeliest(names, "label", file)]
     [id] = choose("id", fields.id) or [None]
@@ -252,7 +252,7 @@ def _form(cell: str) -> str:
 
 
 def _is_heading(cell: str, forms: list[str]) -> bool:
-    """Tell whether a cell is a column's name. `forms` are the differing cells below it."""
+    """Tell whether a cell names its column, given the `_form` of each non-empty cell below it."""
     repeats = 0 < len(set(forms)) <= len(forms) / 2
     if repeats and all("0" in form for form in forms):
         return True

@@ -58,7 +58,7 @@ Rows = Iterator[Row | BadRow]
 
 @dataclass
 class InputFile:
-    """One file being read. The readers fill in what they find, for the user to be told."""
+    """One file being read. Its readers note here what they find, to be shown to the user."""
 
     name: str
     options: FileOptions

@@ -27,7 +27,7 @@ from stream_nb.inputs.records.keys import with_headers
 NumberedCells = Iterator[tuple[int, RowCells | BadRecord]]
 
 SAMPLE_ROWS = 100
-_SAMPLE_SIZE = 4 * MAX_VALUES  # characters and cells
+_SAMPLE_SIZE = 4 * MAX_VALUES  # stop sampling rows once their characters plus cells exceed this
 _PARQUET_ROWS = 1024
 _LEAST_ROW_BYTES = 32  # the size assumed for each Parquet row, to detect a compression bomb
 
@@ -106,7 +106,7 @@ def _row(cells: RowCells, layout: Layout, label: str | None, file: InputFile, li
     if row_id and (number := _FLOAT.fullmatch(row_id)):
         if not (content or number["whole"]):
             raise BadRecord("bad_id", f"a spreadsheet has rounded the id to {row_id}")
-        row_id = number["whole"]  # None for an id like `1.2E+17`, which many rows would share
+        row_id = number["whole"]  # None for a rounded id like `1.2E+17`, which is not unique
     beside = {name: cells[at] for name, at in others.items()} if others else {}
     if headers := beside.get("headers"):
         content = with_headers(content, headers)
@@ -257,6 +257,6 @@ def cell_text(value: Any) -> str:
     if isinstance(value, bool | list):
         return orjson.dumps(value, str).decode()
     if isinstance(value, float) and value.is_integer():
-        # A workbook stores numbers as floats. One past 2**53 may be rounded, so show an exponent.
+        # Workbooks store numbers as floats, inexact from 2**53 up, so show those with an exponent.
         return str(int(value)) if abs(value) < 2**53 else f"{value:.14E}"
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

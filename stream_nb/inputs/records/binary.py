@@ -12,11 +12,11 @@ from stream_nb.errors import BadRecord
 _CONTROLS = rb"[\0-\x08\x0e-\x1a\x1c-\x1f]"  # control characters, but not white space or Escape
 _CONTROL = re.compile(_CONTROLS)
 _BINARY_START = re.compile(
-    rb"(?s).?%b(?:[\0-\x7f]|.{1,9}%b)|\f\S"  # a tag, or the length of a short string
+    rb"(?s).?%b(?:[\0-\x7f]|.{1,9}%b)|\f\S"  # a Protobuf tag, or a short string's length
     rb"|H[\da-f]{8}(?:-[\da-f]{4}){3}-" % (_CONTROLS, _CONTROLS)  # a UUID as an Avro string
 )
 _INVALID_START = re.compile(rb"[\x80-\xff][^ -~]|[\xa1-\xb7][a-x]")  # MessagePack, CBOR or a number
-_INVALID_RUN = re.compile("(?:\ufffd[^\0-\x7f]?){3}")  # a binary number, or another charset
+_INVALID_RUN = re.compile("(?:\ufffd[^\0-\x7f]?){3}")  # a sign of binary data or another charset
 _BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/]{32}[A-Za-z\d+/\r\n]*+={0,2}\s*")
 
 

@@ -15,7 +15,7 @@ from stream_nb.inputs.records.json_objects import (
     text_at,
 )
 
-_SMALLEST_EPOCH_MS = 10**11  # a smaller time is in seconds; as milliseconds, this is 1973
+_SMALLEST_EPOCH_MS = 10**11  # smaller timestamps are read as seconds; 10**11 ms falls in 1973
 _YEAR_10000_MS = 253_402_300_800_000
 # A date with no dashes. Read as an epoch time, it would be in the 1970s or centuries ahead.
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)(\d{4}|\d{6})?(?:\.0)?")

@@ -31,7 +31,7 @@ from stream_nb.inputs.records.posts import NOTICE_KEYS, POST_KEYS, describe_noti
 
 _SPECIAL_KEYS = POST_KEYS | NOTICE_KEYS | {"headers", "schema"}
 NOTHING_NAMED = Fields(), Fields(Wanted(is_legacy=True))
-_MAX_KEY_CHARS = 4000  # if an object's keys total more than this, only some are searched
+_MAX_KEY_CHARS = 4000  # if an object's key names are longer in total, only some are searched
 _ADDRESS = re.compile(r"[^\s@]++@\S++")
 
 
@@ -161,7 +161,7 @@ def _facts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> dic
                 for key, own in item.items():
                     if type(own) not in (dict, list):
                         facts.setdefault(f"{name}.{key}", []).append(own)
-            elif not as_source(item):  # skip feedback's `topic:partition:offset`
+            elif not as_source(item):  # a `topic:partition:offset` is an address, not a fact
                 facts.setdefault(name, []).append(item)
     return facts
 

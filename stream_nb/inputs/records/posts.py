@@ -7,7 +7,7 @@ from stream_nb.inputs.flat_html import flat_text
 from stream_nb.inputs.html_text import read_html
 from stream_nb.inputs.records.json_objects import JsonObject, at_path, parse_exactly, text_at
 
-Post = tuple[Any, str | None]  # the id, still a JSON value, and the text
+Post = tuple[Any, str | None]  # a post's id (any JSON value, not yet a string) and its text
 
 # Keys that show an object to be a post whose id or full text may not be under `id` and `text`.
 POST_KEYS = frozenset(
