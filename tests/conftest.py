@@ -1,14 +1,19 @@
+import gc
 import os
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 from hypothesis import settings
 
-from stream_nb import TextClassifier
 from tests.kafka.finding import any_kafka
-from tests.kafka.jars import Unavailable, classpath
+from tests.kafka.jars import Unavailable
 from tests.kafka.server import LocalKafka
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the commands do, before NumPy is imported
+# The tests start hundreds of processes, and each would compile the project's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 settings.register_profile("repeatable", derandomize=True, deadline=None)
 settings.load_profile("repeatable")
@@ -20,15 +25,24 @@ def pytest_xdist_auto_num_workers(config):
     """Share the whole suite among workers, but run named files or folders in this process."""
     if config.option.file_or_dir:
         return 0
-    TextClassifier()  # compile and download once, and not in every worker
-    with suppress(Unavailable):
-        classpath()
-    return min(os.process_cpu_count() + 1, 4)  # one more than the cores, as many tests wait
+    from stream_nb import TextClassifier
+
+    shared = ExitStack()
+    config.add_cleanup(shared.close)
+    with ThreadPoolExecutor() as threads, suppress(Unavailable, RuntimeError):
+        address = threads.submit(shared.enter_context, any_kafka())
+        TextClassifier()  # compile once, and not in every worker
+        os.environ["STREAM_NB_TEST_KAFKA"] = address.result()  # one broker for all the workers
+    return min(2 * os.process_cpu_count(), 4)  # more than the cores, as many tests wait
 
 
 def pytest_collection_modifyitems(items):
     """Start with the slowest files, so that the workers finish together."""
     items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_short_run.py"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection of garbage would go through all that was imported
 
 
 @contextmanager
@@ -49,7 +63,7 @@ def kafka_address():
         yield address
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def secured_kafka():
     from tests.kafka.secured import SecuredKafka
 
@@ -65,15 +79,15 @@ def kerberos_kafka():
         yield server
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def _spare_kafka():
-    with _required(LocalKafka) as server:
+    with _required(lambda: LocalKafka({"log.cleaner.backoff.ms": 200})) as server:
         yield server
 
 
 @pytest.fixture
 def own_kafka(_spare_kafka):
-    """A running `LocalKafka` that the test may stop, kill and restart."""
+    """A running `LocalKafka` that the test may stop, kill and restart. It compacts promptly."""
     if _spare_kafka.process is None:
         _spare_kafka.start()
     return _spare_kafka

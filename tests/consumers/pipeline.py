@@ -9,9 +9,12 @@ import subprocess
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, closing, contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
 from pathlib import Path
 from threading import Event
 from unittest.mock import patch
+
+import typer
 
 from consumers import journal, supervisor
 from consumers.brokers.base import Outgoing
@@ -32,6 +35,7 @@ from tests.stream_nb.support import cells_of
 ROOT = Path(__file__).parents[2]
 # The built-in lexicon would be most of every journal and snapshot.
 SMALL_MODEL = {"lexicon": {"good": 2.0, "bad": -2.0}}
+_parser_made_once = cache(typer.main.get_command)  # making it takes longer than most commands
 
 
 def counts(model):
@@ -182,6 +186,7 @@ class Pipeline(ExitStack):
         with (
             patch.dict(os.environ, self.environment(**overrides), clear=True),
             patch.object(sys, "argv", ["stream-nb", *map(str, arguments)]),
+            patch.object(typer.main, "get_command", _parser_made_once),
             _signals_and_logging_restored(),
             redirect_stdout(out),
             redirect_stderr(err),

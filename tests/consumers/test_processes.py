@@ -137,6 +137,7 @@ def test_it_runs_from_a_folder_that_cannot_be_written(pipeline, tmp_path):
     before = set(install.rglob("*"))
     environment = pipeline.environment() | {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
     environment |= {"PYTHONPATH": os.fspath(install), "NUMBA_CACHE_DIR": ""}
+    environment["NUMBA_OPT"] = "0"  # it has to compile, but the code need not be fast
     pipeline.send("feedback", EXAMPLES)
     pipeline.send("messages", [{"text": "good"}])
     process = pipeline.spawn("run", "--until-idle", popen={"cwd": install, "env": environment})

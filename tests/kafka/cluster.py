@@ -7,7 +7,7 @@ from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
 from tests.consumers.brokers.support import until
-from tests.kafka.server import QUICK_JAVA, LocalKafka, new_cluster_id
+from tests.kafka.server import LocalKafka, new_cluster_id, quick_java
 
 _REPLICATED = {
     "offsets.topic.replication.factor": 3,
@@ -30,7 +30,7 @@ class LocalCluster:
     """
 
     def __init__(self, brokers=3):
-        cluster_id, java = new_cluster_id(), (*QUICK_JAVA, "-Xmx384m")
+        cluster_id, java = new_cluster_id(), (*quick_java(), "-Xmx384m")
         self.nodes = {
             id: LocalKafka(_REPLICATED | {"node.id": id}, java_options=java, cluster_id=cluster_id)
             for id in (1, 2, 3)

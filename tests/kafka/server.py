@@ -12,12 +12,15 @@ import subprocess
 import tempfile
 import time
 import uuid
+import zlib
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from tests.kafka.jars import Unavailable, classpath
 
-# Starts sooner and takes less of a small machine. Benchmarks should pass `java_options=()`.
-QUICK_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
+_SMALL_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
+_LOGGING = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties')}"
 # What lets failure tests use time-outs of a second or two.
 QUICK_FAILURES = {
     "group.initial.rebalance.delay.ms": 0,
@@ -47,13 +50,35 @@ def new_cluster_id():
     return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
-class LocalKafka:
-    """`stop` and `kill` keep the data and the port for another `start`; `close` deletes it."""
+@cache
+def quick_java():
+    """Java's options for starting sooner, and taking less of a small machine.
 
-    def __init__(
-        self, properties=None, *, format_options=(), java_options=QUICK_JAVA, cluster_id=None
-    ):
-        self.java = ["java", "-Xmx768m", *java_options, "-cp", classpath()]
+    They name an archive of a broker's classes, which halves the time to start. A broker is run to
+    make it, once for each version of Java and Kafka.
+    """
+    jars = Path(classpath()).parent
+    version = zlib.crc32(subprocess.run(["java", "-version"], capture_output=True).stderr)
+    archive = jars.with_name(f"{jars.name}-{version:08x}.jsa")
+    if not archive.exists():
+        draft = archive.with_suffix(f".{uuid.uuid4().hex}")
+        options = (*_SMALL_JAVA, f"-XX:ArchiveClassesAtExit={draft}")
+        # Not every Java can make an archive, and one that is missing is passed over.
+        with suppress(RuntimeError, OSError), LocalKafka(java_options=options) as kafka:
+            kafka.stop()
+            draft.replace(archive)
+    return (*_SMALL_JAVA, f"-XX:SharedArchiveFile={archive}")
+
+
+class LocalKafka:
+    """`stop` and `kill` keep the data and the port for another `start`; `close` deletes it.
+
+    `java_options` are by default those of `quick_java`. A benchmark should pass `()`.
+    """
+
+    def __init__(self, properties=None, *, format_options=(), java_options=None, cluster_id=None):
+        java_options = quick_java() if java_options is None else java_options
+        self.java = ["java", "-Xmx768m", _LOGGING, *java_options, "-cp", classpath()]
         self._format_options = [f"--cluster-id={cluster_id or new_cluster_id()}", *format_options]
         self.folder = Path(tempfile.mkdtemp(prefix="stream-nb-kafka-"))
         self.log_file = self.folder / "kafka.log"
@@ -71,7 +96,7 @@ class LocalKafka:
             # After a kill, the broker must outwait its own old registration.
             "broker.session.timeout.ms": 3000,
             "broker.heartbeat.interval.ms": 500,
-            "log.cleaner.backoff.ms": 200,
+            "metadata.max.idle.interval.ms": 0,  # or an idle node writes to disk twice a second
             "log.cleaner.dedupe.buffer.size": 8 << 20,
             **SINGLE_NODE,
             **QUICK_FAILURES,
@@ -92,7 +117,7 @@ class LocalKafka:
             self._format(config)
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [*self.java, "-Dlog4j2.level=INFO", "kafka.Kafka", config],
+                [*self.java, "kafka.Kafka", config],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,

@@ -18,10 +18,12 @@ QUICK = KafkaSettings(session_timeout_s=2, transaction_timeout_s=3)
 
 
 def until(condition, timeout_s=40, pause_s=0.01):
-    deadline = time.monotonic() + timeout_s
+    """Wait for a condition. The pauses grow, so that a long wait takes little processor time."""
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(pause_s)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, "gave up waiting"
+        time.sleep(max(pause_s, min(waited_s / 10, 0.2)))
     return result
 
 

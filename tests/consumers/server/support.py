@@ -19,7 +19,8 @@ def served(pipeline, learner=True, load_model=None, **server):
     services = [Learner(pipeline.settings, monitor.gauges("learner"))] if learner else []
     with (
         serving(pipeline.settings, monitor, stop, services, load_model) as url,
-        httpx.Client(base_url=url, timeout=60, trust_env=False) as client,
+        # There is no TLS here, and loading the certificates to verify it would be slow.
+        httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client,
     ):
         yield client
 

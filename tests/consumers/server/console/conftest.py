@@ -11,10 +11,13 @@ from tests.consumers.server.console.support import MESSAGES, NETWORK, TAUGHT, ch
 
 expect.set_options(timeout=30_000)
 
+# The first is quickest, since it does not build a browser's own controls for each window.
+BROWSERS = "chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "chrome"
+
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium(needs("chromium", "chromium-browser", "google-chrome", "chrome")) as browser:
+    with chromium(needs(*BROWSERS)) as browser:
         yield browser
 
 
