@@ -56,7 +56,7 @@ def rollback(
     ] = None,
     by: Annotated[str | None, Option(help="A labeller, all of whose feedback is undone.")] = None,
 ) -> None:
-    """Undo all feedback since a version or time, or from one labeller."""
+    """Undo feedback since a version or time, or by one labeller."""
     from consumers import journal
     from consumers.controls import Rollback, RollbackLabeller
     from consumers.learner.curation import without_labeller

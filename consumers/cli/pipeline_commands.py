@@ -66,7 +66,7 @@ def scorer(settings: Settings, until_idle: _UntilIdle = False, start: _Start = N
 
 @command()
 def teacher(settings: Settings, until_idle: _UntilIdle = False) -> None:
-    """Ask a language model to label the messages that scorers leave to it."""
+    """Ask a language model to label what scorers leave to it."""
     _run_roles(settings, {"teacher"}, until_idle)
 
 
