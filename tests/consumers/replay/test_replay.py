@@ -1,6 +1,7 @@
 import json
 from contextlib import closing
 
+import pytest
 from kafka import KafkaAdminClient
 from pytest import approx
 
@@ -18,6 +19,12 @@ from tests.consumers.replay.history import AN_HOUR_AGO, SEEDS, mark, send_histor
 from tests.stream_nb.evaluation.support import distinct, evaluated, noise, written
 
 PAIRS = distinct(sample(200))
+
+
+@pytest.fixture
+def kafka_address(own_kafka):
+    """A broker that no other worker uses, to show that a replay makes no topic or group."""
+    return own_kafka.address
 
 
 def replayed(pipeline, **how):
