@@ -80,6 +80,7 @@ _PER_ALPHA, _USUAL, _LOG_UNSEEN, _PER_SIZE = map(u64, range(4))
 
 _MAX_PRODUCT = 1e270  # take a product's log at this size, before one more factor can overflow it
 _COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
+_MAIL_RARITY = 4  # in a model of mail, it takes a feature this many times rarer
 # These multipliers bring each kind of evidence to about the size of the log-likelihood.
 _RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
 _LOG_TYPICAL_WORDS = 2.5
@@ -133,6 +134,7 @@ class Scoring(NamedTuple):
             unfixed_share=float,  # the prior probability left for classes with no fixed prior
             least_alpha=float,
             examples=float,
+            has_mail=bool,
             has_starter=bool,
         )
         state["alpha"], state["weighted"] = settings.alpha, settings.weighted
@@ -164,7 +166,8 @@ class Scores(NamedTuple):
 
     known: Array  # [group]: how many of the message's features the model has
     evidence: Array  # [group, kind, column], before `damping`; set only where `known` is not zero
-    factors: Array  # [group, kind]: what the evidence is multiplied by
+    damping: Array  # [group, kind]: scales down a sum over many features, as they are correlated
+    factors: Array  # [group, kind]: the damping times the weight
     weighed: Array  # [column]: the sum of the evidence times the factors
     labelled: Array  # [column]: how often this very text was given the class
     bases: Array  # [class]: the log prior, bias and slope
@@ -177,7 +180,7 @@ class Scores(NamedTuple):
         return cls(
             np.zeros(GROUPS, np.int64),
             aligned_zeros((GROUPS, KINDS + 1, scoring.width)),
-            np.zeros((GROUPS, KINDS)),
+            *np.ones((2, GROUPS, KINDS)),
             *aligned_zeros((2, scoring.width)),
             *np.zeros((4, len(scoring.classes))),
         )
@@ -192,6 +195,7 @@ def _prior_sizes(examples: int, extra: float) -> tuple[float, float]:
 def refresh(counts: Counts, scoring: Scoring) -> None:
     state, classes, width = scoring.state[0], len(scoring.classes), scoring.smoothing.shape[2]
     state.examples = sum_of(counts.examples[:width])
+    state.has_mail = counts.vocabulary[HEADER_PAIRS] > 0
     unfixed = softened_unfixed = 0.0
     for row in scoring.classes:
         if not (row.fixed_prior and state.unfixed_share):
@@ -267,37 +271,37 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
         group = group_of(key)
         smoothing, sums = scoring.smoothing[group], scores.evidence[group]
         _clear(sums)
-        rare_sum = square_sum = 0.0
+        rare_sum = square_sum = rarities = 0.0
         while at < len(found) and group_of(found[at].key) == group:
             done = _add_features(counts, scoring, found[at:], sums, rare_sum, square_sum)
-            length, known, rare_sum, square_sum = done
+            length, known, rarity, rare_sum, square_sum = done
             _take_logs(sums, smoothing, known)
             scores.known[group] += known
-            at += length
+            at, rarities = at + length, rarities + rarity
         _finish(sums, smoothing, rare_sum, square_sum)
-        informed |= (
-            scores.known[group] > 0 and key != NO_SENTIMENT
-        )  # that key is alone in its group
+        _damp(scoring, scores.known[group], rarities, scores.damping[group])
+        informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # which is alone in its group
     return informed
 
 
 @inlined
 def _add_features(
     counts: Counts, scoring: Scoring, found: Array, sums: Array, rare_sum: float, square_sum: float
-) -> tuple[U64, int, float, float]:
+) -> tuple[U64, int, float, float, float]:
     """Add features from `found` to the sums, until their group ends or a product might overflow.
 
-    Returns how many were taken, how many of those are known, and the two updated sums.
+    Returns how many were taken, how many of those are known, their total rarity, and the two sums.
     """
     state, group = scoring.state[0], group_of(found[0].key)
     smoothing, least_key = scoring.smoothing[group], key_of(group, u64(0))
     key_range = key_of(group, ~u64(0)) - least_key
     all_alphas, common = state.alpha * len(scoring.classes), _COMMON_SHARE * state.examples + 3
+    common /= _MAIL_RARITY if state.has_mail else 1
     most_per_alpha, distinguish = 1 / state.least_alpha, len(scoring.distinctiveness) > 0
     # With four classes or fewer, keep the sums in `only`, which stays in CPU registers.
     one_tile, only = sums.shape[1] == LANES, _load_sums(sums, u64(0))
     only_smoothing = _load_smoothing(smoothing, u64(0))
-    at, known, bound = u64(0), 0, 1.0
+    at, known, rarities, bound = u64(0), 0, 0.0, 1.0
     while at < len(found) and found[at].key - least_key <= key_range and bound < _MAX_PRODUCT:
         tally = found[at].tally
         total = total_of(counts, tally)
@@ -315,13 +319,13 @@ def _add_features(
                 _add_tile(sums, smoothing, pooled_tile(counts, tally, index), terms)
         else:
             _add_tile(sums, smoothing, inline_tile(tally), terms)
-        known += 1
+        known, rarities = known + 1, rarities + rarity
         rare_sum += terms.seen * rarity
         square_sum += terms.seen * terms.seen
         bound *= 1 + total * most_per_alpha
     if one_tile:
         _store_sums(sums, u64(0), only)
-    return at, known, rare_sum, square_sum
+    return at, known, rarities, rare_sum, square_sum
 
 
 @inlined
@@ -406,9 +410,13 @@ def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -
 
 
 @inlined
-def damping(scoring: Scoring, kind: int, known: int) -> float:
-    """Return the factor that scales down a sum over many features, as they are correlated."""
-    return 1 / math.sqrt(known) if scoring.state[0].weighted and kind != STRONGEST else 1.0
+def _damp(scoring: Scoring, known: int, rarities: float, damping: Array) -> None:
+    """Fill in a group's damping, which is one over the root of how many features were summed."""
+    damped = 1 / math.sqrt(known) if known and scoring.state[0].weighted else 1.0
+    for kind in range(u64(KINDS)):
+        damping[kind] = 1.0 if kind == STRONGEST else damped
+    if scoring.state[0].has_mail:  # a mail's hundreds of common features would drown its rare ones
+        damping[RARE] = 1 / math.sqrt(1 + rarities)
 
 
 @inlined
@@ -486,11 +494,10 @@ def _combine(
         if not scores.known[group]:
             continue
         factors, evidence = scores.factors[group], scores.evidence[group]
-        damped = damping(scoring, LIKELIHOOD, scores.known[group])
         scale = 1.0 if i64(group) in HEADER_GROUPS else new
         for kind in range(u64(KINDS)):
             weight = quote if group == QUOTE else scale * scoring.weights[group, kind]
-            factors[kind] = weight * (1.0 if kind == STRONGEST else damped)
+            factors[kind] = weight * scores.damping[group, kind]
         for column in range(u64(0), width, u64(LANES)):
             weighed = load(scores.weighed, column)
             for kind in range(u64(KINDS)):

@@ -18,7 +18,6 @@ from stream_nb.core.scoring import (
     LIKELIHOOD,
     Scores,
     Scoring,
-    damping,
     familiarity,
     length_term,
     score,
@@ -49,8 +48,12 @@ _DEFAULTS = {
     if name != GROUP_NAMES[TEXTS]
 }
 # A mail model has twice as many weights and few mistakes to fit them on, so it is regularised more.
-# Its many header tokens are largely redundant, so its defaults favour rare features.
-_MAIL_PULL, _MAIL_DEFAULTS = 4, _DEFAULTS | {"header": (0.1, 0.3, 0.0, 0.3, 0.1)}
+# A mail's common features come in blocks, such as a list's footer, so its defaults trust rare ones.
+_MAIL_PULL = 4
+_MAIL_DEFAULTS = {
+    name: own if "quote" in name else (0.0, 0.25, 0.0, 0.25, own[-1])
+    for name, own in _DEFAULTS.items()
+}
 _PRIOR_EXAMPLES = 20  # added to each class's count, so that the first labels barely move the prior
 _MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 _FEW_EXAMPLES = 200
@@ -72,6 +75,7 @@ class _Restraint(NamedTuple):
 
 
 _USUAL = _Restraint(6, 4, 4, 0.05, -math.inf)
+_ON_MAIL = _USUAL._replace(likelihood_floor=-math.inf)
 _ON_FEW = _Restraint(12, 12, 4, 0.05, 0)
 _ON_MISTAKES = _Restraint(8, 2, 4, 0.4, 0)
 
@@ -99,7 +103,7 @@ class Fit:
         self._settings, self._labels, self._past = settings, labels, past
         groups = weighed_groups(arrays.counts)
         self._names = [GROUP_NAMES[group] for group in groups]
-        is_mail = arrays.counts.has_mail
+        self._usual = _ON_MAIL if (is_mail := arrays.counts.has_mail) else _USUAL
         self._firmness, centres = (_MAIL_PULL, _MAIL_DEFAULTS) if is_mail else (1, _DEFAULTS)
         self._defaults = np.reshape([centres[name] for name in self._names], (-1, KINDS))
         # Pick rival classes with the default weights, so the result does not depend on past fits.
@@ -166,10 +170,10 @@ class Fit:
 
     def _best(self, restraint: _Restraint | None = None) -> tuple[Array, Pull]:
         """Return the best weights, and the penalty matrix that regularised them."""
-        restraint = restraint or (_ON_FEW if self._sampled < _FEW_EXAMPLES else _USUAL)
+        restraint = restraint or (_ON_FEW if self._sampled < _FEW_EXAMPLES else self._usual)
         floors = np.full(self._defaults.shape, restraint.floor, float)
         floors[:, LIKELIHOOD] = [
-            ("quote" not in name) * restraint.likelihood_floor for name in self._names
+            0 if "quote" in name else restraint.likelihood_floor for name in self._names
         ]
         by_class = np.repeat([restraint.bias_pull, restraint.slope_pull], len(self._labels))
         centre = np.append(np.maximum(self._defaults, floors), np.zeros(len(by_class)))
@@ -325,7 +329,7 @@ def _copy_evidence(
     for at in range(out.evidence.shape[2]):
         group, kind = groups[at // KINDS], u64(at % KINDS)
         if scores.known[group]:
-            factor = damping(scoring, kind, scores.known[group])
+            factor = scores.damping[group, kind]
             for candidate in range(1, len(out.classes)):
                 rival = scoring.classes[out.classes[candidate, example]].column
                 lead = scores.evidence[group, kind, rival] - scores.evidence[group, kind, column]

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from stream_nb.content import Document
 from stream_nb.core import weights
 from tests.stream_nb.support import accuracy, counts_of, intents, noisy_stream, trained
 
@@ -71,6 +72,23 @@ def test_one_example_is_enough_for_a_new_class():
     assert (
         clf.predict_one("quarterly zoning variance hearing postponed until further notice") == "new"
     )
+
+
+def test_a_lists_footer_does_not_drown_a_mails_rare_words():
+    footer = " ".join(f"footer{n}" for n in range(100))
+
+    def mail(text):
+        return Document(text, " ".join(f"has:{n}" for n in range(16)))
+
+    good = [(mail(f"note{n} {footer}"), "ham") for n in range(600)]
+    spam = [(mail(f"offer{n} {footer * (n % 2)}"), "spam") for n in range(600)]
+    clf = trained([*good, *spam])
+    clf.model.set_weights(weights.Weights(groups={"word": (0.0, 1.0)}))
+
+    def push(text):
+        return next(f.push for f in clf.explain(mail(text)).features if f.name == "offer1")
+
+    assert abs(push(f"offer1 {footer}")) > 0.8 * abs(push("offer1")) > 0
 
 
 def log_loss(clf, pairs):
