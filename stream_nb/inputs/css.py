@@ -6,9 +6,10 @@ attributes such as `bgcolor`, and it takes longer than all the rest of reading a
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, wraps
+from typing import Any, cast
 
 from turbohtml import Document, Element
 from turbohtml.convert import css_specificity
@@ -41,6 +42,7 @@ _HTML_COLOUR = re.compile(r"#?([0-9a-f]{6})|#[0-9a-f]{3}|(?!transparent|current|
 # These properties cannot hide text or bring it back, so they are skipped.
 _IDLE = re.compile(r"mso-|font-(?:fam|w|st)|text-(?:al|dec|tr)|line-|border(?!-i)|cursor|vertical")
 _MAX_WORK = 1_000_000  # for one document's style sheets, in units of about a microsecond
+_CACHE_CHARS, _ENTRY_CHARS = 2_000_000, 400  # the size of each cache, and what an entry adds
 _NARROWEST, _WIDEST = 320, 2500  # screens, in pixels
 _TOKEN = re.compile(
     r"""[^][(){};,"'/\\]++|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|\\?.""",
@@ -56,6 +58,22 @@ class TooComplex(Exception):
     """A document's style sheets would take too long to apply."""
 
 
+def cached[F: Callable[..., Any]](function: F) -> F:
+    """Cache a function whose last argument may be huge. The cache empties itself when full."""
+    size = 0
+
+    @cache
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        nonlocal size
+        if (size := size + len(str(arguments[-1])) + _ENTRY_CHARS) > _CACHE_CHARS:
+            size = 0
+            call.cache_clear()
+        return function(*arguments)
+
+    return cast(F, call)
+
+
 class Styles:
     """The declarations of one document's elements, from every source in order of precedence."""
 
@@ -66,8 +84,8 @@ class Styles:
     def declarations(self, element: Element) -> Declarations:
         """Return an element's default style, then what style sheets say, then its own style."""
         tag, attr = element.tag, element.attr
-        values = map(attr, _ATTRIBUTES.get(tag, ()))
-        own = _default_style(tag, self._has_doctype, attr("hidden") is not None, *values)
+        values = tuple(map(attr, _ATTRIBUTES.get(tag, ())))
+        own = _default_style(tag, self._has_doctype, attr("hidden") is not None, values)
         if self._from_sheets:
             own += self._from_sheets.get(element, ())
         return own + _inline(style) if (style := attr("style")) else own
@@ -89,8 +107,10 @@ class Styles:
             yield declarations, [element]
 
 
-@lru_cache(maxsize=1024)
-def _default_style(tag: str, has_doctype: bool, hidden: bool, *values: str | None) -> Declarations:
+@cached
+def _default_style(
+    tag: str, has_doctype: bool, hidden: bool, values: tuple[Any, ...]
+) -> Declarations:
     """Return the style that a browser gives an element for its tag and its attributes."""
     given = {k: v for k, v in zip(_ATTRIBUTES.get(tag, ()), values, strict=True) if v is not None}
     style = {}
@@ -141,7 +161,7 @@ def _from_sheets(document: Document) -> dict[Element, Declarations]:
     return {element: tuple(each) for element, each in declared.items()}
 
 
-@lru_cache(maxsize=4096)
+@cached
 def _inline(style: str) -> Declarations:
     """Parse a `style` attribute.
 
@@ -198,17 +218,17 @@ def _declaration(text: str) -> Declaration:
         text = _ESCAPE.sub(lambda match: match[2] or chr(int(match[1], 16)).lower(), text)
     name, _, value = text.partition(":")
     value, is_important = _IMPORTANT.subn("", value.strip(" \t\n\f"))
-    return bool(is_important), name.strip(" \t\n\f"), value.rstrip(" \t\n\f")[:200]
+    return bool(is_important), name.strip(" \t\n\f")[:50], value.rstrip(" \t\n\f")[:200]
 
 
-@lru_cache(maxsize=1024)
+@cached
 def _specificity(selector: str) -> tuple[int, int, int] | None:
     with suppress(ValueError, RecursionError):
         return css_specificity(selector)[0]
     return None
 
 
-@lru_cache(maxsize=256)
+@cached
 def _applies(at_rule: str) -> bool | None:
     """Return True if a block applies on every screen, False if on none, and otherwise None."""
     if not at_rule.lower().startswith("@media"):

@@ -11,14 +11,11 @@ import turbohtml
 from turbohtml import Element, Text
 
 from stream_nb.content import MAX_TEXT_BYTES
-from stream_nb.inputs import css, visibility
 from stream_nb.inputs.css import BLOCKS, CODE, TooComplex
 from stream_nb.inputs.visibility import remove_hidden
 
 MAX_MARKUP = 8 * MAX_TEXT_BYTES
 
-_MAX_CACHED_MARKUP = 8 * MAX_MARKUP
-_markup_cached = 0  # how many characters have been read since the caches of styles were emptied
 _MAX_PREVIEW_WORDS = 40
 _WORD = re.compile(r"\w{1,10}")
 # Temporary markers put into the text. Each starts with NUL, which parsed HTML never holds.
@@ -81,7 +78,6 @@ def read_html(markup: str) -> Page:
     # A `<frameset>` would replace the body, whose text webmail still shows. The parser ignores one
     # that follows `<body>`, so that tag is put first. A space is also put before each table cell.
     markup = f"{'<!doctype html>' * has_doctype}<body>{_CELL.sub(' <', markup[:MAX_MARKUP])}"
-    _limit_caches(len(markup))
     document = turbohtml.parse(markup, positions=False, allow_declarative_shadow_roots=False)
     document.remove("template")
     try:
@@ -106,16 +102,6 @@ def read_html(markup: str) -> Page:
         is_first = not _WORD.search(text.rpartition(_HIDDEN)[0].replace(_HIDDEN, ""))
         hides_text = not is_first or words > _MAX_PREVIEW_WORDS
     return Page(_escaped(_lines(text.replace(_HIDDEN, ""))), " ".join(addresses), hides_text)
-
-
-def _limit_caches(length: int) -> None:
-    """Empty the caches of styles now and then. They limit how many they hold, but not how large."""
-    global _markup_cached
-    if (_markup_cached := _markup_cached + length) > _MAX_CACHED_MARKUP:
-        _markup_cached = 0
-        for value in *vars(css).values(), *vars(visibility).values():
-            if hasattr(value, "cache_clear"):
-                value.cache_clear()
 
 
 def _mark(element: Element) -> None:

@@ -6,14 +6,13 @@ because a sender who could get visible text dropped could get any message past t
 
 import re
 from contextlib import suppress
-from functools import lru_cache
 from math import nan
 from typing import Any, NamedTuple
 
 from tinycss2.color4 import Color, parse_color
 from turbohtml import Document, Element, Text
 
-from stream_nb.inputs.css import CODE, UNKNOWN, Declarations, Styles
+from stream_nb.inputs.css import CODE, UNKNOWN, Declarations, Styles, cached
 
 Colour = tuple[float, ...]  # red, green, blue and alpha, from 0 to 1
 
@@ -113,7 +112,7 @@ def remove_hidden(document: Document, has_doctype: bool, mark: str) -> str:
     return " ".join(hidden)
 
 
-@lru_cache(maxsize=4096)
+@cached
 def _overlaps(style: Declarations) -> bool:
     """Tell whether a style can put one visible box over another."""
     is_moved = any(_OVERLAPS.match(f"{name}:{value}") for _, name, value in style)
@@ -131,7 +130,7 @@ def _suspects(
     return [e for look, each in sources if not look or look.colour in faint for e in each], faint
 
 
-@lru_cache(maxsize=4096)
+@cached
 def _alone(page: Look, style: Declarations) -> Look | None:
     """Return a style's look on `page`, or None if it may hide text, alone or with other styles."""
     look = _look(page, style)
@@ -145,7 +144,7 @@ def _is_faint(ink: Colour, paper: Colour, opacity: float) -> bool:
     return alpha * opacity < _FAINTEST or contrast * alpha * opacity < _FAINTEST
 
 
-@lru_cache(maxsize=4096)
+@cached
 def _look(parent: Look, declarations: Declarations) -> Look:
     """Return the look of an element that has these declarations."""
     style = _longhands(declarations)
@@ -258,7 +257,7 @@ def _number(value: str) -> float:
     return max(0, float(number[1])) / {"": 1, "%": 100}.get(number[2], nan) if number else nan
 
 
-@lru_cache(maxsize=1024)
+@cached
 def _colour(value: str) -> Colour | None:
     """Parse a colour. Return None for `inherit` and `currentcolor`, which name no colour."""
     if value in ("inherit", "currentcolor"):
