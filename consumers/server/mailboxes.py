@@ -5,16 +5,14 @@ and another user's spam reports do not count against that sender until a second 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from threading import Lock
-
-import numpy as np
 
 from consumers.brokers.base import Broker, OutOfRange
 from consumers.journal import Change, Compacted, Entry, Example, JournalReader, Kept
 from consumers.journal.senders import FEW, Sender, sender_of
-from stream_nb.core import Model, Step, Steps
+from stream_nb.core import Step
 from stream_nb.labels import fold_label
 
 _Key = tuple[str, str]  # an example's id and variant
@@ -92,18 +90,3 @@ def _learned_from_reports(example: Example) -> Step | None:
     if not learned or any(v.label == learned[1] and not v.reporter for v in example.votes):
         return None
     return Step(*learned, change=1, vector=example.vector)
-
-
-@contextmanager
-def leaving_out(model: Model, examples: list[Step]) -> Iterator[None]:
-    """Take examples out of the model for the length of the block, and then put them back.
-
-    An example that has lost features to eviction stays in: learning it again would add those back.
-    """
-    with model.lock, ExitStack() as put_back:
-        for step in examples:
-            keys, times = np.unique(model.feature_keys(step.content), return_counts=True)
-            if (model.feature_counts(keys, [str(step.label)])[:, 0] >= times).all():
-                model.run(Steps([step._replace(change=-1)]))
-                put_back.callback(model.run, Steps([step]))
-        yield

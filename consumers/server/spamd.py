@@ -19,7 +19,6 @@ from consumers.server.access import BytesInHand
 from consumers.server.backend import Backend
 from consumers.server.bodies import inflate
 from consumers.server.errors import Refused
-from consumers.server.mailboxes import leaving_out
 from consumers.server.marking import REQUIRED, Verdict, marked, report, verdict_of
 from consumers.server.settings import ServerSettings, is_loopback
 from stream_nb.content import parts_of
@@ -173,8 +172,8 @@ class Spamd:
             spam = fold_label(self._settings.spam_label)
             spam = fold_label(settings.renamed.get(spam) or spam)
             unconfirmed = backend.mailboxes.unconfirmed(user, headers, spam)
-            with backend.one_version() as (model, _), leaving_out(model, unconfirmed):
-                results = model.score([content])
+            with backend.one_version() as (model, _):
+                results = model.score_without([content], unconfirmed)
             backend.gauges.answered("spamd", 1)
             backend.gauges.labelled(results)
             return verdict_of(results, settings, spam, backend.mailboxes.labels(user, headers))

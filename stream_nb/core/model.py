@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from stream_nb.content import Content, text_of
 from stream_nb.core import explaining, starter, steps, weights
-from stream_nb.core.batch import LEARN, SCORE, UNLEARN, Results, Steps, in_order
+from stream_nb.core.batch import LEARN, SCORE, UNLEARN, Results, Step, Steps, in_order
 from stream_nb.core.counts import MAX_COLUMNS, Counts
 from stream_nb.core.features import GROUP_NAMES
 from stream_nb.core.featurizer import WORKSPACE, Featurizer, borrowed_workspace
@@ -250,6 +251,19 @@ class Model:
         with self.lock:
             known = [label if label in self._columns else None for label in labels]
             return self._run(contents, np.full(len(contents), SCORE | LEAVE_OUT, np.uint8), known)
+
+    def score_without(self, contents: Sequence[Content], examples: Sequence[Step]) -> Results:
+        """Score messages with some learned examples taken out, and then put those back.
+
+        An example that has lost features to eviction stays in, as learning it would add them back.
+        """
+        with self.lock, ExitStack() as put_back:
+            for step in examples:
+                keys, times = np.unique(self.feature_keys(step.content), return_counts=True)
+                if (self.feature_counts(keys, [str(step.label)])[:, 0] >= times).all():
+                    self.run(Steps([step._replace(change=-1)]))
+                    put_back.callback(self.run, Steps([step]))
+            return self.score(contents)
 
     def decide(self, probabilities: Array, doubtful: Array) -> Array:
         """Choose a class, or -1 for none, for each row of probabilities."""

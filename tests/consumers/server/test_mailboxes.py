@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 
-from consumers.server.mailboxes import Mailboxes, leaving_out
+from consumers.server.mailboxes import Mailboxes
 from stream_nb import read_message
 from stream_nb.content import parts_of
 from stream_nb.core import Model, Step
@@ -142,9 +142,10 @@ def test_leaving_examples_out_restores_the_counts_even_after_an_eviction(max_fea
     contents = [read_message(issue(n)).content for n in range(100)]
     model.learn(contents[:-1], ["ham"] * 97 + ["spam"] * 2)
     before = counts(model)
-    with leaving_out(model, [Step(content, "spam", change=1) for content in contents[-3:]]):
-        assert model.has_evicted == (max_features == 500)
-        assert model.has_evicted or model.class_counts == {"ham": 97}
+    examples = [Step(content, "spam", change=1) for content in contents[-3:]]
+    results = model.score_without(contents[-2:-1], examples)
+    assert model.has_evicted == (max_features == 500)
+    assert model.has_evicted or results.labels == ["ham"]
     assert counts(model) == before
 
 
