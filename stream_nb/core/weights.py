@@ -51,7 +51,7 @@ _DEFAULTS = {
 # A mail's common features come in blocks, such as a list's footer, so its defaults trust rare ones.
 _MAIL_PULL = 4
 _MAIL_DEFAULTS = {
-    name: own if "quote" in name else (0.0, 0.25, 0.0, 0.25, own[-1])
+    name: own if "quote" in name else (0.0, 0.2, 0.0, 0.3, own[-1])
     for name, own in _DEFAULTS.items()
 }
 _PRIOR_EXAMPLES = 20  # added to each class's count, so that the first labels barely move the prior

@@ -126,6 +126,9 @@ def test_one_users_spam_reports_count_against_their_sender_once_a_second_user_ag
     tell(spamd, "cat", "spam", issue(3, words))
     assert symbol(spamd, "bob", later) == "SPAM"
     pipeline.command("rollback", "--by", "cat")
+    until(lambda: symbol(spamd, "bob", later) == "HAM")
+    assert symbol(spamd, "ann", later) == "SPAM"
+    pipeline.command("rollback", "--by", "ann")  # the last rollback refitted the weights with hers
     until(lambda: answer("bob", later) == before)
 
 
