@@ -15,16 +15,16 @@ from consumers.journal.senders import FEW, Sender, sender_of
 from stream_nb.core import Step
 from stream_nb.labels import fold_label
 
-_Key = tuple[str, str]  # an example's id and variant
+_Key = tuple[str, str]  # an example's id, and the `variant` that tells apart those sharing an id
 
 
 class Mailboxes:
     """An index of users' reports, built from the journal. One thread updates it; any may read."""
 
     def __init__(self, version: int = 0) -> None:
-        # Each report's sender and label, by its user and the sender's domain and network.
+        # (user, sender's domain, sender's network) -> each mail they reported -> (sender, label)
         self._by_user: dict[tuple[str, ...], dict[_Key, tuple[Sender, str]]] = defaultdict(dict)
-        # What the model learned from each report, by the sender's group and the label.
+        # (`Sender.group`, label) -> (reporting user, mail) -> the step that learned it, if any
         self._by_sender: dict[_Key, dict[tuple[str, _Key], Step | None]] = defaultdict(dict)
         self._version, self._lock = version, Lock()
 
@@ -40,7 +40,7 @@ class Mailboxes:
         return [label for _, label in alike] if len(dict(alike)) > FEW else []
 
     def unconfirmed(self, user: str, headers: str | None, label: str) -> list[Step]:
-        """Return the sender's mails learned as `label`, if only one other user reported any so."""
+        """Return the sender's mails learned as `label`, if just one user, not `user`, said so."""
         if not (sender := sender_of(headers)):
             return []
         with self._lock:
@@ -85,7 +85,7 @@ class Mailboxes:
 
 
 def _learned_from_reports(example: Example) -> Step | None:
-    """Return the step that learned an example, unless ordinary feedback gave that label too."""
+    """Return the step that learned an example, if only the mail's recipients gave that label."""
     learned = example.learned
     if not learned or any(v.label == learned[1] and not v.reporter for v in example.votes):
         return None

@@ -148,7 +148,7 @@ class Results(NamedTuple):
 
     @property
     def sureness(self) -> NDArray[Any]:
-        """Return each top probability, or zero if not `trained`, `no_evidence` or `unfamiliar`."""
+        """Return each top probability; zero where untrained, without evidence, or unfamiliar."""
         believed = self.trained & ~(self.no_evidence | self.unfamiliar)
         return np.asarray(self.probabilities.max(axis=1, initial=0) * believed)
 

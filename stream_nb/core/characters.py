@@ -38,8 +38,8 @@ _UNSPACED_SCRIPTS = [
 ]
 # Fillers, joiners and selectors that show nothing, and the mark left by undecodable bytes.
 _INVISIBLE = [0x034F, 0x115F, 0x1160, 0xFFFD, *range(0x180B, 0x1810), *range(0xFE00, 0xFE10)]
-# Marks to drop, by the start of their Unicode names. Writers usually omit the three scripts' vowel
-# marks. NFKC joins real accents to their letters, so a COMBINING mark is stress or decoration.
+# Marks to drop, by Unicode name prefix. Arabic, Hebrew and Syriac vowel marks are usually omitted.
+# NFKC joins real accents to letters, so a leftover COMBINING mark only shows stress or decorates.
 _OPTIONAL_MARKS = ("ARABIC", "HEBREW", "SYRIAC", "COMBINING")
 _TATWEEL = 0x0640  # stretches an Arabic word
 

@@ -58,7 +58,7 @@ class Cells(NamedTuple):
     """The counts that are not zero, feature by feature. A cell is one feature in one class."""
 
     keys: Array
-    sizes: Array  # [feature]: how many of the cells are its own
+    sizes: Array  # [feature]: how many cells the feature has
     columns: Array  # [cell]
     amounts: Array  # [cell]
 
@@ -145,7 +145,7 @@ class Counts(NamedTuple):
         return cells
 
     def lookup(self, keys: Array, places: Array) -> Array:
-        """Return a row of counts for each key. Column `c` is added to the row at `places[c]`."""
+        """Return a row of counts per key. The count in column `c` is added to `row[places[c]]`."""
         found = np.zeros((len(keys), places.max(initial=0) + 1), np.int64)
         _lookup.call(self, native(keys, np.uint64), places, found)
         return found
@@ -326,7 +326,7 @@ def cells_of(tally: U64) -> int:
 
 @inlined
 def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
-    """Return the column and count (maybe zero) of a feature's cell. `index` < `cells_of(tally)`."""
+    """Return the column and count (maybe 0) stored at `index`, which is below `cells_of(tally)`."""
     lane = index % LANES
     if is_pooled(tally):
         at = i64(_tile_at(tally, index // LANES))
@@ -367,7 +367,7 @@ def _run_tally(start: int, tiles: int) -> U64:
 
 @inlined
 def _place_in_run(counts: Counts, tally: U64, first_column: int) -> int:
-    """Count the tiles of a run that come before the tile of `first_column`."""
+    """Count a feature's tiles (blocks of four counts) that start before `first_column`."""
     low, high = 0, min(i64(run_length(tally)), first_column // LANES)
     # A common feature has a tile for every earlier column, so try that case before searching.
     if high and counts.pool[_tile_at(tally, high - 1)] < first_column:
@@ -392,11 +392,11 @@ def has_class(counts: Counts, tally: U64, column: int) -> bool:
 
 @compiled
 def _with_tile(pool: Array, state: Array, tally: U64, place: int, first_column: int) -> U64:
-    """Insert a tile of zeros into a run at `place`, and return the run's new tally."""
+    """Insert four zero counts at `place` in a feature's part of `pool`; return its new tally."""
     start, tiles, sizes = i64(_start(tally)), i64(run_length(tally)), state[0]
     size, new_size = _run_size(tiles), _run_size(tiles + 1)
     if new_size > size:
-        if start + size < sizes.pool_used:  # the last run can grow where it is
+        if start + size < sizes.pool_used:  # move it to the pool's end, unless it is already there
             for at in range(size):
                 pool[sizes.pool_used + at] = pool[start + at]
             start = sizes.pool_used
@@ -553,7 +553,7 @@ def _move_runs(old: Counts, new: Counts) -> None:
 
 @entry
 def _add_cells(counts: Counts, cells: Cells, first: int, cell: int, width: int) -> tuple[int, int]:
-    """Add cells until the pool fills, and return the feature and the cell to go on from."""
+    """Add `cells` to the counts while the pool has room. Return the next feature and cell."""
     for feature in range(first, len(cells.keys)):
         used = counts.state[0].pool_used
         if used + _pool_needed(used, 1, width) > len(counts.pool):

@@ -65,8 +65,8 @@ REVERSED_ALTERNATIVES = u64(0xAC9DA2E703E9232B)
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
 _GRAM_TOKENS = _LONG_TEXT // 2  # only this many tokens at each end of a text give character grams
-_MANY_HEADERS = 16  # with this many header tokens, header pairs and grams replace word triples
-_USUAL_GRAMS = 6  # how many grams are computed for even the shortest word; less than LOOKAHEAD
+_MANY_HEADERS = 16  # from this many header tokens, use their pairs and grams, and no word triples
+_USUAL_GRAMS = 6  # grams computed for every word, however short; must be below LOOKAHEAD
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
 LISTED = np.dtype(
@@ -76,8 +76,8 @@ LISTED = np.dtype(
 FEATURE = np.dtype(
     [
         ("key", np.uint64),
-        ("token", np.int32),  # the last token that it covers, or -1
-        ("place", np.uint16),  # where in its token a gram begins
+        ("token", np.int32),  # the index of the feature's last token, or -1 if it has none
+        ("place", np.uint16),  # for a character n-gram, where it begins in its token
         ("counted", np.bool_),  # whether the last change to the counts included it
         ("is_new", np.bool_),  # whether that change brought it into the model
     ]
@@ -99,20 +99,20 @@ class Recipe(NamedTuple):
 
     characters: Array
     lookalikes: Array  # `lookalike_table`, or empty if look-alike letters are left as they are
-    listed: Array  # LISTED: the stop words, negators and rated words, open-addressed by hash
+    listed: Array  # a hash table of the stop words, negators and rated words; dtype LISTED
     listed_tags: Array  # a byte of each listed word's hash, so that 16 slots are searched at once
-    dropped_kinds: int  # a bit for each kind of token
+    dropped_kinds: int  # a bit mask of the kinds of token to leave out
     binary: bool
     pairs: bool
     triples: bool
     grams: bool
     grams_by_word: bool  # count a gram once for each distinct word that has it, not once per text
-    header_parts: bool  # from _MANY_HEADERS header tokens on, emit their pairs and grams too
+    header_parts: bool  # emit header pairs and grams, given at least _MANY_HEADERS header tokens
     negation_reach: int  # in words; zero for no negation
     lexicon: bool
-    graded: bool  # lexicon features also encode a rating's strength, its order, and the sum
+    graded: bool  # lexicon features also say "2nd strong positive word", and the ratings' sum
     whole_text: bool
-    exact_text: bool  # hash the whole text before stemming or dropping words, with links' paths
+    exact_text: bool  # the whole text's hash covers link paths, stop words and unstemmed words
 
 
 class Workspace(NamedTuple):
@@ -270,8 +270,8 @@ def _grams(
 def _word_grams(chars: Array, start: int, end: int, token: int, features: Array, count: int) -> int:
     """Emit a word's character 4-grams, counting its start and its end as characters.
 
-    A fixed number of grams is written, and only the real ones are kept. A loop that ended with
-    the word would cost a mispredicted branch for every word.
+    `_USUAL_GRAMS` grams are written even for a short word, and the extra ones are not counted.
+    Stopping exactly at the word's end would cost a mispredicted branch for every word.
     """
     grams = end - start - 1 if end - start <= _MAX_GRAM_WORD else 0
     grams = max(grams, 0)
@@ -359,7 +359,7 @@ def _sentiment(tokens: Array, length: int, graded: bool, features: Array, count:
 
 @compiled
 def _drop_repeats(work: Workspace, features: Array, count: int) -> int:
-    """Remove repeated features in place. A hash set's branches would often be mispredicted.
+    """Remove repeated features in place, without a hash set, whose branches the CPU mispredicts.
 
     Instead each feature writes its index into a table, at the hash of its key. They write from the
     last to the first, so the earliest index remains. A feature is a repeat if the index there is
@@ -468,8 +468,8 @@ def extract(data: bytes, at: int, recipe: Recipe, work: Workspace) -> tuple[int,
     """Put the features of the message at `data[at]` into `work.features`.
 
     The features to be learned come first, group by group, ending with the whole-text feature. Any
-    quoted text's features follow, and are only scored. Returns the number of each, the number of
-    the new text's tokens, and where the next message begins.
+    quoted text's features follow, and are only scored. Returns (count of features to learn, count
+    of quoted features, count of tokens in the unquoted text, where the next message begins).
     """
     features, quote = work.features, work.features[MAX_FEATURES:]
     count, words, at, whole = _extract_text(data, at, recipe, work, features)

@@ -52,7 +52,7 @@ log = logging.getLogger(__name__)
 _TEXTBOOK_NEGATION = ("no", "not", "never"), MAX_TEXT_BYTES
 _WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
 _LINE_BREAK = ord("\n")
-_USUAL_UNUSABLE_SHARE = 0.05  # warn only above this: even VADER's lexicon has unusable entries
+_USUAL_UNUSABLE_SHARE = 0.05  # warn if more of a word list can never match; even VADER has some
 
 # `fingerprint` hashes this message's features, so it should exercise every rule of the tokenizer.
 _PROBE = Document(
@@ -212,7 +212,7 @@ class Featurizer:
         return bytes([tokenizer.STEMS_FOLLOW]) + cut(stems, MAX_STEM_BYTES).encode()
 
 
-# Threads can share this workspace, since only `brief_entry` functions use it and they hold the GIL.
+# Threads can share this workspace: the compiled functions that use it (`brief_entry`) hold the GIL.
 WORKSPACE = Workspace.new()
 _spare_workspaces: list[Workspace] = []
 

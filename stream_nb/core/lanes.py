@@ -156,7 +156,7 @@ def log(lanes: Lanes) -> Lanes:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def bytes_before(_: Any, array: Any, index: Any, wanted: Any) -> Any:
-    """Search 16 bytes from `array[index]`, and count those before one that is `wanted` or <= 0."""
+    """Return the position of the first of 16 bytes at `index` that is `wanted` or <= 0, or 16."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         items = builder.load(_vector_address(context, builder, array, args, BYTE_LANES), align=1)

@@ -28,10 +28,10 @@ from stream_nb.precision import Tracker, TrackRecord, is_bulk
 from stream_nb.settings import ModelSettings
 
 _KEPT_BY_EVICTION = 0.9
-_CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # these cap the number of non-zero counts
+_CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # for `max_cells`, the cap on non-zero counts
 _CHANGE_BETWEEN_FITS = 1 / 6
-# A message is unfamiliar if its class has seen less than a fitted share of its words. Until there
-# are enough examples to fit that share, this one is used, and stop words are not counted.
+# A message is "unfamiliar" if too small a share of its words were seen in its likeliest class. This
+# is the minimum share, not counting stop words, until there are enough examples to fit one.
 _FAMILIAR_AT_FIRST = 1 / 3
 
 
@@ -53,7 +53,7 @@ class Model:
         self.weights: Weights | None = None
         self.classes: list[Label] = []  # sorted, with the starter's classes; never changed in place
         self._columns: dict[Label, int] = {}  # each learned class's column in the counts
-        self._precedent: Precedent | None = None  # a loaded file's summary of its past fits
+        self._precedent: Precedent | None = None  # a summary of past weight fits, from a model file
         self.tracker = Tracker()  # used only with the `precision` setting
         self._featurizer = Featurizer(settings)
         self._state = steps.new_state()
@@ -172,19 +172,20 @@ class Model:
     def explain(self, content: Content) -> Explanation:
         message = self._featurizer.extract(content)
         with self.lock, borrowed_workspace() as work:
+            results = self._answer([content])
             answer = explaining.Answer(
-                self.predict_one(content),
-                self.probabilities_one(content),
+                results.answers[0],
+                dict(zip(results.labels, results.probabilities[0].tolist(), strict=True)),
                 self.log_scores_one(content),
                 self.other_shares(content),
             )
             self._step(content, SCORE)
             arrays = self._arrays._replace(work=work)
             why = explaining.explain(arrays, message, self.settings.text_fields, answer)
-            return replace(why, unfamiliar=bool(self._answer([content]).unfamiliar[0]))
+            return replace(why, unfamiliar=bool(results.unfamiliar[0]))
 
     def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
-        """Return what a subclass adds to each log score, by the names that `explain` shows."""
+        """Return a subclass's extra terms in the log scores, as {name for `explain`: by class}."""
         return {}
 
     def summarise(self, top: int) -> Summary:
@@ -194,7 +195,7 @@ class Model:
             return explaining.summarise(self._arrays._replace(work=work), examples, top)
 
     def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int, bool]:
-        """Score, learn or unlearn a message. Return (stop code, choice, doubtful), as `run_one`."""
+        """Score, learn or unlearn. Return (stop code, choice, unfamiliar or without evidence)."""
         data = self._featurizer.encode(content)
         if self._readers and action != SCORE:
             self._access.await_readers()
@@ -292,8 +293,8 @@ class Model:
     def _run(self, contents: Sequence[Content], actions: Array, labels: Sequence[Any]) -> Results:
         data, size = self._featurizer.encode_many(contents), len(contents)
         with self._access.changing(), borrowed_workspace() as work:
-            # Unlearning the last example of "Positive" brings back the starter's class "positive",
-            # so the results need a column for the starter's spelling too.
+            # `starter`, the built-in sentiment guesser, calls its class "positive" again once the
+            # last "Positive" example is unlearned. So the results need a column for that name too.
             respelled = starter.lines(self.settings, []) if (actions & UNLEARN).any() else {}
             every = in_order({*self.classes, *respelled, *labels} - {None})
             number = {label: index for index, label in enumerate([*every, None])}
@@ -323,7 +324,7 @@ class Model:
         return results
 
     def _take_in_parts(self, steps: Steps) -> Results:
-        """Score each example before learning it, and update the tracker as often as `learn_one`."""
+        """Score each example, then learn it. Pause to update `tracker` where `learn_one` would."""
         learned = np.cumsum(steps.actions & LEARN > 0)
         if not len(steps.scored) and is_bulk(learned[-1], self.n_examples + learned[-1]):
             # A bulk load may be sorted by class, so its running accuracy would mislead.

@@ -65,7 +65,7 @@ _QUOTE = re.compile(
     )""".encode(),
     re.MULTILINE | re.VERBOSE,
 )
-# Matches the text before the quote in a forward with no comment: at most a "Fwd:" or "Re:" subject.
+# Matches text with no words of the sender's own: at most a "Fwd:" or "Re:" subject line.
 _NOTHING_NEW = re.compile(rb"(?:\n(?:fwd?|re|wg|aw|tr|rv|enc) ?:.*+)?[^a-z0-9\x80-\xff]*+")
 # The journal stores control characters as spaces, and the stored text must split in the same way.
 _CONTROLS_AS_SPACES = bytes(32 if byte < 32 and byte != 10 else byte for byte in range(256))

@@ -24,7 +24,7 @@ class Problem(NamedTuple):
 
     evidence: Array  # [candidate, example, shared weight]
     classes: Array  # [candidate, example]
-    offsets: Array  # [candidate, example]: the part of the score that has no weight
+    offsets: Array  # [candidate, example]: the fixed part of the score, which is not fitted
     lengths: Array  # [example]
     n_classes: int
 

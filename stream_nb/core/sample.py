@@ -21,13 +21,13 @@ from stream_nb.core.jit import (
 )
 
 SIZE = 2000
-MAX_KEYS = 2_000_000  # long messages make a smaller sample
+MAX_KEYS = 2_000_000  # the most feature keys in the sample, so it holds fewer long messages
 _MAIL_SCALE = 3  # mail gets a sample this many times larger, to include enough of its rare errors
 MEMBER = np.dtype(
     [("hash", "<u8"), ("column", "<i8"), ("copies", "<i8"), ("start", "<i8"), ("length", "<i8")]
 )
 NO_LIMIT = 2**64 - 1
-GONE = -1  # in place of a column: the example was removed from the sample, or there is no class
+GONE = -1  # a column number that means "no class", or that an example has left the sample
 
 _SURE_EXAMPLES = 100
 _MEMORY = 12  # accuracy (`right`) and confidence (`sure`) are means of about this many examples
@@ -99,7 +99,7 @@ class Sample(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """The part of a sample's state that is stored."""
+    """The fields of `Sample.state` that are saved with the model."""
 
     limit: int = NO_LIMIT
     right: float = 1.0
@@ -170,6 +170,6 @@ def dismiss(sample: Sample, hashed: U64, column: int) -> None:
             if member.copies <= 0:
                 member.column = GONE
                 state.alive -= 1
-            if state.alive < SIZE // 2:  # let the next examples fill the gap
+            if state.alive < SIZE // 2:  # admit new examples of any hash, to refill the sample
                 state.limit = u64(NO_LIMIT)
             return

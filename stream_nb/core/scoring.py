@@ -71,7 +71,7 @@ from stream_nb.settings import ModelSettings
 EVIDENCE = ("likelihood", "rare", "lopsided", "strongest", "distinctive")
 KINDS = len(EVIDENCE)
 LIKELIHOOD, RARE, LOPSIDED, STRONGEST, DISTINCTIVE = map(u64, range(KINDS))
-# Likelihoods are multiplied in this extra row of the evidence, and the log is taken only once.
+# An extra row of `Scores.evidence` for a running product of likelihoods, to take fewer logs.
 _PRODUCT = u64(KINDS)
 
 # Rows of `smoothing`: 1 / α, the class's share of a group's counts, log P(an unseen feature), and
@@ -79,8 +79,8 @@ _PRODUCT = u64(KINDS)
 _PER_ALPHA, _USUAL, _LOG_UNSEEN, _PER_SIZE = map(u64, range(4))
 
 _MAX_PRODUCT = 1e270  # take a product's log at this size, before one more factor can overflow it
-_COMMON_SHARE = 0.02  # a feature in this share of the examples has a rarity of a half
-_MAIL_RARITY = 4  # in a model of mail, it takes a feature this many times rarer
+_COMMON_SHARE = 0.02  # RARE evidence is halved for a feature found in this share of the examples
+_MAIL_RARITY = 4  # a model of mail divides that share by this
 # These multipliers bring each kind of evidence to about the size of the log-likelihood.
 _RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
 _LOG_TYPICAL_WORDS = 2.5
@@ -89,9 +89,9 @@ _NO_EXAMPLES = 1e-9  # avoids a prior of zero for a class that `starter` adds, w
 # If the likeliest of three or more classes misses its threshold, another class may be the answer,
 # but only with at least this probability.
 _PLAUSIBLE = 0.1
-_SURELY_SPAM = 0.9  # the spam probability at which a quote overrules a mail's new text
-# When a text that was learned is scored again, its labels are averaged with the probabilities from
-# its words. Each label has a weight of 1, and the probabilities have this weight.
+_SURELY_SPAM = 0.9  # quoted text can make a mail spam only if it lifts P(spam) above this
+# A text that was learned before is scored by a weighted average of the labels that it was given
+# (weight 1 each) and the probabilities computed from its words (this weight).
 _WORTH_OF_A_SCORE = 0.01
 
 CLASS = np.dtype(
@@ -102,7 +102,8 @@ CLASS = np.dtype(
         ("bias", np.float64),
         ("slope", np.float64),
         ("log_prior", np.float64),
-        ("softened_log_prior", np.float64),  # adds `prior_examples`; used if a feature is known
+        # The prior with `prior_examples` more in each class. Used if a message has a known feature.
+        ("softened_log_prior", np.float64),
         ("starter_base", np.float64),
         ("starter_slope", np.float64),
         ("is_spam", np.int64),
@@ -113,9 +114,9 @@ CLASS = np.dtype(
 class Scoring(NamedTuple):
     """What scoring needs besides the counts. Only `refresh` writes to it."""
 
-    classes: Array  # of CLASS, in the order of their labels
+    classes: Array  # a CLASS record for each class, sorted by label
     weights: Array  # [group, kind of evidence]
-    smoothing: Array  # [group, _PER_ALPHA to _PER_SIZE, column]
+    smoothing: Array  # [group, term, column]; the four terms are described at `_PER_ALPHA`
     distinctiveness: Array  # [how many classes have seen a feature]; empty if it is not used
     ignored: Array  # the keys of words that `familiarity` does not count
     state: Array
@@ -150,7 +151,7 @@ class Scoring(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The number of columns, in whole tiles. Some may have no class."""
+        """The number of class columns, rounded up to a multiple of four. Some may be unused."""
         return int(self.smoothing.shape[2])
 
     @property
@@ -170,8 +171,8 @@ class Scores(NamedTuple):
     factors: Array  # [group, kind]: the damping times the weight
     weighed: Array  # [column]: the sum of the evidence times the factors
     labelled: Array  # [column]: how often this very text was given the class
-    bases: Array  # [class]: the log prior, bias and slope
-    by_starter: Array  # [class]: what the starter added to the log score
+    bases: Array  # [class]: log prior + bias + slope × `length_term`
+    by_starter: Array  # [class]: what the sentiment lexicon (`starter`) added to the log score
     log_scores: Array  # [class]
     probabilities: Array  # [class]
 
@@ -237,13 +238,13 @@ class _Terms(NamedTuple):
     """The values of one feature that are the same for every class."""
 
     scale: float  # 1 / the feature's smoothed count over all classes
-    seen: float  # the part of the feature's smoothed total that comes from real counts
+    seen: float  # the feature's real count / its smoothed count, both over all classes
     rarity: float
     distinctiveness: float
 
 
 class _Sums(NamedTuple):
-    """The evidence so far for four classes. `_finish` later adds the part from counts of zero."""
+    """Running sums of evidence for four classes. `_finish` adds what zero counts contribute."""
 
     product: Lanes
     rare: Lanes
@@ -280,7 +281,7 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
             at, rarities = at + length, rarities + rarity
         _finish(sums, smoothing, rare_sum, square_sum)
         _damp(scoring, scores.known[group], rarities, scores.damping[group])
-        informed |= scores.known[group] > 0 and key != NO_SENTIMENT  # which is alone in its group
+        informed |= scores.known[group] > 0 and key != NO_SENTIMENT
     return informed
 
 
@@ -288,7 +289,7 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
 def _add_features(
     counts: Counts, scoring: Scoring, found: Array, sums: Array, rare_sum: float, square_sum: float
 ) -> tuple[U64, int, float, float, float]:
-    """Add features from `found` to the sums, until their group ends or a product might overflow.
+    """Add features from `found` to the sums, until the feature group changes or overflow nears.
 
     Returns how many were taken, how many of those are known, their total rarity, and the two sums.
     """
@@ -403,7 +404,7 @@ def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -
         store(sums, (LOPSIDED, column), lopsided * _LOPSIDED_UNIT)
         distinctive = load(sums, (DISTINCTIVE, column)) * load(smoothing, (_PER_SIZE, column))
         store(sums, (DISTINCTIVE, column), distinctive)
-        # The log odds ratio of the class's largest share of any one feature to its usual share.
+        # Log odds ratio: the class's share of the feature that favours it most, to its usual share.
         lean = load(sums, (STRONGEST, column))
         odds = 1.0 + lean / (larger(1.0 - usual - lean, 1e-15) * usual)
         store(sums, (STRONGEST, column), log(odds))
@@ -449,16 +450,16 @@ def score(
     quote_weight = scoring.weights[QUOTE, LIKELIHOOD]
     log_total = _combine(scoring, scores, informed, words, 1.0, quote_weight)
 
-    # Rescore with more weight on the quote if it looks like spam, or if no new word is known. The
-    # new text is weighted by its share of the words, so one innocent line cannot hide quoted spam.
-    # If new words are known, keep that result only if it says spam, and more surely than before.
+    # Rescore with more weight on the quote if it looks like spam, or if no unquoted word is known.
+    # Unquoted text is weighted by its share of the words, so an innocent line cannot hide spam.
+    # If unquoted words are known, keep the new score only if it says spam, more surely than before.
     is_alternative = quoted and _has_key(features, REVERSED_ALTERNATIVES)
     if suspect or is_alternative or (quoted and not words):
         as_usual, share = _spam_probability(scoring, scores), words / max(words + quoted_words, 1)
         weight, bar = 1.0, 0.5
-        if is_alternative:  # some readers see nothing but the quote
+        if is_alternative:  # the "quote" is a MIME alternative, all that some mail clients show
             share = 0.0
-        elif scores.known[HEADER_PAIRS]:  # a mail, whose short footer must not outweigh its body
+        elif scores.known[HEADER_PAIRS]:  # a mail: a quoted footer must not outweigh its body
             weight, bar = 1 - share, _SURELY_SPAM
         log_total = _combine(scoring, scores, informed, words + quoted_words, share, weight)
         if words and _spam_probability(scoring, scores) <= max(as_usual, bar):
@@ -529,7 +530,7 @@ def _spam_probability(scoring: Scoring, scores: Scores) -> float:
 
 @inlined
 def _mix_in_starter(scoring: Scoring, features: Array, log_total: float, scores: Scores) -> bool:
-    """Mix in the starter's probabilities, and tell whether any word was rated."""
+    """Mix in the sentiment lexicon's guess (see `starter`), and tell whether it rated any word."""
     say = starter.say(scoring.state[0].examples)
     if not say:
         for c in range(len(scoring.classes)):
@@ -571,7 +572,7 @@ def familiarity(
 ) -> float:
     """Return the share of a message's words that its likeliest class has seen. Call `score` first.
 
-    Words come first in `features`, and those that may be known are in `found` in the same order.
+    The loop relies on words coming first in `features`, and on `found` keeping their order.
     """
     column, top = 0, -1.0
     for c in range(u64(len(scoring.classes))):

@@ -9,12 +9,12 @@ from stream_nb.errors import BadRecord
 from stream_nb.labels import Label, class_for
 from stream_nb.settings import ModelSettings
 
-# Each class has a line (base, slope), and scores base + slope × `level`. Even neutral texts tend to
-# have positive words, so negative and positive tie at a level of 0.5, not 0.
+# A class scores base + slope × `level` (the text's summed word ratings); these are (base, slope).
+# Even neutral texts tend to have positive words, so negative and positive tie at level 0.5, not 0.
 NOT_SENTIMENT = -math.inf, 0.0
 _LINES = {"neutral": (0.5, 0.0), "negative": (0.225, -0.45), "positive": (-0.225, 0.45)}
 
-_WORTH = 50  # at this many examples, the starter and the learned counts weigh about the same
+_WORTH = 50  # the `starter` lexicon and the learned counts weigh about the same at 50 examples
 _ENOUGH = 1000  # from this many examples on, the starter is ignored
 
 
@@ -33,13 +33,13 @@ def lines(settings: ModelSettings, learned: list[Label]) -> dict[Label, tuple[fl
 
 @inlined
 def say(examples: float) -> float:
-    """Return the starter's weight, from 0 to 1, when mixed with the counts' probabilities."""
+    """Return the weight, from 0 to 1, of the lexicon's probabilities against the learned ones."""
     return _WORTH / (_WORTH + examples) * max(1 - examples / _ENOUGH, 0.0)
 
 
 @inlined
 def level(features: Array) -> tuple[int, bool]:
-    """Return a message's summed word ratings as a signed level, and whether any word is rated."""
+    """Return a message's overall sentiment, from -8 to 8, and whether any word has a rating."""
     for feature in features:
         if group_of(feature.key) == LEXICON and feature.key != NO_SENTIMENT:
             code = i64(feature.key) & 2 * TOTAL - 1

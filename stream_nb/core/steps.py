@@ -104,7 +104,7 @@ def _before_whole_text(features: Array) -> int:
 def _sampled(features: Array, quote: Array) -> int:
     """Return how many of an example's features to store in the sample used for fitting weights.
 
-    The last, which stands for the whole text, is stored only to mark where a quote's begin.
+    The last feature is the whole text's hash. It is kept only as a divider before those in `quote`.
     """
     return len(features) + len(quote) if len(quote) else _before_whole_text(features)
 
@@ -113,7 +113,7 @@ def _sampled(features: Array, quote: Array) -> int:
 def _take_out(packed: Array, features: Array, column: int) -> bool:
     """Subtract an example's features, or return False and change nothing if it was not learned.
 
-    A missing feature shows that, unless features have been evicted to keep the model small.
+    A missing feature means it was not learned, unless the model has evicted features to stay small.
     """
     arrays = unpack(packed)
     if column < 0:
@@ -199,7 +199,7 @@ def _learn(
 
 class Outcome(NamedTuple):
     stop: int
-    choice: int  # a class, or -1
+    choice: int  # the index of the class answered, or -1 for no answer
     informed: bool  # whether any feature was known
     recalled: bool  # whether this exact text has been learned
     unfamiliar: bool
@@ -248,12 +248,12 @@ def _step(packed: Array, data: bytes, at: int, action: int, column: int) -> Outc
 
 
 class Batch(NamedTuple):
-    """What to do with each message. Labels are numbered within the batch."""
+    """What to do with each message. A label is an index into the batch's own list of labels."""
 
     actions: Array  # [message]
     labels: Array  # [message]
     columns: Array  # [label]: its column in the model, or -1
-    places: Array  # [class of the model]: its label's number in this batch
+    places: Array  # for each class of the model, the number that its label has in this batch
 
 
 class Out(NamedTuple):
@@ -282,7 +282,7 @@ def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, 
 def run_many(
     packed: Array, data: bytes, at: int, batch: Batch, first: int, out: Out
 ) -> tuple[int, int, int, int]:
-    """Take steps until one stops. Return (code, next step, its offset in `data`, feature count)."""
+    """Step until Python is needed. Return (stop code, next step, `data` offset, feature count)."""
     arrays = unpack(packed)
     for index in range(first, len(batch.actions)):
         action = i64(batch.actions[index])
@@ -299,7 +299,7 @@ def run_many(
                 choice < 0 and decide(arrays.scoring, arrays.scores.probabilities, False) < 0
             )
             out.too_few_labels[index] = arrays.scoring.state[0].too_few_labels
-            batch.actions[index] = action & ~SCORE  # so that a second try only learns
+            batch.actions[index] = action & ~SCORE  # a retry of this step must not score again
         out.not_unlearned[index] = stop == NOT_THERE
         if stop > EMPTY_CLASS:
             return stop, index, at, count
@@ -318,7 +318,7 @@ def refresh_if_stale(packed: Array) -> None:
 
 @entry
 def weigh_each(packed: Array, keys: Array, evidence: Array) -> None:
-    """Fill in [feature, kind, class] for known features, as if each were a whole message."""
+    """Fill in `evidence[feature, kind, class]`, scoring each known feature as a whole message."""
     arrays = unpack(packed)
     one = arrays.work.features[:1]
     for index, key in enumerate(keys):

@@ -141,7 +141,7 @@ def decode(
         point, at = _code_point(data, at)
         if point < TABLE_SIZE:
             char = table[u64(point)]
-        else:  # the further planes hold Han, then tags and selectors, then private use
+        else:  # above the table, planes 2 and 3 are Han; the rest are tags, selectors, private use
             char = (UNSPACED if point < 0x40000 else INVISIBLE) << KIND_SHIFT | point
         chars[u64(count)] = char
         count += char >> KIND_SHIFT != INVISIBLE
@@ -167,7 +167,7 @@ def fold_lookalikes(data: bytes, twins: Array, chars: Array, offsets: Array, len
                 is_disguised |= script == LATIN
                 break
         start, scripts = end + 1, 0
-    if is_disguised:  # other words may be all look-alikes, so try the whole text as Latin
+    if is_disguised:  # other words may consist only of look-alikes, so try the whole text as Latin
         _respell(data, twins[LATIN], chars, offsets, i64(0), length)
 
 

@@ -40,7 +40,7 @@ _OWN_DEFAULTS: dict[str, tuple[float, ...]] = {
     "header_pair": (0.05, 0.2, 0.0, 0.2, 0.1),
     "header_gram": (0.05, 0.2, 0.0, 0.2, 0.1),
     "quoted_word": (0.0, 0.0, 0.0, 0.0, 0.0),
-    "quote": (0.2, 0.0, 0.0, 0.0, 0.0),  # a quote has one score, stored as its likelihood
+    "quote": (0.2, 0.0, 0.0, 0.0, 0.0),  # quoted text has one score, so only one weight is used
 }
 _DEFAULTS = {
     name: _OWN_DEFAULTS.get(name, (0.2, 0.1, 0.1, 0.1, 0.1))
@@ -57,10 +57,10 @@ _MAIL_DEFAULTS = {
 _PRIOR_EXAMPLES = 20  # added to each class's count, so that the first labels barely move the prior
 _MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 _FEW_EXAMPLES = 200
-# The best weights change as a model grows. At n times the examples, a saved fit counts 1 / n**this.
+# A saved fit goes stale as a model grows: with n times the examples, its weight is 1 / n**_FADING.
 _FADING = 2
 _RECENT_LABELS = 8
-_MOST_FAMILIAR = 2 / 3  # caps `Weights.familiar`, so a few new words never make a text unfamiliar
+_MOST_FAMILIAR = 2 / 3  # a text with this share of known words is familiar, whatever the fit says
 _CANDIDATES = 16  # classes that an example is scored against, its own included
 
 
@@ -95,7 +95,7 @@ def weighed_groups(counts: Counts) -> Array:
 
 
 class Fit:
-    """One fit of the weights to a model's sample, and to any summary of earlier fits in `past`."""
+    """Fits the weights to a model's sampled examples and to `past`, a summary of earlier fits."""
 
     def __init__(
         self, arrays: Arrays, settings: ModelSettings, labels: list[Label], past: Precedent | None
@@ -147,7 +147,7 @@ class Fit:
             return self._named(self._best()[0])
         best = self._best(_ON_MISTAKES)[0]
         priors, low, high = np.zeros_like(best), 0.1, 10.0
-        problem.split(priors)[1][:] = self._log_priors  # so that the biases scale the priors too
+        problem.split(priors)[1][:] = self._log_priors  # as biases, so `factor` scales them too
         for _ in range(12):
             factor = (low * high) ** 0.5
             found = factor * (best + priors) - priors
@@ -236,7 +236,7 @@ class _HeldOut(NamedTuple):
 
     evidence: Array  # [candidate, example, group and kind], minus that of the true class
     classes: Array  # [candidate, example]
-    stands_for: Array  # [candidate, example]: one over its chance of being chosen
+    stands_for: Array  # [candidate, example]: 1 / the chance that this candidate was sampled
     lengths: Array  # [example]
     familiarities: Array  # [example]; NaN for one that was learned more than once
 

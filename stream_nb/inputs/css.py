@@ -43,7 +43,7 @@ _HTML_COLOUR = re.compile(r"#?([0-9a-f]{6})|#[0-9a-f]{3}|(?!transparent|current|
 _IDLE = re.compile(r"mso-|font-(?:fam|w|st)|text-(?:al|dec|tr)|line-|border(?!-i)|cursor|vertical")
 _MAX_WORK = 1_000_000  # for one document's style sheets, in units of about a microsecond
 _CACHE_CHARS, _ENTRY_CHARS = 2_000_000, 400  # the size of each cache, and what an entry adds
-_NARROWEST, _WIDEST = 320, 2500  # screens, in pixels
+_NARROWEST, _WIDEST = 320, 2500  # the range of screen widths assumed for media queries, in pixels
 _TOKEN = re.compile(
     r"""[^][(){};,"'/\\]++|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|\\?.""",
     re.DOTALL,
@@ -119,7 +119,7 @@ def _default_style(
     elif tag in BLOCKS and tag not in ("table", "tr"):
         style["display"] = "block"
     if tag in ("big", "h1", "h2", "h3"):
-        style["font-size"] = "2em"  # at most
+        style["font-size"] = "2em"  # the largest size that any of these tags gives
     # With no doctype, a table inherits neither the size of the font nor its colour.
     if tag in _CONTROLS or (tag == "table" and not has_doctype):
         style["font-size"] = style["color"] = UNKNOWN

@@ -27,7 +27,7 @@ _LONG_NUMBER = re.compile(r"&#0*+(\d{0,8})\d*+(?<=\d{9})")  # `html.unescape` ma
 def flat_text(markup: str) -> str:
     text = " ".join(_MARKUP.sub(_text_of, markup).replace("&nbsp;", " ").split())[:MAX_TEXT_BYTES]
     text = html.unescape(_LONG_NUMBER.sub(lambda match: f"&#{match[1] or 0}", text))
-    return re.sub(r"&(?=#?\w+;)", "&amp;", text)  # or the tokenizer would decode it again
+    return re.sub(r"&(?=#?\w+;)", "&amp;", text)  # so the tokenizer cannot unescape it again
 
 
 def _text_of(markup: re.Match[str]) -> str:

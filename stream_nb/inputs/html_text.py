@@ -54,7 +54,7 @@ class Page(NamedTuple):
 
     text: str
     links: str = ""  # the addresses of links, images and forms
-    hides_text: bool = False  # a short hidden first line (a newsletter's preview) does not count
+    hides_text: bool = False  # text is hidden, other than a newsletter's short preview at the top
 
 
 def field_text(text: str) -> str:
@@ -122,7 +122,7 @@ def _mark(element: Element) -> None:
 
 
 def _lines(text: str) -> str:
-    """Drop blank lines, and write out the marks of quotes and signatures."""
+    """Drop blank lines, and turn the markers from `_mark` into "> " prefixes and "-- " lines."""
     lines: list[str] = []
     depth = 0
     for piece in f" {text}".replace("\xa0", " ").split("\0"):

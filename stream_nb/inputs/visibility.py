@@ -132,7 +132,7 @@ def _suspects(
 
 @cached
 def _alone(page: Look, style: Declarations) -> Look | None:
-    """Return a style's look on `page`, or None if it may hide text, alone or with other styles."""
+    """Return how text in this style looks on `page`, or None if the style could help hide it."""
     look = _look(page, style)
     is_safe = look.is_shown and look.opacity == 1 and look.font_size > page.font_size * 0.6
     return look if is_safe and not any(_MAY_HIDE.match(f"{n}:{v}") for _, n, v in style) else None

@@ -87,6 +87,15 @@ def test_a_copy_has_the_same_cut_however_many_labels_came_since_it_moved():
             assert copy.deepcopy(clf).model.tracker.cut == clf.model.tracker.cut
 
 
+def test_an_explanation_is_not_counted_as_traffic():
+    plain, explained = TextClassifier(precision=0.85), TextClassifier(precision=0.85)
+    for text, label in noisy(200):
+        assert explained.explain(text).label == explained.model._answer([text]).answers[0]
+        explained.learn_one(text, label)
+        plain.learn_one(text, label)
+    assert explained.model.tracker.record == plain.model.tracker.record
+
+
 def test_a_sorted_file_does_not_spoil_the_cut():
     clf = trained(noisy(200), precision=0.9)
     streamed(clf, noisy(100, seed=2))

@@ -71,9 +71,9 @@ def _legacy_pages(parts: list[Part]) -> Iterator[Page]:
 def _pages(shown: list[Part], charset: str) -> Iterator[Page]:
     """Yield the text of each part, and the subject of each mail that is forwarded in one.
 
-    Forwarded mails and second alternatives get "> " before each line, to be weighed as quotes,
-    unless the mail has no other text. A second alternative is also scored on its own, so the first
-    is then put on one line: otherwise its quotes and signature would be mixed into the second.
+    Lines of forwarded mails get "> ", to be weighed as quotes, unless the mail has no other text.
+    So do those of the last MIME alternative, if it is not the richest. As it is also scored alone,
+    other parts are then put on one line each, or their quotes and signatures would be mixed in.
     """
     room, has_own_text = MAX_MARKUP, any(part.body.strip() and not part.is_aside for part in shown)
     has_second_alternative = any(part.is_reversed for part in shown)

@@ -19,10 +19,10 @@ Stop = tuple[bytes | None, int, int]  # a boundary (None at the mail's end), its
 _MAX_LINES = 1_000_000
 _FIRST_LINES = re.compile(rb"(?:.*+\n){%d}+" % _MAX_LINES)
 _EMBEDDED = ("message/rfc822", "message/global", "message/partial", "message/news")
-_TEXT = ("text/", "message/")  # such as `message/delivery-status`
+_TEXT = ("text/", "message/")  # types read as text, `message/delivery-status` among them
 _RANKS = {"text/html": 2, "text/plain": 1}  # how rich an alternative is
 
-# An mbox's separator, or the rest of a header that was cut off.
+# Lines to skip before the headers: an mbox's "From " line, or a cut-off header's continuation.
 _BEFORE_HEADERS = re.compile(rb"(?:(?:>?From |[ \t]).*+\n)++(?=%s)" % NAME)
 _DASHED_LINE = re.compile(rb"\n--(.*+)")
 _TYPE = re.compile(r"(?<![\w.+-])[\w.+-]++/[\w.+-]++")
@@ -100,11 +100,11 @@ def _within(part: Part, later: list[Part]) -> list[Part]:
 
 
 class _Reader:
-    """Collects a mail's parts. Methods read from `at`, and return the next `outer` boundary."""
+    """Collects a mail's parts. Each method reads from `at` to the next MIME boundary in `outer`."""
 
     def __init__(self) -> None:
         self.parts: list[Part] = []
-        self._room = MAX_MARKUP  # bytes left for encoded inner mails and text past MAX_MIME_PARTS
+        self._room = MAX_MARKUP  # bytes still allowed for attached mails and for excess parts
 
     def read_mail(self, raw: bytes, at: int, outer: Boundaries, depth: int) -> Stop:
         skipped, count = _BEFORE_HEADERS.match(raw, at), len(self.parts)
@@ -126,7 +126,7 @@ class _Reader:
         is_embedded = part.content_type in _EMBEDDED
         if depth >= MAX_MIME_DEPTH and (is_multipart or is_embedded):
             stop = _next_stop(raw, at, outer)
-            if depth == MAX_MIME_DEPTH:  # any line of dashes is now taken for a boundary
+            if depth == MAX_MIME_DEPTH:  # too deep to parse: split at any line that starts with --
                 for piece in _DASHED_LINE.split(raw[at - 1 : stop[1]], MAX_MIME_PARTS)[::2]:
                     self._read_part(piece, 1, frozenset(), depth + 1, "text/plain")
             return stop
@@ -175,7 +175,7 @@ def decoded(part: Part, max_bytes: int) -> str:
     is_silent = part.charset in ("", "us-ascii") and part.content_type == "text/html"
     text = decode_charset(body, meta_charset(body) if is_silent else part.charset)
     if part.says("delsp", "yes") and part.says("format", "flowed"):
-        return _SOFT_BREAK.sub("", text)  # such a break may fall inside a word
+        return _SOFT_BREAK.sub("", text)  # rejoin wrapped lines: DelSp=yes can split a word
     return text
 
 
