@@ -102,7 +102,7 @@ def check_distinct(labels: Iterable[Label], form: Callable[[Label], str] = fold_
 
 
 def warn_of_unused_names(settings: ModelSettings, classes: Iterable[Label]) -> None:
-    """Warn of a threshold or prior that names no class. That class may yet be learned."""
+    """Warn if a threshold or prior names an unknown class. It is no error, as more may come."""
     known = sorted(map(fold_label, classes))
     for name in settings.decided_labels:
         if known and not settings.labels and fold_label(name) not in [*known, *settings.renamed]:

@@ -107,7 +107,7 @@ class Counts(NamedTuple):
         needed = self.n_features + features
         if needed <= MAX_LOAD * len(self.rows):
             return self
-        # A small table grows about fourfold, since rehashing is slow and its memory is cheap.
+        # Give a small table extra room, since rehashing is slow and its memory is cheap.
         tags, rows = _new_table(needed + 2 * self.n_features * (len(self.rows) <= _SMALL_SLOTS))
         larger = self._replace(tags=tags, rows=rows)
         _move_rows.call(self, larger)

@@ -66,7 +66,8 @@ class EncoderFiles(NamedTuple):
     max_tokens: int
     revision: str | None
     prompt: str  # put before every text
-    extra_steps: list[str]  # steps such as Dense, which we skip unless the graph includes them
+    # Layers that the encoder declares after pooling. We cannot run them, so its graph has to.
+    extra_steps: list[str]
 
     def sha256(self) -> str:
         digest = hashlib.sha256(f"{self.pooling} {self.max_tokens}".encode())
