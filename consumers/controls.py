@@ -16,7 +16,8 @@ from stream_nb.settings import describe
 SEED = "stream-nb.seed"  # marks a starting example, as `"seed": true` in the value does
 RECEIPT = "stream-nb.receipt"  # asks the learner to write the record's outcome to the journal
 CONTROL = "stream-nb.control"  # the value is one of the requests below
-ROLLBACK = "stream-nb.rollback"  # a rollback request from an older release; holds a model version
+# Older releases asked for a rollback with this header, whose value is the model version to restore.
+ROLLBACK = "stream-nb.rollback"
 
 MAX_ERASED_AT_ONCE = 20_000  # ids in one request, so that their hashes fit in one record
 
@@ -26,7 +27,8 @@ _Name = Annotated[str, Field(min_length=1, max_length=MAX_LABEL_CHARS, pattern=r
 class Rollback(BaseModel):
     command: Literal["rollback"] = "rollback"
     version: NonNegativeInt
-    journal_id: str | None = None  # the journal that `version` is from; a restore renumbers them
+    # Which journal `version` refers to, since restoring a backup renumbers the versions.
+    journal_id: str | None = None
 
 
 class RollbackLabeller(BaseModel):
@@ -67,7 +69,7 @@ def has_mark(record: Record, header: str) -> bool:
 
 
 def read_control(record: Record) -> Control | None:
-    """Read a record's request, or return None if it is ordinary feedback."""
+    """Parse a request to the learner, such as a rollback. Return None for ordinary feedback."""
     headers = dict(record.headers or ())
     if ROLLBACK in headers:
         digits = headers[ROLLBACK] or b""

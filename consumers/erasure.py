@@ -44,7 +44,10 @@ def quotable(
 
 
 def _ids(record: Record, reading: InputSettings) -> Iterator[str]:
-    """Yield every id that a record may go by, as a routed copy, a message or feedback."""
+    """Yield every id that a record may have, whether it is read as a message or as feedback.
+
+    A message that was copied to another topic because of its label has its id in a header.
+    """
     if copied := dict(record.headers or ()).get("stream-nb.id"):
         yield copied.decode(errors="replace")
     try:  # read the id on its own, as the full readers below refuse a record with no text

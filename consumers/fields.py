@@ -14,7 +14,7 @@ KEPT = b',"fields":{'  # `erase` searches for this to find label records with co
 
 
 class MessageFields:
-    """The named fields of a batch of messages. If the settings name none, nothing is read."""
+    """The fields to copy from a batch of messages. If the settings list none, nothing is read."""
 
     def __init__(self, values: Iterable[bytes | None], settings: Settings) -> None:
         self._by = settings.monitor.by
@@ -36,7 +36,7 @@ def with_fields(
     records: list[bytes], rows: Iterable[dict[str, Any]], max_bytes: int = RECORD_BYTES
 ) -> list[bytes]:
     """Add each message's fields to its label record, or null if they would not fit."""
-    # Twice a record's size is set aside, since its Kafka key repeats its id, which may be long.
+    # Count each record's size twice, to leave room for its Kafka key: its id, which may be long.
     return [
         with_field(record, b"fields", _encoded(row, max_bytes - 2 * len(record)))
         for record, row in zip(records, rows, strict=True)

@@ -36,7 +36,7 @@ def learner_running(broker: Broker, topics: Topics) -> bool | None:
 
 
 class Heartbeat:
-    """Writes the beats. If access to their topic is refused, it warns once and carries on."""
+    """Writes the learner's heartbeats. If denied access to the topic, warns once and carries on."""
 
     def __init__(self, broker: Broker, topics: Topics) -> None:
         self._broker, self._topic = broker, topics.heartbeats

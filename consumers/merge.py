@@ -27,7 +27,7 @@ Times = dict[Partition, int]
 
 class Merged(NamedTuple):
     records: list[Record]
-    times: list[int]  # the time on the learner's clock when it reaches each record
+    times: list[int]  # each record's timestamp in ms, corrected so that time never goes back
 
 
 def believed_times(stamps: Sequence[int], count: int, time: int, now: int) -> list[int]:
@@ -61,7 +61,7 @@ class Merger:
     def __init__(
         self, reader: Reader, messages_topic: str, clock_ms: int = 0, times: Times | None = None
     ) -> None:
-        """`times` holds the time that each partition has reached. The default is `clock_ms`."""
+        """`times` is how far in time each partition has been read; `clock_ms` for any not in it."""
         self._reader, self._clock_ms = reader, clock_ms
         partitions = sorted(reader.positions(), key=lambda p: (p[0] != messages_topic, p[1]))
         self._ranks = {partition: rank for rank, partition in enumerate(partitions)}
@@ -77,7 +77,10 @@ class Merger:
         return any(self._held.values()) or any(self._untimed.values())
 
     def take(self, ends: Positions) -> Merged:
-        """Take the fetched records that are sure to be earlier than any unread before `ends`."""
+        """Remove and return the buffered records that are sure to be older than every unread one.
+
+        Unread records at or past the offsets in `ends` are not waited for.
+        """
         read, now = self._reader.positions(), now_ms()
         behind = {partition for partition, end in ends.items() if read[partition] < end}
         for partition, records in self._untimed.items():

@@ -83,7 +83,7 @@ class Report(NamedTuple):
 class LabelCounter:
     """Counts the answers given, by label and reason, and by one field of the messages if asked.
 
-    Prometheus keeps a series for each value of that field, so after 100 they count as one.
+    Each value of that field adds a Prometheus series, so values past the first 100 are "(other)".
     """
 
     def __init__(self, registry: CollectorRegistry, by: str | None) -> None:
@@ -127,11 +127,12 @@ class Monitor:
     """Holds one process's metrics and health. Each service reports through its own `Gauges`."""
 
     def __init__(self, by: str | None = None, is_first_process: bool = True) -> None:
-        """`by` names the field of the messages by which labels are also counted."""
+        """If `by` names a field of the messages, label counts are also split by its value."""
         self.registry = registry = CollectorRegistry()
         if is_first_process:  # CPU and memory metrics would clash if two processes reported them
             ProcessCollector(registry=registry)
-        # A server with several workers replaces this, so that any worker reports on them all.
+        # The function that returns metrics and health. A server with several worker processes
+        # replaces it with one that covers all the workers.
         self.report: Callable[[], Report] = self.own_report
         self.heard: dict[str, float] = {}  # when each service last went round its loop
         self.advanced: dict[str, float] = {}  # when each service last made progress or was idle

@@ -43,17 +43,19 @@ class ToCommit(NamedTuple):
 
     outgoing: list[Outgoing]
     refused: Counter[str]  # dead letters, by reason
-    answers: list[tuple[Results, list[Any]]]  # results, and each message's `monitor.by` field
+    # The model's results, with each message's value in the field that `monitor.by` names.
+    answers: list[tuple[Results, list[Any]]]
 
 
 class Output:
-    """Scores messages, and makes their label records, routed copies and dead letters."""
+    """Scores messages, and makes label records, dead letters and copies for per-label topics."""
 
     def __init__(self, broker: Broker, settings: Settings) -> None:
         self._settings, self.router = settings, Router(broker, settings)
         self._letter_bytes = broker.max_record_bytes(settings.topics.dead_letters)
         self._label_bytes = broker.max_record_bytes(settings.topics.labels)
-        # The hashes of erased ids, cached until the journal has a new `Base` (at offset `base`).
+        # Returns the hashes of erased message ids. `base` is the offset of the journal's latest
+        # full listing of examples. It is the cache key, so a new listing causes a fresh read.
         self.erased_at = lru_cache(1)(
             lambda base: journal.erased_hashes(broker, settings.topics.journal) if base else set()
         )

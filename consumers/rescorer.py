@@ -61,14 +61,15 @@ class Checkpoint(BaseModel):
 
 
 class Rescorer:
-    """Labels old messages again. Routed copies and dead letters are not written a second time."""
+    """Labels old messages again, without copying them to per-label or dead-letter topics again."""
 
     def __init__(self, settings: Settings, gauges: Gauges, since: str, restart: bool) -> None:
         self._settings, self.gauges = settings, gauges
         self._since, self._since_ms, self._restart = since, moment(since), restart
         self._checkpoints = f"{settings.topics.labels}.rescores"
         self._batch_size = BatchSize(settings)
-        self._taken_up: Checkpoint | None = None  # this process's rescore, kept across reconnects
+        # The job that this process has started or resumed, remembered across reconnects.
+        self._taken_up: Checkpoint | None = None
         self.is_finished = False
 
     def run(self, broker: Broker, stop: Event) -> None:
@@ -80,7 +81,8 @@ class Rescorer:
         broker.ensure_topics([TopicSpec(self._checkpoints, 1, permanent=True)])
         transactional_id = f"{self._settings.scorer.transactional_id_prefix}rescore"
         try:
-            # Opening the writer stops any running rescore, so first let `_to_do` refuse to start.
+            # `_to_do` raises an error if this rescore conflicts with an unfinished one. Check that
+            # before opening the writer, since opening it stops any rescore that is running.
             self._to_do(broker, broker.ends(self._checkpoints, stable=True))
             with closing(broker.writer(transactional_id, of_labels=True)) as writer:
                 self._work(broker, writer, state, stop)

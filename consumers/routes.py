@@ -39,7 +39,7 @@ class Router:
     def copies(
         self, records: list[Record], messages: Messages, results: Results, state: JournalState
     ) -> tuple[list[Outgoing], list[tuple[Record, BadRecord]]]:
-        """Return the copies for each topic, and the records that are too large to be copied."""
+        """Return each record's copy for its label's topic, and the records too large to copy."""
         if not self._routes:
             return [], []
         routes = state.model.settings.following(self._routes)

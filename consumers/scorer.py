@@ -158,7 +158,8 @@ class Scorer:
 class BatchSize:
     """Chooses how many messages to take, so that a batch fits in memory and commits in time.
 
-    Batches shrink with more classes (longer label records), with an encoder, and after a slow one.
+    Batches are smaller with more classes, whose label records are longer, with a sentence encoder,
+    and after a batch that was slow.
     """
 
     def __init__(self, settings: Settings) -> None:

@@ -190,7 +190,7 @@ class Settings(SettingsTable):
 
 
 def load_settings(config: Path | None = None, flags: Mapping[str, str] | None = None) -> Settings:
-    """Read the file, the variables and `flags`, which maps dotted keys to values as typed."""
+    """Read the config file, then environment variables, then `flags` (dotted key to raw value)."""
     given = read_config(config) if config else {}
     for name, value in sorted(os.environ.items()):
         key = name.removeprefix(ENV_PREFIX)

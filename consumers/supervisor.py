@@ -24,12 +24,12 @@ _TRIES_UNTIL_IDLE = 6
 
 
 class Service(Protocol):
-    """A long job on a broker, such as the learner or a scorer."""
+    """A long-running job that uses a broker connection, such as the learner or a scorer."""
 
     gauges: Gauges
 
     def run(self, broker: Broker, stop: Event) -> None:
-        """Work on one connection until told to stop, or until the broker interrupts."""
+        """Work on one broker connection until `stop` is set or the broker raises `Interrupted`."""
 
 
 def supervise(service: Service, settings: Settings, stop: Event, patient: bool = True) -> None:

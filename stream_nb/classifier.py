@@ -66,8 +66,8 @@ class TextClassifier(base.Classifier):
 
     def _hold(self, model: Model) -> None:
         self.model = model
-        # The model's own lock covers one call. This one makes a single step of finding a label's
-        # class, checking the limit on classes, and changing the model.
+        # The model's own lock covers only one call. This lock is held across three steps: finding a
+        # label's class, checking the limit on classes, and changing the model.
         self._changing = Lock()
         self._meant: dict[Any, Label] = {}  # caches the class of each label in `learn_one`
         self._meant_among = model.classes
@@ -78,7 +78,7 @@ class TextClassifier(base.Classifier):
 
     @property
     def classes(self) -> list[Label]:
-        """The labels that can be answered, sorted: those learned, and the `starter` setting's."""
+        """The sorted labels: those learned, plus built-in ones if `starter="sentiment"` is set."""
         return list(self.model.classes)
 
     @property
@@ -221,7 +221,8 @@ class TextClassifier(base.Classifier):
             return plain
         meant = class_for(str(plain), settings, known)
         is_new = meant not in known and fold_label(meant) == fold_label(plain)
-        # A new class is the label as given, such as an int. Only `settings.labels` respells a str.
+        # A new class keeps the label as given, so an int stays an int. The exception is a str
+        # when `settings.labels` is set: it takes the spelling in that list.
         return plain if is_new and not (settings.labels and isinstance(plain, str)) else meant
 
     # The rest is river's estimator interface. river reads constructor arguments back as attributes.

@@ -18,7 +18,10 @@ _LEAST_EXAMPLES = 50
 
 
 def least_familiar(familiarities: NDArray[Any]) -> float | None:
-    """Return the first percentile of the examples' familiarity, or None if they are too few."""
+    """Return the first percentile of `familiarities`, or None if there are too few examples.
+
+    An example's familiarity is the share of its words that its likeliest class has seen.
+    """
     if len(familiarities) < _LEAST_EXAMPLES:
         return None
     return float(np.quantile(familiarities, 0.01, method="lower"))
@@ -28,7 +31,7 @@ class Weights(BaseModel):
     # Maps each group of features, such as "word", to a weight for each kind of evidence. A missing
     # group takes its default weights, and a missing kind has a weight of zero.
     groups: dict[str, tuple[_Weight, ...]]
-    classes: list[tuple[Label, _Weight, _Weight]] = []  # (label, bias, slope on message length)
+    classes: list[tuple[Label, _Weight, _Weight]] = []  # (label, bias, weight of message length)
     prior_examples: Annotated[float, Field(ge=0, le=1e6)] = 0  # pseudo-count for class priors
     confidence: Probability | None = None  # mean confidence on the examples used for fitting
     # A message is unfamiliar if its likeliest class has seen less than this share of its words.
@@ -54,7 +57,8 @@ class Precedent(BaseModel):
 
     weights: Weights
     curvature: list[list[_Curvature]]  # among the weights of `weights.groups`, in their order
-    # For each of `weights.classes`: (curvature of bias, curvature of slope, examples at the fit).
+    # For each of `weights.classes`: the curvature for its bias, the curvature for its slope on
+    # message length, and how many examples the class had when the weights were fitted.
     classes: list[tuple[_Amount, _Amount, _Amount]]
     sampled: _Amount  # how many sampled examples the past fits used, with older ones discounted
     recent: list[Label] = []  # the labels of the latest examples, to estimate class frequencies

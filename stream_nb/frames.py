@@ -68,7 +68,7 @@ def is_missing(value: Any) -> bool:
 
 
 def _as_fact(fact: Any) -> Any:
-    """Return a fact as a Python value. pandas holds a list from Parquet as an array."""
+    """Convert a non-text field to a Python value. pandas reads a Parquet list as an array."""
     return None if is_missing(fact) else fact.tolist() if hasattr(fact, "tolist") else fact
 
 

@@ -108,7 +108,7 @@ def _template(entries: list[bytes], version: int | None) -> bytes:
 
 
 def _likeliest(table: NDArray[Any], names: NDArray[Any], top: int) -> list[list[bytes]]:
-    """For each of the `top` ranks, return a list of class names, then one of probabilities."""
+    """Return each row's `top` likeliest classes, as columns: name, probability, name, and so on."""
     rest, rows, columns = table.copy(), np.arange(len(table)), []
     for _ in range(min(top, table.shape[1])):
         best = rest.argmax(axis=1)

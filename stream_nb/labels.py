@@ -83,7 +83,7 @@ def class_for(label: str, settings: ModelSettings, classes: Iterable[Label] = ()
 
 
 def _nearest(label: str, names: Iterable[Label]) -> Label | None:
-    """Find the name that matches a label. If `no` and `no.` both do, prefer the same ending."""
+    """Find the name that matches a label. A final full stop matters only to break a tie."""
     folded = _folded(label)
     alike = [name for name in names if _folded(str(name)) == folded]
     same = [name for name in alike if _folded(str(name), True) == _folded(label, True)]

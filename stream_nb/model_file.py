@@ -32,11 +32,15 @@ class _Header(Overview):
     settings: StoredSettings
     fingerprint: str
     lengths: list[Annotated[int, Field(ge=0, lt=2**48)]]  # of the arrays that follow
-    sample_awaited: Annotated[int, Field(ge=0, le=10**6, exclude=True)] = 0  # before format 3
+    # Only in files before format 3: about how many examples the weights were fitted on.
+    sample_awaited: Annotated[int, Field(ge=0, le=10**6, exclude=True)] = 0
 
     @model_validator(mode="after")
     def _from_format_2(self) -> Self:
-        """Estimate `precedent` for a format 2 file, which stored only its fit's sample size."""
+        """Estimate `precedent`, the summary of past weight fits, for a file in format 2.
+
+        That format stored only the number of examples that the weights were fitted on.
+        """
         if self.sample_awaited and self.weights and self.weights.classes:
             size = sum(map(len, self.weights.groups.values()))
             each, learned = self.sample_awaited / len(self.weights.classes), dict(self.classes)

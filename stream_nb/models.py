@@ -1,4 +1,4 @@
-"""Opening, adjusting and adding up models: the rules that the library and the commands share."""
+"""Loading a model, overriding its settings, and merging models, for the library and the CLI."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ from stream_nb.settings import DECISION_SETTINGS
 
 
 def load_model(path: Path, overrides: Mapping[str, Any]) -> Model:
-    """Load a model file and apply `overrides`. Only `DECISION_SETTINGS` may differ from it."""
+    """Load a model file and apply `overrides`, which may change only the `DECISION_SETTINGS`."""
     model = model_file.load(path)
     check_distinct(model.classes, str)
     if model.settings.encoder and overrides.get("encoder"):

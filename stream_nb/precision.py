@@ -30,15 +30,22 @@ BINS = len(_MIDDLES)
 _WRONG, _RIGHT, _MESSAGES = range(3)
 
 _LEAST_LABELS = 50  # a confidence threshold needs max(this, 1 / (1 - target precision)) labels
-_LEAST_MEMORY, _MOST_MEMORY = 100, 1000  # limits on how many labels it takes a count to fade
+# Old counts decay as new labels arrive. These bound how many labels it takes to decay to 1/e.
+_LEAST_MEMORY, _MOST_MEMORY = 100, 1000
 _UPDATES_IN_MEMORY = 20
-_BEND = 2.5  # above these log odds the slope may differ, since many errors there are wrong labels
+# Above this confidence, in log odds, the regression of errors on confidence may change its slope,
+# because many of the apparent errors at high confidence are really mistakes in the labels.
+_BEND = 2.5
 _PULL = np.array([2, 3, 1, 6]) ** -2.0  # ridge penalties for the four terms in `_regression`
-_CAUTION = 1.3  # extra errors to assume if no answers are checked; fewer if some are
-# If more errors are seen than the regression predicts, its rates are multiplied by at most this,
-# since people may simply be reporting the wrong answers more often.
+# As a safety margin, the count of errors seen is increased by this number times the share of
+# messages whose answers nobody checks.
+_CAUTION = 1.3
+# Predicted error rates are scaled up to match the errors seen, but by at most this factor, because
+# people may simply report wrong answers more often than right ones.
 _MOST_SCALE = 2
-_SIGNIFICANT = 1.5  # a jump of fewer standard errors than this is taken as zero
+# People are taken to label wrong answers more often than right ones only if the estimated
+# difference is at least this many standard errors.
+_SIGNIFICANT = 1.5
 
 _Bins = Annotated[
     list[Annotated[float, Field(ge=0, le=1e15)]], Field(min_length=BINS, max_length=BINS)
@@ -51,7 +58,8 @@ class TrackRecord(BaseModel):
 
     counts: tuple[_ByAnswered, _ByAnswered, _ByAnswered]  # wrong, right, and all messages
     labels: Annotated[int, Field(ge=0)]  # how many predictions were ever compared with a label
-    memory: Annotated[float, Field(ge=1, le=1e9)] = _LEAST_MEMORY  # see `_memory`
+    # How many labels it takes for old counts to decay to 1/e.
+    memory: Annotated[float, Field(ge=1, le=1e9)] = _LEAST_MEMORY
 
     @classmethod
     def of(cls, table: Table, labels: int, memory: float = _LEAST_MEMORY) -> Self:
@@ -67,16 +75,16 @@ class TrackRecord(BaseModel):
 
 
 class Cut(NamedTuple):
-    """The confidence that an answer needs, and how the latest answers have fared."""
+    """The confidence threshold for answering, with the recent coverage and precision."""
 
-    confidence: float  # infinite if no confidence is enough, or if labels are needed
-    labels_needed: int = 0  # how many more labels are needed before a cut can be chosen
+    confidence: float  # infinite if no threshold meets the target precision, or labels are too few
+    labels_needed: int = 0  # how many more labels are needed before `confidence` can be chosen
     coverage: float | None = None  # the share of recent messages that were answered
     measured: tuple[float, float, float] | None = None  # recent precision, and its 95% interval
 
 
 class Tracker:
-    """Keeps one model's track record, and gathers the counts for its next update."""
+    """Keeps a model's counts of right and wrong predictions, and gathers new ones to add."""
 
     def __init__(self) -> None:
         self.cut = Cut(0.0)
@@ -93,11 +101,11 @@ class Tracker:
         return self._interval - self._learned
 
     def saw(self, sureness: Table, weight: float = 1) -> None:
-        """Count messages that were scored. In a sample, each stands for `weight` of them."""
+        """Count scored messages by confidence. Each counts `weight` times, to scale up a sample."""
         self._add(_MESSAGES, sureness, weight)
 
     def observe(self, steps: Steps, results: Results) -> None:
-        """Count the scored messages. Count as right or wrong those that were then learned."""
+        """Count messages that were only scored, and right and wrong answers for labelled ones."""
         actions, sureness = steps.actions, results.sureness
         self._learned += int(np.count_nonzero(actions & LEARN))
         self.saw(sureness[actions == SCORE])
@@ -127,7 +135,10 @@ class Tracker:
         return TrackRecord.of(table, labels, _memory(examples))
 
     def choose_cut(self, target: float, left_out: TrackRecord | None) -> None:
-        """Choose the confidence threshold. If recent labels are few, add leave-one-out results."""
+        """Choose the confidence threshold that gives the `target` precision.
+
+        If there are few recent labels to go by, the leave-one-out results in `left_out` count too.
+        """
         labels = max(record.labels if record else 0 for record in (self.record, left_out))
         needed = max(0, max(_LEAST_LABELS, round(1 / (1 - target))) - labels)
         recent = _table(self.record)
@@ -135,7 +146,7 @@ class Tracker:
             max(0, 1 - 2 * recent[:_MESSAGES].sum() / self.record.memory) if self.record else 1
         )
         table = recent + lacking * _table(left_out)
-        for each in recent, table:  # a bin has at least as many messages as labels
+        for each in recent, table:  # raise each confidence bin's message count to its label count
             each[_MESSAGES] = np.maximum(each[_MESSAGES], each[_WRONG] + each[_RIGHT])
         jump, doubt = _over_reporting(table)
         wrong, right, answers = table[:, 1].sum(axis=1)
@@ -166,7 +177,10 @@ def _table(record: TrackRecord | None) -> Table:
 
 
 def _memory(examples: int) -> float:
-    """Return how many labels it takes old counts to decay to 1/e. A young model changes faster."""
+    """Return how many new labels it takes for old counts to decay to 1/e of their size.
+
+    The number is smaller for a model with few examples, because such a model changes faster.
+    """
     return min(max(examples / 6, _LEAST_MEMORY), _MOST_MEMORY)
 
 
@@ -177,8 +191,9 @@ def _sigmoid(log_odds: Any) -> Any:
 def _regression(table: Table, jump: float | None) -> tuple[Table, float, float]:
     """Fit the log odds of an error by Newton's method, starting from perfect calibration.
 
-    Returns labelled messages' error rates as [answered, bin], the jump, and its standard error.
-    A `jump` that is given is not fitted.
+    The "jump" is how much higher those log odds are for answered messages, because people label
+    wrong answers more often. It is fitted only if `jump` is None. Returns the error rates of
+    labelled messages as [answered, bin], the jump, and its standard error.
     """
     answered, middles = np.repeat([0, 1], BINS), np.tile(_MIDDLES, 2)
     bend = np.maximum(middles - _BEND, 0)
@@ -206,8 +221,9 @@ def _over_reporting(table: Table) -> tuple[float, float]:
     if jump < _SIGNIFICANT * doubt:
         return 0, 0
     wrong, right, answered = table[:, 1].sum(axis=1)
-    # In trials, the estimate came out about one standard error too small, as the model's confidence
-    # drifts. So add one, but not so much that it implies fewer errors than people have reported.
+    # In trials, `jump` came out about one standard error (`doubt`) too small, because the model's
+    # confidence drifts. So add `doubt`, but cap the sum so that it does not imply fewer wrong
+    # answers than people have reported.
     most = math.log(max(answered - wrong, 1e-9) / right) if right else math.inf
     return max(0, min(jump + doubt, most)), doubt
 
@@ -218,8 +234,9 @@ def _lowest(table: Table, rates: Table, unseen: float, target: float) -> float:
     def above(counts: Table) -> Table:
         return np.asarray(counts.sum(axis=0)[::-1].cumsum()[::-1])
 
-    # Most labels may be for messages below the confidence cut-off, so scale the fitted error rates
-    # to match the errors above it. If few answers are checked, `_CAUTION` adds errors to raise it.
+    # Most labels may be for messages below the confidence threshold, so scale the fitted error
+    # rates to match the errors seen above the threshold. If people check few answers, assume up to
+    # `_CAUTION` extra errors, which raises the threshold.
     seen, fitted = table[_WRONG, 1].sum(), table[:_MESSAGES, 1].sum(axis=0) @ rates[1]
     scale = min((1 + seen + _CAUTION * unseen) / (1 + fitted), _MOST_SCALE)
     spare = above(table[_MESSAGES]) * (1 - target) - above(table[_MESSAGES] * rates[0]) * scale

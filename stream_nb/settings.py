@@ -36,9 +36,11 @@ DECISION_SETTINGS = {"priors", "min_confidence", "thresholds", "labels", "aliase
 DECISION_SETTINGS |= {"starter", "text_fields", "facts", "encode_below", "renamed", "spam_classes"}
 DECISION_SETTINGS |= {"precision"}
 
-SPOT_CHECKS = 0.05  # by default, a teacher is asked about this share of the model's sure answers
+# The default share of confident answers that a teacher, such as a language model, double-checks.
+SPOT_CHECKS = 0.05
 NEWEST_TOKENIZER = 3
-# Choosing a preset resets all settings but these, which must survive a change of their defaults.
+# Choosing a preset resets every setting except these. A model must keep its own values for these,
+# even if a later release has other defaults.
 _OUTSIDE_PRESETS = ("tokenizer", "max_classes", "text_fields", "facts", "renamed")
 # These pin an encoder's name to exact files. A new model fills them in if they are not given.
 _ENCODER_PINS = ("encoder_revision", "encoder_sha256")
@@ -80,7 +82,8 @@ class ModelSettings(BaseModel):
     labels: tuple[str, ...] = ()
     spam_classes: tuple[str, ...] = ("spam", "junk", "phishing")
     aliases: dict[str, Annotated[str, BeforeValidator(str)]] = {}
-    renamed: dict[str, str] = {}  # from `relabel`: `fold_label(old name)` -> new, "" if dropped
+    # Set by the `relabel` command. Maps `fold_label(old name)` to the new name, or "" if dropped.
+    renamed: dict[str, str] = {}
 
     @classmethod
     def of(cls, preset: str = "default", **settings: Any) -> Self:
@@ -99,7 +102,7 @@ class ModelSettings(BaseModel):
         if (old | dict(overrides)).get("encoder") == self.encoder:
             old |= {name: getattr(self, name) for name in _ENCODER_PINS}
         if (old | dict(overrides)).get("encoder_prompt") != self.encoder_prompt:
-            old.pop("encoder_sha256", None)  # the hash covers the prompt
+            old.pop("encoder_sha256", None)  # this hash depends on the prompt, which has changed
         return self.of(**old | dict(overrides))
 
     def differences(self, other: Self) -> dict[str, str]:

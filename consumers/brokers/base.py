@@ -203,7 +203,7 @@ class Housekeeping:
 
 
 class Broker(Protocol):
-    """A connection to a broker, for one thread. Opening it raises `Interrupted` if none answers."""
+    """One thread's broker connection. Opening it raises `Interrupted` if no broker answers."""
 
     description: str  # for logs: the address and the client in use, and no secret
     marker_offsets: int  # how many offsets the end of a transaction takes in each partition
@@ -254,7 +254,11 @@ class Broker(Protocol):
         start: Positions,
         anchor: str | None = None,
     ) -> Member:
-        """Join a group. A partition with no committed offset begins at `start`, or its first.
+        """Join a consumer group, to read `topic`.
+
+        A partition with no committed offset is read from its offset in `start`, or from its first
+        record if `start` omits it.
+
 
         If `topic` is deleted and recreated, Kafka drops the group's offsets in it, and the group
         would look new. So the group also commits an offset on `anchor`, a topic that is never

@@ -93,8 +93,9 @@ def _lacking(asker: KafkaBroker, acl: Acl) -> tuple[str, ...]:
         asker.ask(action, client.try_group, acl.name, *acl.operations)
         return ()
     name = acl.name + secrets.token_hex(4) if acl.prefixed else acl.name
-    # Open a writer with a time-out of 0. Kafka checks the right first, then rejects the time-out
-    # before taking the id from its current user. So that error means that we have the right.
+    # Test our permission to use this transactional id, without fencing a producer that is using it.
+    # Open a writer with an invalid time-out of 0: Kafka checks permission, then the time-out, and
+    # only then fences. So an error about the time-out means that we have permission.
     try:
         asker.ask(action, KafkaWriter, asker, name, 0).close()
     except BrokerError as error:

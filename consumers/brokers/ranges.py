@@ -36,7 +36,8 @@ def newest(starts: Positions, ends: Positions, room: int) -> Positions:
 def read_to(broker: Broker, reader: Reader, ends: Positions) -> Iterator[list[Record]]:
     """Yield batches of records until the reader has reached `ends`."""
     if unread := [p for p, end in ends.items() if end and p not in reader.positions()]:
-        raise Interrupted(f"the partitions of {unread[0][0]} have changed")  # the loop would hang
+        # The loop below would wait for ever for a partition that the reader is not reading.
+        raise Interrupted(f"the partitions of {unread[0][0]} have changed")
     heard = time.monotonic()
     while not reached(reader.positions(), ends):
         if records := reader.poll(0.05, BATCH):
@@ -59,7 +60,10 @@ def read_between(broker: Broker, starts: Positions, ends: Positions) -> Generato
 
 
 def records_at(reader: Reader, partition: Partition, offsets: Sequence[int]) -> list[Record]:
-    """Read records at ascending offsets, skipping transaction markers. Use a `hopping` reader."""
+    """Read the records at `offsets`, which must ascend. Transaction markers are skipped.
+
+    This seeks often, so open `reader` with `hopping=True`, which makes it prefetch less.
+    """
     wanted, found = set(offsets), []
     for offset in offsets:
         position = reader.positions().get(partition)

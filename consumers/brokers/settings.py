@@ -84,7 +84,7 @@ class KafkaSettings(SettingsTable):
 
     # How long to wait for any one answer from the broker.
     connect_timeout_s: float = Field(default=8, ge=0.5, le=300)
-    # A scorer that is silent for this long loses its partitions. Brokers refuse less than 6.
+    # A scorer that is silent for this long loses its partitions. Kafka's default minimum is 6 s.
     session_timeout_s: float = Field(default=10, ge=0.5, le=300)
     # A killed scorer's open transaction blocks readers of the labels topic for up to this long.
     transaction_timeout_s: float = Field(default=10, ge=0.5, le=900)

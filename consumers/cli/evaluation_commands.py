@@ -83,7 +83,8 @@ def replay(
 def _rival(against: str | None) -> tuple[str, Settings | None] | None:
     """Return the name and settings to compare with. For `--against river` the settings are None.
 
-    Environment variables and flags are not applied, as they would hide the file's differences.
+    Otherwise `against` is the path of a settings file. Environment variables and flags do not
+    override that file, since they would make the two sets of settings alike.
     """
     from consumers.settings import Settings, read_config
 

@@ -44,8 +44,8 @@ def model_versions(settings: Settings, path: Path | None) -> Versions:
     for state in _journal_states(settings):
         if state.model.settings is not adjusted:
             adjusted = with_decisions(state.model, overrides, "the pipeline's model").settings
-            # The user's other model settings were only checked to match the model's. Do not check
-            # them again, or a change by the learner would stop a long-running `predict`.
+            # Overrides outside `DECISION_SETTINGS` must equal the model's settings. Check them only
+            # once, or a long-running `predict` would fail when the learner changes a setting.
             overrides = {key: overrides[key] for key in overrides.keys() & DECISION_SETTINGS}
         yield state.model, state.version
 

@@ -97,7 +97,7 @@ def _noting_reused_ids(rows: Iterable[list[Row | BadRow]]) -> Iterator[list[Row 
 
 
 def _will_be_dead_letter(row: BadRow, role: _Topic, settings: InputSettings) -> bool:
-    """Tell whether the pipeline would refuse this row too. `send` publishes only such bad rows."""
+    """Tell whether the pipeline would also refuse this bad row. If not, `send` leaves it out."""
     if row.raw is None or len(row.raw) > MAX_RAW_BYTES:
         return False
     try:

@@ -80,7 +80,8 @@ def restore(broker: Broker, settings: Settings, path: Path) -> int:
             isinstance(b, Kept) and bool(b.example.label and b.example.text)
             for b in _read(file, path)
         )
-        _version_if_unused(broker, topic, stable=True)  # before `writer` fences off a live learner
+        # Check first that the journal is unused, as opening a writer fences off a live learner.
+        _version_if_unused(broker, topic, stable=True)
         broker.ensure_topics(settings.topics.specs("journal"))
         with closing(broker.writer(settings.learner.transactional_id)) as writer:
             version, base = _version_if_unused(broker, topic), broker.ends(topic)[topic, 0]

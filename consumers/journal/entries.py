@@ -24,8 +24,8 @@ FORMAT = 3
 COMMIT_ENTRIES = 5000  # roughly the most entries in one commit
 _COMMIT_CHARS = 16 << 20  # roughly the most text in one commit
 
-# A learner writes this when it starts, to tell an idle learner that it has been replaced. It is not
-# a numbered entry, and learners of every version look for these very bytes.
+# A new learner writes this record so that an old, idle learner sees that it has been replaced. The
+# record has no sequence number. Do not change its bytes: every release looks for an exact match.
 TAKEOVER = orjson.dumps({"format": 1, "type": "takeover"})
 
 RECOVERY = "See 'Recovery' in docs/operating.md"
@@ -62,7 +62,7 @@ class Configured(BaseModel):
     settings: StoredSettings
     fingerprint: str
     ends_base: bool = False
-    weights: Weights | None = None  # the new model's weights, if this entry ends a `Base`
+    weights: Weights | None = None  # with `ends_base`, the weights of the rebuilt model
 
 
 class LeftOut(BaseModel):
@@ -93,7 +93,7 @@ class Erased(BaseModel):
 
 
 class Receipt(BaseModel):
-    """The outcome of a feedback record that had the receipt header."""
+    """The outcome of a feedback record that asked for it with the `stream-nb.receipt` header."""
 
     partition: int
     offset: int
@@ -121,19 +121,21 @@ class TopicPosition(BaseModel):
 class Progress(BaseModel):
     """The last entry of every commit: how far the learner has read, and figures for `status`."""
 
-    base: int = 0  # the offset of the last `Base` whose examples have all been written, or else 0
+    # The offset of the last complete listing of all examples, which a `Base` entry begins, or 0.
+    base: int = 0
     feedback: TopicPosition = TopicPosition()
     messages: TopicPosition = TopicPosition()
     clock_ms: int = 0
     partial: bool = False  # this commit is part of a long job, such as `relabel`, not yet done
-    # Copies of model settings, for `send`. Old journals omit `tokenizer`; they used version 1 or 2.
+    # The next three fields are copies of model settings, for the `stream-nb send` command. Old
+    # journals have no `tokenizer` field, and their models used tokenizer 1 or 2.
     text_fields: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
     tokenizer: int = 2
 
     waiting: int = 0
     dropped: dict[str, int] = {}  # how much feedback was refused, by reason
-    judged: int = 0  # people's labels whose messages the model answered before learning them
+    judged: int = 0  # how many of the model's answers were checked against a person's label
     right: int = 0
     unanswered: int = 0  # people's labels whose messages the model gave no answer for
     recent_accuracy: float | None = None
@@ -179,7 +181,7 @@ def fills_a_commit(entries: int, chars: int) -> bool:
 
 
 def in_commits(bodies: Iterable[Body]) -> Iterator[list[Body]]:
-    """Split entries into lists that each fit in a commit, cutting only before an example."""
+    """Split entries into lists that each fit in a commit. Split only just before a `Kept` entry."""
     part: list[Body] = []
     chars = 0
     for body in bodies:

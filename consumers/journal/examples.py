@@ -21,7 +21,7 @@ MAX_VOTES = 17  # for each example: the winning vote, and earlier ones that an u
 MAX_REPORTS = 500  # replaces MAX_VOTES for a mail, since each recipient may report it as spam
 # A recreated topic reuses its offsets, so `#1`, `#2`... is appended to `topic:partition:offset`.
 GENERATION = "#"
-UNRECORDED = "?"  # stands for a message's source that journal formats 1 and 2 did not record
+UNRECORDED = "?"  # replaces a message's `topic:partition:offset` if journal format 1 or 2 lacks it
 
 
 class Vote(Struct, frozen=True, omit_defaults=True):
@@ -36,8 +36,8 @@ class Vote(Struct, frozen=True, omit_defaults=True):
     seed: bool = False
     machine: bool = False
     random: bool = False  # the message was drawn at random for review
-    predicted: str | None = None  # the model's answer when the message was drawn
-    own_mail: bool = False  # `by` received this mail; such a vote is called a report
+    predicted: str | None = None  # the model's answer when the message was picked for review
+    own_mail: bool = False  # the user in `by` labelled their own mail; this is called a "report"
 
     @property
     def reporter(self) -> str | None:
@@ -54,7 +54,7 @@ class Vote(Struct, frozen=True, omit_defaults=True):
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """The order is people, seeds (starting examples), machines. Later votes win ties."""
+        """A sort key: people outrank starting examples, which outrank machines; then later wins."""
         standing = 0 if self.machine else 1 if self.seed else 2
         return standing, self.time, self.record_ts, self.partition, self.offset
 
@@ -67,9 +67,9 @@ class Example(Struct, frozen=True, omit_defaults=True):
     headers: str | None = None
     source: str | None = None  # where the message is in the messages topic, if that is known
     vector: str | None = None  # from the model's sentence encoder, in base64
-    forgotten: bool = False  # the vote in force is older than `learner.forget_after`
+    forgotten: bool = False  # the winning vote is older than `learner.forget_after`
     waiting_since: int | None = None  # set while a label waits for its message
-    record: str | None = None  # the waiting feedback record, to quote in a dead letter
+    record: str | None = None  # the raw feedback, for a dead letter if its message never comes
     held: tuple[str, ...] = ()  # users whose spam or ham labels for this mail are not learned
 
     @property
@@ -97,7 +97,7 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
     @property
     def reports(self) -> list[tuple[str, str, Sender]]:
-        """List each user who has reported this mail, with their label and the mail's sender."""
+        """List (user, label, sender) for each user who received this mail and labelled it."""
         if self.headers is None or self.forgotten:
             return []
         standing = list(takewhile(lambda vote: vote.label is not None, self.votes))
@@ -107,13 +107,13 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
     @property
     def spot_check(self) -> Vote | None:
-        """A person's first vote after the message was drawn at random, to measure accuracy by."""
+        """The first label that a person gave in a random review. It is used to measure accuracy."""
         return next((v for v in reversed(self.votes) if v.random and not v.machine), None)
 
     def with_votes(self, votes: Iterable[Vote]) -> Example | None:
-        """Return the example with other votes, or None if there are none.
+        """Return a copy whose votes are `votes`, or None if `votes` is empty.
 
-        If there are too many, first drop the lesser votes of labellers who have more than one.
+        If there are too many, drop the lowest-ranked, first from labellers who have more than one.
         """
         kept = list(votes)
         while len(kept) > (MAX_REPORTS if any(v.own_mail for v in kept) else MAX_VOTES):
@@ -126,7 +126,7 @@ class Example(Struct, frozen=True, omit_defaults=True):
         return Example(tuple(kept), self.text, self.headers, self.source, self.vector)
 
     def with_text(self, parts: Parts, source: str | None) -> Example:
-        """Attach a text, and clear the waiting state."""
+        """Return a copy that has this text, and so no longer waits for its message to arrive."""
         vector = self.vector if parts == self.parts else None
         return Example(self.votes, *parts, source or self.source, vector, self.forgotten)
 

@@ -39,7 +39,7 @@ class Follower:
             pass
 
     def poll(self, timeout_s: float = 0) -> list[Entry]:
-        """Apply and return new entries. Rebuilding the whole model is spread over many calls."""
+        """Apply and return new entries. If the model is being rebuilt, a call does only a part."""
         return [entry for batch in self._follow(self._arrived(timeout_s), True) for entry in batch]
 
     def close(self) -> None:
@@ -106,7 +106,7 @@ class Follower:
 def state_at(
     broker: Broker, topic: str, end: int, settings: ModelSettings | None = None
 ) -> JournalState:
-    """Build the state as of an offset. With `settings`, count its examples under those instead."""
+    """Replay the journal up to offset `end`. Any `settings` given replace the journal's own."""
     state = JournalState(new_model(settings), math.inf) if settings else JournalState()
     start = journal.start_of(broker, topic, end).position
     while True:
@@ -120,7 +120,7 @@ def state_at(
 
 
 def current_state(broker: Broker, topics: Topics) -> JournalState:
-    """Build the present state, for commands that only look. It is empty if there is no journal."""
+    """Build the current state, for read-only commands. With no journal, the state is empty."""
     if not broker.starts(topics.journal):
         return JournalState()
     with closing(Follower(broker, topics)) as follower:

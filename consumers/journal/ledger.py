@@ -81,9 +81,10 @@ class Ledger:
         """Yield journal entries from which the whole ledger can be rebuilt.
 
         This also prunes each example that the model no longer counts, if its winning vote predates
-        `shed_before_ms`. It loses its text but keeps that vote, so that resending older feedback
-        cannot revive it. If it is past `learner.forget_after`, older feedback is too, so it is
-        deleted outright, unless it was given as a seed (a starting example, which never expires).
+        `shed_before_ms`. The example loses its text but keeps that vote, so that resending older
+        feedback cannot revive it. An example older than `learner.forget_after` is deleted outright,
+        since any older feedback has expired too. The exception is an example that was given as a
+        seed (a starting example), because such feedback never expires.
         """
         for name, meant in sorted(self.renamed.items()):
             yield Renamed(name=name, before=meant, after=meant)
@@ -95,7 +96,8 @@ class Ledger:
                 yield kept
                 continue
             shed: Body = LeftOut(id=id, variant=variant)
-            # If a forgotten example has no text, an earlier pruning kept it for a seed's vote.
+            # A forgotten example is deleted unless it is a seed (a starting example). One with no
+            # text must be a seed too, since it survived the earlier pruning that dropped its text.
             if not old.forgotten or old.text is None or any(vote.seed for vote in old.votes):
                 left = Example(old.votes[:1], source=old.source, forgotten=old.forgotten)
                 shed = Kept(id, variant, left)
@@ -125,7 +127,8 @@ class Ledger:
 
     def waiting_among(self, ids: Sequence[str]) -> set[str]:
         waiting: set[str] = set()
-        for some in batched(ids, _ROWS_AT_ONCE):  # not json_each, which cuts an id at a NUL
+        # The ids are not passed as one JSON array, as SQLite's `json_each` cuts a string at a NUL.
+        for some in batched(ids, _ROWS_AT_ONCE):
             query = f"SELECT id, waiting_since FROM examples WHERE id IN ({'?,' * len(some)} NULL)"
             waiting.update(id for id, since in self._db.execute(query, some) if since is not None)
         return waiting
@@ -146,14 +149,15 @@ class Ledger:
         return self._where("waiting_since NOT NULL ORDER BY waiting_since, id, variant LIMIT 1")[0]
 
     def forgettable(self, before_ms: int) -> list[Kept]:
-        """Return some learned examples labelled before `before_ms`, but no starting examples."""
+        """Return up to 200 learned examples labelled before `before_ms`, unless marked `seed`."""
         return self._where(f"{LEARNED} AND NOT seed AND ts < ? LIMIT 200", before_ms)
 
     def holding(self, change: Change) -> Iterator[Change]:
-        """Yield the changes that hold back or release reports, once `change` has been written.
+        """Yield the changes that exclude reports from learning, or include them again.
 
-        A report is a user's label on their own mail. While a user has more than `FEW` with one
-        label and sender, they are held back, which means that the shared model does not learn them.
+        Call this once `change` has been written. A report is a user's label on their own mail.
+        While a user has more than `FEW` reports with the same label and sender, those reports are
+        marked `held`, and the shared model does not learn them.
         """
         alike = "FROM reports WHERE user = ? AND label = ? AND sender = ?"
         for example in filter(None, change[2:]):

@@ -39,7 +39,10 @@ class Position(NamedTuple):
 
 
 class Start(NamedTuple):
-    """Where a reader with no snapshot begins: the journal's first entry, or its last `Base`."""
+    """Where a reader with no snapshot begins.
+
+    That is the journal's latest full listing of the examples (`Base`), or else its first entry.
+    """
 
     position: Position = Position()
     journal_id: str | None = None  # None while the journal is empty
@@ -139,7 +142,7 @@ def identity(broker: Broker, topic: str) -> str | None:
 
 
 def fill(ledger: Ledger, broker: Broker, topic: str, end: int | None = None) -> Iterator[Body]:
-    """Read the journal into an empty ledger, up to an offset, yielding each entry once it is in."""
+    """Fill an empty ledger from the journal, up to offset `end`. Yield each entry once stored."""
     with closing(JournalReader(broker, topic, start_of(broker, topic, end).position)) as reader:
         for entries in reader.to_end(end=end):
             ledger.write(bodies := [entry.body for entry in entries])
@@ -159,7 +162,8 @@ def current_ledger(broker: Broker, topic: str) -> Iterator[Ledger]:
 def erased_hashes(broker: Broker, topic: str) -> set[str]:
     """Return the hashes of all erased ids.
 
-    Little is read: each `erase` rewrites the journal with all these hashes before any example.
+    Only the journal's start is read, since each `erase` request rewrites the journal so that all
+    these hashes come before the first example.
     """
     hashes: set[str] = set()
     try:
@@ -210,7 +214,7 @@ def last_progress(broker: Broker, topic: str, end: int | None = None) -> Progres
 
 
 def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
-    """Return how far the learner has read the feedback: nowhere, if the topic was recreated."""
+    """Return the learner's feedback offsets, or the first offsets if the topic was recreated."""
     is_same = progress.feedback.topic_id in (None, broker.topic_id(topic))
     return broker.starts(topic) | (progress.positions if is_same else {})
 
@@ -219,7 +223,8 @@ def feedback_read(broker: Broker, topic: str, progress: Progress) -> Positions:
 def oldest_version(broker: Broker, topic: str) -> int:
     """Return the earliest version that a rollback can still restore."""
     for _, (seq, body) in scan(broker, topic, stable=True):
-        # A journal made by `restore` begins with a `Base`, and has no version 0 to go back to.
+        # Version 0 is the empty model. A journal made by `restore` has no such version, because
+        # it begins with a `Base` entry, which starts a listing of the existing examples.
         return max(seq - 1, int(isinstance(body, Base)))
     return 0
 

@@ -117,7 +117,7 @@ def load(broker: Broker, topic: str, snapshot: Snapshot) -> JournalState:
 
 
 def delete_old(broker: Broker, topic: str, kept: int) -> None:
-    # Our newest snapshot may still look uncommitted on Kafka for a moment, so wait for it.
+    # `stable=False` waits for our newest snapshot, which Kafka may briefly show as uncommitted.
     newest = list(islice(newest_first(broker, topic, stable=False), kept))
     if len(newest) == kept:
         broker.delete_before((topic, 0), newest[-1].offset)

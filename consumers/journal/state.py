@@ -23,11 +23,11 @@ from stream_nb.model_file import check_fingerprint
 from stream_nb.precision import TrackRecord
 from stream_nb.settings import ModelSettings
 
-_CHANGES_AT_ONCE = 200  # kept small, as a server's requests wait while changes hold the lock
+_CHANGES_AT_ONCE = 200  # kept small, as requests to the server wait while changes are applied
 
 
 class Recount(Exception):
-    """A format 1 journal changed the feature settings, so the reader must count it all again."""
+    """Raised to have the model rebuilt when a format 1 journal changes the feature settings."""
 
     def __init__(self, version: int, settings: ModelSettings) -> None:
         self.version = version
@@ -92,12 +92,16 @@ class JournalState:
         self.offset = 0  # the journal offset to read next
         self.journal_id = ""
         self.progress = Progress()
-        self.erased: set[str] = set()  # hashes of erased ids; omits those from before a snapshot
+        # The hashes of erased ids. After loading a snapshot, this holds only ids erased since then.
+        self.erased: set[str] = set()
         self.lock = Lock()
         self._settled_until = settled_until
 
     def apply(self, entries: Iterable[Entry], judge: bool = False) -> list[bool | None]:
-        """Apply entries. With `judge`, return the verdicts that `AccuracyTracker` counts."""
+        """Apply journal entries. With `judge`, test the model on people's labels before learning.
+
+        Return, for `AccuracyTracker`, whether each tested answer was right (None for no answer).
+        """
         verdicts = []
         for kind, alike in groupby(entries, lambda entry: type(entry.body)):
             run = list(alike)

@@ -1,4 +1,7 @@
-"""Accuracy and coverage on people's labels, each scored before it was learned, and drift alarms."""
+"""Tracking accuracy and coverage on people's labels, and raising a drift alarm if either falls.
+
+Each label is compared with the answer that the model gave before learning it.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -47,7 +50,7 @@ class AccuracyTracker:
 
 
 def count_reviews_of_teacher(progress: Progress, entries: Iterable[Body]) -> None:
-    """Count the changes in which a person's vote takes the place of the teacher's."""
+    """Count journal entries in which a person's label replaces one from the teacher (an LLM)."""
     for entry in entries:
         if isinstance(entry, Change) and entry.before and entry.after:
             old, new = entry.before.vote, entry.after.vote

@@ -1,4 +1,4 @@
-"""The learner's cache: a SQLite file with its ledger and index.
+"""The learner's SQLite cache of labelled examples (`Ledger`) and recent messages (`Index`).
 
 The cache holds only what the broker has committed, so it may be deleted at any time.
 """
@@ -42,7 +42,7 @@ class Bookmark(BaseModel):
     journal_id: str = ""
     reading: str = ""  # the settings with which the messages were read
     journal: Position = Position()
-    progress: Progress = Progress()  # the journal's last `Progress` entry before that position
+    progress: Progress = Progress()  # the last `Progress` entry before the position in `journal`
     feedback: TopicPosition = TopicPosition()
     messages: TopicPosition = TopicPosition()
     clock_ms: int = 0
@@ -50,7 +50,10 @@ class Bookmark(BaseModel):
 
 
 class Cache:
-    """The examples and recent messages in one SQLite file. Always commit to the broker first."""
+    """The examples and recent messages in one SQLite file.
+
+    Commit each change to the broker before committing it here, so that the file can be rebuilt.
+    """
 
     def __init__(self, path: Path | None = None) -> None:
         """With no path, the cache is a temporary file."""

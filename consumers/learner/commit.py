@@ -41,7 +41,10 @@ _COMPACTIONS = 4  # automatic compactions in each period of `learner.keep_histor
 
 
 class Committer:
-    """Writes the learner's decisions to the journal, and adds weights, bases and snapshots."""
+    """Writes the learner's decisions to the journal.
+
+    It also writes fitted weights, snapshots, and fresh listings of all the examples (`Base`).
+    """
 
     def __init__(
         self,
@@ -96,10 +99,11 @@ class Committer:
                 self._compact(request, compact)
 
     def configure(self, settings: ModelSettings) -> None:
-        """Journal the model's settings if they are new, counting its examples again if need be.
+        """Write the model's settings to the journal if they are new, and recount if they need it.
 
-        An interrupted rewrite of all the examples (see `Base`) is abandoned. If it used other
-        feature settings, it may have changed the ledger's vectors, so a new rewrite is made.
+        A recount lists every example in the journal again (see `Base`). An interrupted recount is
+        abandoned. If it used other feature settings, it may have changed the examples' stored
+        encoder vectors, so a new recount is made.
         """
         model, unfinished = self._state.model, self._state.next_model
         if not all(one.settings.counts_alike(settings) for one in (model, unfinished or model)):
@@ -125,7 +129,7 @@ class Committer:
                 snapshots.delete_old(self._broker, topic, learner.snapshots_kept)
 
     def working(self) -> None:
-        """Tell the health check that long work, in which nothing is read, is going on."""
+        """Tell the health check that the learner is busy, not stuck, while it reads no records."""
         self._gauges.working(self._state)
         self._gauges.advancing()
         self._writer.heartbeat.beat()
@@ -163,7 +167,8 @@ class Committer:
         }
         entries = entries + self._applied([(progress or state.progress).model_copy(update=now)])
         letters = [dead_letter(record, error, self._letter_bytes) for record, error in refused]
-        self._is_writing = True  # if this fails, the model is ahead of the journal
+        # The flag stays set if `append` fails, as the model then has changes the journal lacks.
+        self._is_writing = True
         state.offset, self._is_writing = self._writer.append(entries, letters), False
         self._gauges.refused(reasons)
         self._commit_cache()
@@ -219,7 +224,7 @@ class Committer:
         return now_ms() > self._compact_at_ms
 
     def _compact(self, request: Record | None, control: Compact) -> None:
-        """Delete old history. The journal comes last, since rewriting it needs free space."""
+        """Delete old records. Trim other topics first, to free space for rewriting the journal."""
         broker, settings, mark = self._broker, self._settings, self._cache.bookmark
         self._compact_at_ms = now_ms() + 1000 * (settings.learner.keep_history or 0) / _COMPACTIONS
         read = mark.feedback.positions | (mark.messages.positions if settings.learner.index else {})
@@ -235,7 +240,7 @@ class Committer:
                     (topic, 0), min(offset, promised, read.get((topic, 0), offset))
                 )
             self._give_up_history(control.before_ms)
-            with suppress(BrokerError):  # this only wipes traces of deleted records, so may fail
+            with suppress(BrokerError):  # not essential: this only wipes traces of deleted records
                 broker.housekeeping.scrub()
             log.info("compact is done")
 

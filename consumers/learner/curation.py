@@ -41,7 +41,7 @@ def without_labeller(ledger: Ledger, name: str) -> Iterator[Edit]:
 
 
 def relabelled(ledger: Ledger, old: str, new: str | None) -> Iterator[Edit]:
-    """Rename a class, in its votes and in later feedback. If `new` is None, drop the class."""
+    """Rename a class in stored labels and in later feedback. If `new` is None, drop the class."""
     folded = fold_label(old)
     meant = DROPPED if new is None else new
     for name, its_class in list(ledger.renamed.items()):
@@ -61,8 +61,9 @@ def relabelled(ledger: Ledger, old: str, new: str | None) -> Iterator[Edit]:
             if new and is_old(vote.predicted):
                 vote = replace(vote, predicted=new)
             if new is None and is_old(vote.label):
-                # No person retracted this, so mark it as a machine's: any later label then wins.
-                # Drop the votes that this one outranked, or one of them would become the label.
+                # The class is being removed, so retract this vote. Mark the retraction as made by a
+                # machine, not a person, so that any later label outranks it. Drop the remaining,
+                # lower-ranked votes, or one of them would become the example's label.
                 yield replace(vote, label=None, machine=True, seed=False)
                 return
             yield replace(vote, label=new) if is_old(vote.label) else vote

@@ -34,10 +34,11 @@ from stream_nb.inputs.records.feedback import Feedback, read_feedback
 from stream_nb.labels import check_class_limit, class_for, fold_label
 from stream_nb.settings import ModelSettings
 
-_MAX_RECORD_CHARS = 4000  # how much of a waiting feedback record is kept for its dead letter
-_READ_AHEAD = 1000  # for this many feedback records at a time, fetch the messages they point to
+# While feedback waits for its message, this much of the record is kept to quote in a dead letter.
+_MAX_RECORD_CHARS = 4000
+_READ_AHEAD = 1000  # feedback records per chunk; each chunk's messages are fetched together
 _RETRY_MS = 600_000  # feedback with no `ts` that is repeated within this time counts as a retry
-_CLOCK_SKEW_MS = 60_000  # a vote dated further ahead than this came from a wrong clock
+_CLOCK_SKEW_MS = 60_000  # feedback dated more than this far in the future came from a wrong clock
 
 _AtSources = dict[tuple[str, str], Sighting]  # messages by id and source
 
@@ -49,18 +50,22 @@ class Decided:
     entries: list[Edit] = field(default_factory=list)
     refused: list[tuple[Record, BadRecord]] = field(default_factory=list)
     receipts: list[Receipt] = field(default_factory=list)
-    positions: Positions = field(default_factory=dict)  # offsets after the records decided
+    positions: Positions = field(default_factory=dict)  # each partition's next offset to read
     clock_ms: int = 0
     waiting: int = 0  # how many labels wait for their messages
     chars: int = 0  # the total length of the texts in `entries`
     partial: bool = False  # more commits follow for the same request, such as a `relabel`
-    # A request, such as `erase`, whose last entries are in this commit. Its offset waits for the
-    # next commit, so it is redone if the learner dies before refitting, compacting or erasing.
+    # A request, such as `erase`, whose last entries are in this commit. The request is marked as
+    # read only in the next commit, so it is redone if the learner dies before it has finished the
+    # refitting, compacting or erasing that the request calls for.
     request: tuple[Record, Control] | None = None
 
 
 class Decisions:
-    """Turns messages and feedback into commits. It updates the cache but does not commit it."""
+    """Decides what to write to the journal, given messages and feedback.
+
+    It also updates the SQLite `cache`, but leaves the caller to commit that transaction.
+    """
 
     def __init__(
         self, settings: Settings, cache: Cache, model: ModelSettings, lookups: Lookups
@@ -83,7 +88,9 @@ class Decisions:
     def decide(
         self, merged: Merged, read: Messages | None = None, positions: Positions | None = None
     ) -> Iterator[Decided]:
-        """Yield what to commit for these records, in one or more parts. The last saves `positions`.
+        """Yield what to commit for the records in `merged`, in one or more parts.
+
+        The last part also saves `positions`, the offsets up to which the topics have been read.
 
         If all the records are messages and have been read already, pass them as `read`.
         """
@@ -106,10 +113,13 @@ class Decisions:
     # Building the next commit
 
     def _write(self, entry: Edit) -> None:
-        """Add an entry to the next commit, and then the changes that `Ledger.holding` calls for."""
+        """Add an entry to the next commit, followed by any changes that enforce the cap on reports.
+
+        A report is a user's label on their own mail. `Ledger.holding` describes the cap.
+        """
         if not isinstance(entry, Change) or not any(e and e.reports for e in entry[2:]):
             return self._add(entry)
-        # Reread the example: the cap on mail reports may have changed it since `entry` was made.
+        # Reread the example: `Ledger.holding` may have changed it since `entry` was made.
         entry = entry._replace(before=self._ledger.of(entry.id).get(entry.variant))
         self._add(entry)
         for change in self._ledger.holding(entry):
@@ -307,9 +317,10 @@ class Decisions:
     ) -> tuple[list[Vote], bool]:
         """Put a new vote in its place among others, and tell whether it repeats one of them.
 
-        A resent vote replaces its earlier copy: the one with the same `ts` or, if no `ts` was
-        given, the winning vote if only minutes old. An earlier vote that is dated in the future
-        came from a wrong clock, and is ranked as if it had been sent just before this one.
+        A resent vote replaces its earlier copy, which has the same label, labeller and `ts`. If no
+        `ts` was given, only the top-ranked vote can be a copy, and only within `_RETRY_MS`.
+        An existing vote that is dated in the future came from a wrong clock, so it is ranked as if
+        it had been sent just before `new`.
         """
         horizon = max(self._clock_ms, new.record_ts) + _CLOCK_SKEW_MS
 
@@ -324,7 +335,8 @@ class Decisions:
             return new.rank > old.rank
 
         if given_ts is not None and any(is_copy(old) and old.ts > old.time for old in votes):
-            # Ignore a resend of a future-dated vote, as its later send time would rank it higher.
+            # A vote whose `ts` is in the future is ranked by when it was sent. Ignore a resent
+            # copy of such a vote, or resending would raise its rank.
             return list(votes), True
         others = [vote for vote in votes if not is_copy(vote)]
         at = next((at for at, old in enumerate(others) if is_outranked(old)), len(others))
@@ -396,7 +408,7 @@ class Decisions:
             yield from self._take_if_full()
 
     def _drop_overdue(self) -> Iterator[Decided]:
-        """Make dead letters of feedback that has waited too long, or if too much is waiting."""
+        """Dead-letter feedback that has waited too long for its message, or is over the limit."""
         learner, limit_ms = self._settings.learner, self._clock_ms - self._grace_ms
         while self._waiting > learner.max_waiting or (
             self._waiting and self._waited_since_ms < limit_ms
@@ -424,7 +436,8 @@ class Decisions:
     # Requests: rollback, relabel, erase and compact
 
     def _carry_out(self, record: Record, control: Control) -> Iterator[Decided]:
-        yield from self._forget()  # first, so that a request has the same effect at any batch size
+        # Forget expired examples first, so a request has the same effect at any batch size.
+        yield from self._forget()
         yield self._take()  # so that the journal holds everything up to here
         for edit in self._edits(record, control):
             if isinstance(edit, Change):
@@ -451,19 +464,23 @@ class Decisions:
         return iter(())
 
     def _with_text_found(self, change: Change) -> Change:
-        """If a change restores a label whose text is missing, find the text, wait, or give up."""
+        """If a change restores a label but lacks the message's text, fill in the text.
+
+        If the text is not found, the label waits for its message, and is dropped once overdue.
+        """
         id, _, now, after = change
         if after is None or after.label is None or after.text is not None:
             return change
         fitting = (m for m in self._indexed(id).messages if after.source in (None, m.source))
-        if now and now.parts and now.source:  # reuse its text, which the index may have lost
+        # Prefer the example's present text, since the message may have expired from the index.
+        if now and now.parts and now.source:
             after = after.with_text(now.parts, now.source)
         elif message := next(fitting, None):
             after = after.with_text(message.parts, message.source)
         elif after.waiting_since is None:
             after = replace(after, waiting_since=self._clock_ms)
         elif after.waiting_since + self._grace_ms < self._clock_ms:
-            after = _given_up(after)  # no new dead letter: one was written when it first timed out
+            after = _given_up(after)  # a dead letter was written when this label first timed out
         return change._replace(after=after)
 
 

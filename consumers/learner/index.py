@@ -101,10 +101,12 @@ class Index:
         query = "SELECT at FROM messages WHERE at > ? AND clock >= ? ORDER BY at LIMIT 1"
         row = self._db.execute(query, self._oldest(clock_ms, limits)).fetchone()
         self._db.execute("DELETE FROM messages WHERE at < ?", (row[0] if row else self._end,))
-        if row is None:  # all expired. Keep a blank last row, as `__init__` reads `_end` from it
+        # If every message expired, keep a blank last row, from which `__init__` can restore `_end`.
+        if row is None:
             self._db.execute(_EMPTY)
         cap = int(limits.max_index_mb * 2**20) or 1
-        if self._end // cap > self._swept_at // cap:  # a full scan, so only once per `cap` bytes
+        # Deleting old ids scans the whole table, so do it only once for every `cap` bytes indexed.
+        if self._end // cap > self._swept_at // cap:
             self._db.execute("DELETE FROM ids WHERE at < ?", (self._end - 2 * cap,))
             self._swept_at = self._end
 

@@ -40,7 +40,7 @@ class Lookups:
         return source.startswith(self._prefix) and as_source(source) is not None
 
     def messages(self, sources: Iterable[str]) -> list[Record]:
-        """Read the records that the messages topic still holds at these sources."""
+        """Read the messages at `sources` (each `topic:partition:offset`), skipping deleted ones."""
         broker, topic = self._broker, self._topics.messages
         starts, ends = broker.starts(topic), broker.ends(topic, stable=True)
         places = {(int(p), int(at)) for _, p, at in (source.split(":") for source in sources)}

@@ -1,8 +1,8 @@
-"""Which example a piece of feedback is about. Three rules decide:
+"""Which example (stored labelled message) a piece of feedback is about. Three rules decide:
 
-1. Feedback is about the example that has its id, and either the same source or the same words.
-2. Otherwise it begins a new example. If its id is in use, it must have a source or be a mail.
-3. Feedback that has only an id must fit just one text, among the examples and recent messages.
+1. The example has the same id, and the same words or the same source (`topic:partition:offset`).
+2. If none does, a new example is made. To reuse an id, the feedback must have a source or a mail.
+3. Feedback with only an id is refused if examples or recent messages with that id differ in text.
 """
 
 import re
@@ -32,10 +32,11 @@ class Subject(NamedTuple):
 def find_example(
     given: Subject, examples: Mapping[str, Example], messages: Sequence[Sighting]
 ) -> tuple[str, Subject]:
-    """Find the example that some feedback is about, and return its variant and its message.
+    """Find the example that some feedback is about, and return its key in `examples` and message.
 
-    A variant tells apart examples that share an id; for a new example, an unused one is returned.
-    `given` is what the feedback itself says. The examples and messages are those with its id.
+    The key, or variant, tells apart examples that share an id. A new example gets an unused key.
+    `given` is the text and source that the feedback itself gives. `examples` and `messages` all
+    have the id that the feedback names.
     """
     subject = _completed(given, examples, messages)
     return _variant(subject if any(given) else Subject(subject.parts, None), examples), subject
@@ -53,8 +54,8 @@ def _completed(
         return Subject(given.parts or found.parts, given.source or found.source)
     known = [Subject(e.parts, e.source) for e in examples.values() if e.parts]
     # The id is unambiguous if every item of `known` after the first matches an earlier item. A
-    # message with an example's source always matches it, even if `input.text_path` has changed its
-    # text. Put those messages first, so that later copies of them have something to match.
+    # message matches the example with the same source, even if their texts differ because the
+    # `input.text_path` setting changed. Sort such messages first, so their copies can match them.
     sources = {example.source for example in known}
     known += sorted(seen, key=lambda message: message.source not in sources)
     repeats = (any(_is_same(known[n], a) for a in known[:n]) for n in range(1, len(known)))
@@ -125,13 +126,14 @@ def _is_same(new: Subject, old: Subject) -> bool:
         return False
     tokens, old_tokens = (set((parts[1] or "").split()) for parts in (new.parts, old.parts))
     if _is_mail(old.parts) and "from:address=" not in str(old.parts[1]):
-        # A mail with no `from:address=` token was stored before 0.4.0, which also kept hidden text
-        # and other MIME alternatives. So accept it if it has the sender and 90% of the new words.
+        # A mail with no `from:address=` token was stored before version 0.4.0, so its text may
+        # include hidden text and other MIME alternatives. Count it as the same mail if the sender
+        # matches and the stored text has at least 90% of the new text's words.
         words, known = (set(_WORD.findall(text.casefold())) for text, _ in (new.parts, old.parts))
         is_from_there = {token for token in old_tokens if token.startswith("from:")} <= tokens
         return is_from_there and len(words & known) >= 0.9 * len(words)
     if new.source and old.source and not (tokens <= old_tokens or old_tokens <= tokens):
-        return False  # other header tokens mean another message, even if the words are the same
+        return False  # conflicting header tokens mean different messages, even if the words match
     fewer, more = sorted([_fields(new.parts[0]), _fields(old.parts[0])], key=len)
     return new.parts[0] == old.parts[0] or (bool(fewer) and fewer <= more)
 

@@ -18,7 +18,7 @@ from stream_nb.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-_MILESTONES = 1000  # the offsets read are noted up to this many times per `learner.keep_messages`
+_MILESTONES = 1000  # at most this many `Milestone`s span the period set by `learner.keep_messages`
 
 
 def resume(
@@ -98,7 +98,7 @@ def _index_again(
     if milestones and not mark.messages.offsets:
         mark.clock_ms, first = milestones[0]
         if mark.clock_ms < mark.progress.clock_ms - settings.learner.keep_messages * 1000:
-            mark.messages = first  # every earlier message has expired
+            mark.messages = first  # skip the messages before this milestone: they have all expired
     starts, held = _within(broker, mark.messages), broker.ends(topic)
     ends = {p: min(journalled.positions.get(p, 0), held[p]) for p in starts}
     offsets = {p: [c.messages.offsets.get(p, 0) for c in milestones] for _, p in starts}

@@ -43,10 +43,10 @@ def why_kept(trim: Trim) -> str:
 def erasure_test(
     settings: Settings, reading: InputSettings, hashes: set[str]
 ) -> Callable[[Record], bool]:
-    """Make a test of whether a record is about an erased id. Give it the dead letters last.
+    """Return a function that tells whether a record is about an erased id.
 
-    A dead letter quotes only the start of the refused record, which may not include the id. So the
-    test remembers the records that it has matched, and matches their dead letters too.
+    Call that function on dead letters last. A dead letter quotes only the start of the refused
+    record, which may lack the id, so it is also matched against the records found earlier.
     """
     originals = set()
 

@@ -115,7 +115,8 @@ class Learner:
             present = present.changed({"precision": DEFAULT_PRECISION})
         if self._apply_settings or not state.version:
             newest = {"tokenizer": NEWEST_TOKENIZER, **self._settings.input.model_overrides()}
-            return new_model(present.changed(newest | given)).settings  # adds any encoder's hash
+            # Making a model adds the hash of its sentence encoder, if it has one, to the settings.
+            return new_model(present.changed(newest | given)).settings
         if differences := present.differences(present.changed(given)):
             listed = ", ".join(f"{name} {change}" for name, change in differences.items())
             raise SettingsError(

@@ -1,4 +1,4 @@
-"""Sampling recent confidences from the labels topic, which the `model.precision` setting needs."""
+"""Sampling the model's recent confidences from the labels topic, to help meet `model.precision`."""
 
 from contextlib import suppress
 
@@ -28,7 +28,8 @@ class LabelSampler:
         sureness = []
         for records in read_between(self._broker, sampled, ends):
             for record in records:
-                with suppress(ValueError, TypeError, KeyError):  # skip erased or foreign records
+                # Skip records that were erased, or that another program wrote.
+                with suppress(ValueError, TypeError, KeyError):
                     sureness.append(_sureness(record.value or b""))
         if sureness:
             tracker.saw(np.array(sureness), lag(since, ends) / lag(sampled, ends))
@@ -36,7 +37,7 @@ class LabelSampler:
 
 
 def _sureness(label_record: bytes) -> float:
-    """Return the top probability, or 0 if it is not to be trusted, as `Results.sureness` does."""
+    """Return the top probability, or 0 if unreliable. `Results.sureness` follows the same rule."""
     fields = orjson.loads(label_record)
     top = float(max(dict(fields["probabilities"]).values(), default=0))
     return 0 if fields.get("reason") in ("unfamiliar", "no_evidence") else top

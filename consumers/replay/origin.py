@@ -19,7 +19,7 @@ class SettingsChange(NamedTuple):
     feedback: Positions  # how far the learner had read the feedback when the settings changed
 
     def is_due(self, record: Record, time_ms: int) -> bool:
-        """Tell whether the real learner had the new settings by the time it read this record."""
+        """Tell whether, in the history being replayed, this record was read after the change."""
         read_to = self.feedback.get(record[:2])
         return time_ms >= self.time_ms if read_to is None else record.offset >= read_to
 
@@ -41,7 +41,7 @@ class Origin:
         return self.changes[-1].settings if self.changes else self.settings
 
     def model(self, other: ModelSettings | None = None) -> Model:
-        """Build the model as it was at the origin, or with its examples under `other` settings."""
+        """Build the model as it was where the replay begins, using `other` settings if given."""
         state = state_at(self.broker, self.topics.journal, self.offset, other)
         # A replay does not take the learner's weights from the journal, so the model fits its own.
         state.model.let_fit_itself(True)
@@ -49,7 +49,10 @@ class Origin:
 
 
 def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
-    """Find the last commit before `since_ms` or, if history is gone, the first replayable one."""
+    """Find where a replay starts: at the learner's last commit before `since_ms`.
+
+    If the records needed to start there have been deleted, use the earliest commit that will work.
+    """
     origin, held = Origin(broker, topics), broker.starts(topics.feedback)
     if journal.identity(broker, topics.journal) is None:
         return origin
@@ -68,7 +71,8 @@ def find_origin(broker: Broker, topics: Topics, since_ms: int) -> Origin:
                 origin.late = not early and body.clock_ms > 0
         elif isinstance(body, Configured) and (seq == 1 or not passed):
             origin.offset, origin.settings = record.offset + 1, body.settings
-            # A replay cannot start at the end of a `Base` listing, only at the next `Progress`.
+            # An entry with `ends_base` ends a fresh listing of all examples. A replay cannot start
+            # there, only at the next `Progress` entry, which ends a commit.
             usable = seq == 1 or (usable and not body.ends_base)
         elif isinstance(body, Configured) and body.settings != origin.latest_settings:
             origin.changes.append(SettingsChange(body.settings, record.timestamp_ms, read))

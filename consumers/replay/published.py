@@ -49,7 +49,7 @@ class Published:
                 advance(len(records))
 
     def missing(self) -> int:
-        """Count the judged messages that have no label record."""
+        """Count the messages whose true label is known, but for which no label was published."""
         query = """SELECT count(*) FROM truths JOIN messages USING (number)
             WHERE source NOT IN (SELECT source FROM published)"""
         return int(self._db.execute(query).fetchone()[0])

@@ -38,7 +38,7 @@ class TimeRange(NamedTuple):
 
 
 class LaterLookups(Lookups):
-    """The learner's `Lookups`, able to replay a rollback even if `compact` has run since."""
+    """The learner's `Lookups`, but able to replay a rollback after the journal was compacted."""
 
     def __init__(self, origin: Origin) -> None:
         super().__init__(origin.broker, origin.topics)
@@ -58,11 +58,15 @@ class LaterLookups(Lookups):
                 if isinstance(body, Progress):
                     if body.positions.get(request[:2], 0) > request.offset:
                         return self._inverted(end)
-                    end = record.offset + 1  # the last value set here is where the rollback ends
+                    # The rollback ends at the last `Progress` entry that has not passed `request`.
+                    end = record.offset + 1
             raise
 
     def _inverted(self, end: int) -> Iterator[Body]:
-        """Yield the changes before offset `end`, each inverted, so that undoing it applies it."""
+        """Yield the changes before offset `end`, newest first, with `before` and `after` swapped.
+
+        A rollback that undoes a swapped change therefore makes the original change.
+        """
         for record, (_, body) in journal.backwards(self._broker, self._topics.journal, end):
             if record.offset < self._start:
                 return
@@ -73,7 +77,7 @@ class LaterLookups(Lookups):
 
 
 class SimulatedLearner:
-    """A learner that writes to the timeline instead of the journal."""
+    """A learner for replays, which writes to a temporary database (`timeline`), not the journal."""
 
     def __init__(
         self,
@@ -98,7 +102,8 @@ class SimulatedLearner:
             if decided.request:
                 self._record([Upkeep.REFIT])
                 if isinstance(control := decided.request[1], Compact | Erase):
-                    # Discard the entries: we want only `ledger.base`'s pruning of old texts.
+                    # Iterating over `ledger.base` deletes old texts from the ledger. Only that side
+                    # effect is wanted, so the journal entries that it yields are discarded.
                     deque(self.ledger.base(getattr(control, "before_ms", math.inf)), 0)
 
     def configure(self, model: ModelSettings) -> None:
@@ -214,7 +219,10 @@ def _runs(
 
 
 def _merged(origin: Origin, starts: Positions) -> Generator[tuple[Record, int]]:
-    """Yield the records of both topics in time order, each with the learner's clock."""
+    """Yield message and feedback records in time order, each with the learner's time for it.
+
+    The learner takes its time from the records' timestamps, not from the wall clock.
+    """
     broker, topics = origin.broker, origin.topics
     ends = broker.ends(topics.messages, stable=True) | broker.ends(topics.feedback, stable=True)
     ends = {partition: ends[partition] for partition in starts}

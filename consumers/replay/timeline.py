@@ -94,7 +94,7 @@ class Timeline:
             yield MessageBatch(*zip(*rows, strict=True))
 
     def events(self, candidate: int) -> Iterator[tuple[int, TimelineEvent]]:
-        """Yield (number of the message that follows, event) for one of the models compared."""
+        """Yield model `candidate`'s events, each paired with the number of the next message."""
         rows = self.db.execute(
             "SELECT * FROM events WHERE candidate = ? ORDER BY rowid", [candidate]
         )

@@ -1,4 +1,4 @@
-"""Which label each message is judged against."""
+"""Finding each replayed message's true label, against which the model's answer is judged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ class LabelCounts:
     labelled: int = 0
     repeats: int = 0  # labelled, but not judged, since the same message had come before
     foreseen: int = 0  # labelled, but not judged, since the model had learned the label first
-    published: int = 0  # judged, and a label was published for them
+    published: int = 0  # judged, and the scorer had published a label for the message
     contradicted: int = 0  # published with a label other than the final one
-    published_late: int = 0  # published only after the feedback had been sent
+    published_late: int = 0  # the model's answer was published after the true label was sent
 
 
 def own_example(examples: dict[str, Example], source: str, parts: Parts) -> Example | None:
@@ -59,8 +59,8 @@ def _final_vote(message: Arrival, examples: dict[str, Example]) -> Vote | None:
     examples = {key: e for key, e in examples.items() if e.parts and not e.vote.machine}
     if own := own_example(examples, message.source, message.parts):
         return own.vote
-    # Feedback may give the message's id with an edited text. To be sure that it means this message,
-    # it must come later, be no starting example and name no offset, and the id must be unique.
+    # Feedback may give the message's id with an edited text. Accept such feedback only if it came
+    # after the message, is not a starting example, names no offset, and the id is unique.
     reworded = examples.get("")
     if reworded and not (reworded.source or reworded.vote.seed or message.shared):
         return reworded.vote if reworded.vote.record_ts >= message.time_ms else None

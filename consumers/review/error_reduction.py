@@ -20,10 +20,11 @@ from stream_nb.core import Model, Results
 
 _Matrix = NDArray[np.float64]
 
-_SIGHTINGS = 2  # smoothing: a feature in only this many messages counts for half
-_SHARPNESS = 3  # the second opinion's standard deviation, as a multiple of the model's
+_SIGHTINGS = 2  # smoothing: a feature's evidence is halved if only this many messages have it
+# The scores of `_second_opinion` get this many times the standard deviation of the model's scores.
+_SHARPNESS = 3
 _TRUST = 0.75  # the second opinion's weight, against the model's, in guessing a message's label
-_SMOOTHING = 0.3  # added to each feature's count in each class, on average
+_SMOOTHING = 0.3  # the mean pseudo-count per feature and class; a larger class gets more
 _LEAST = 1e-6
 
 
@@ -44,7 +45,8 @@ class ErrorReduction:
         seen = votes.sum(axis=1, keepdims=True)
         self._leans = (votes - seen * _shares(votes)) / (seen + _SIGHTINGS)
 
-        # The second opinion sums a message's leans. Scale those sums to match the model's scores.
+        # Summing a message's leans gives a second opinion on its class. Scale the sums to match
+        # the model's scores.
         damped, own = _damped(present), np.log(answers + _LEAST)
         own -= own.mean(axis=1, keepdims=True)
         scores = damped @ self._leans
@@ -59,7 +61,7 @@ class ErrorReduction:
     def gains(self, model: Model, contents: Sequence[Content], answers: _Matrix) -> _Matrix:
         """Estimate how much each message's label would help, in no particular unit.
 
-        `answers` are the model's probabilities for them, over `classes`.
+        `answers` holds the model's probabilities: a row per message, a column per `self.classes`.
         """
         present = self._presence(list(map(model.feature_keys, contents)))
         expected = answers + _TRUST * (self._second_opinion(_damped(present)) - answers)
@@ -67,8 +69,8 @@ class ErrorReduction:
         counts = model.feature_counts(self._keys[used], self.classes)
         smoothed = counts + _SMOOTHING * len(self.classes) * _shares(counts)
         totals = smoothed.sum(axis=1, keepdims=True)
-        # One more count moves a feature's class shares towards the label by 1 / total. Dividing
-        # by the total again favours the features that few labelled examples have.
+        # Learning a message shifts each of its features' class proportions towards its label, by
+        # about 1 / `totals`. Divide by `totals` twice, to favour features that few examples have.
         by_label = self._gradient[used] / totals**2
         by_label -= (by_label * smoothed / totals).sum(axis=1, keepdims=True)
         gains: _Matrix = (expected * (present[:, used] @ by_label)).sum(axis=1)

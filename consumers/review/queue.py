@@ -18,9 +18,11 @@ from stream_nb.labels import Label
 POOL_SIZE = 20_000
 _POOL_CHARS = 50_000_000
 _CANDIDATES = 500  # messages drawn and scored at a time; drawing 2,000 gave no better picks
-_CANDIDATES_TO_ENCODE = 50  # fewer with an encoder, which takes milliseconds for each
+_CANDIDATES_TO_ENCODE = 50  # fewer are drawn if a sentence encoder must spend milliseconds on each
 _CANDIDATES_EACH = 20  # candidates for each pick, when many picks are asked for
-_SHORTLISTED = 1 / 8  # this share of the candidates, the least sure, goes to `ErrorReduction`
+# This share of the candidates, those that the model is least sure of, is ranked again by how much
+# a label would improve the model's other answers.
+_SHORTLISTED = 1 / 8
 # Limits on the sample that `ErrorReduction` studies: messages, characters, and messages × classes.
 _SAMPLE, _SAMPLE_CHARS, _SAMPLE_ANSWERS = 3000, 1_000_000, 300_000
 _RESAMPLE_EVERY = 30  # picks between one sample and the next
@@ -110,7 +112,10 @@ class ReviewQueue:
     def take(
         self, model: Model, limit: int, unlabelled: Unlabelled, again: bool = False
     ) -> list[Pick]:
-        """Pick up to `limit` unlabelled messages. With `again`, reuse recent picks if need be."""
+        """Pick up to `limit` unlabelled messages for a person to label.
+
+        Recently picked messages are skipped, unless `again` is set and there are too few others.
+        """
         now = time.monotonic()
         self._held = {key: until for key, until in self._held.items() if until > now}
         picks = self._choose(model, limit, unlabelled, self._held)
@@ -125,7 +130,7 @@ class ReviewQueue:
         self._held |= dict.fromkeys(text_hashes, time.monotonic() + _HOLD_S)
 
     def has_held(self, unlabelled: Unlabelled) -> bool:
-        """Tell whether any message that was picked is still unlabelled."""
+        """Tell whether any message that is reserved for a reviewer is still unlabelled."""
         return any(_sifted((self._pool[k] for k in self._held if k in self._pool), unlabelled))
 
     def _choose(

@@ -31,15 +31,17 @@ from stream_nb.settings import ModelSettings
 
 MAX_EXAMPLES = 20_000
 MAX_CHARS = 2000  # how much of each text is read
-_UNSURE_SHARE = 0.2  # a message is "unsure" up to this quantile of the examples' confidences
-_SURE = 0.99  # a message with this confidence is never unsure
-# A pseudo-count of unsure examples, to steady the ratio of unsure messages to unsure examples.
+# A message is "unsure" if its confidence is at most this quantile of the examples' confidences.
+_UNSURE_SHARE = 0.2
+_SURE = 0.99  # a message above this confidence is never unsure
+# This pseudo-count is added to the number of labelled examples that the model is unsure of. It
+# steadies the ratio of unsure unlabelled messages to those examples.
 _PRIOR_EXAMPLES = 20
 # A term is surprising if its p-value times the number of terms (Bonferroni's correction) is below
 # this. The correction is very cautious with small counts, so false alarms are much rarer than 30%.
 _SIGNIFICANCE = 0.3
 _FEWEST = 5  # the fewest messages in a theme
-_MAX_TERMS = 50  # the most terms that are tried, over all themes
+_MAX_TERMS = 50  # the search for themes stops after this many terms (words or pairs of words)
 _OVERLAP = 1 / 3  # a term joins an earlier theme if this share of the term's messages are in it
 _WORDS_SHOWN = 5
 # A word is shown only if this share of the theme's messages have it, and its p-value is below this.
@@ -121,7 +123,7 @@ def _distinct(model: Model, pairs: Iterable[tuple[Content, str]]) -> dict[int, t
 
 
 class _Terms:
-    """The words and pairs of words in the unsure messages, and how surprising their counts are."""
+    """Words and word pairs in messages that the model is unsure of, and how unexpected each is."""
 
     def __init__(self, messages: Sequence[str], examples: Sequence[str], ratio: float) -> None:
         """A term is expected to occur `ratio` times as often in the messages as in the examples."""
@@ -142,7 +144,7 @@ class _Terms:
         self._in_examples = table[len(messages) :].sum(axis=0)
 
     def groups(self) -> list[Mask]:
-        """Group the messages that have the most surprising term, and repeat on the others."""
+        """Group the messages that share the most over-represented term, then repeat on the rest."""
         groups: list[Mask] = []
         free = np.ones(self._table.shape[0], bool)
         for _ in range(_MAX_TERMS if self._names else 0):

@@ -91,7 +91,8 @@ class Guard:
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._app, self._token = app, _token(settings)
         self._listed = {name.lower() for name in settings.allowed_hosts}
-        # On a public address, accept any host name unless some are listed. The token guards it.
+        # On a public address the access token protects the server, so accept any `Host` header
+        # unless `allowed_hosts` is set.
         self._any_host = not (is_loopback(settings.host) or self._listed)
         self._is_our_host = lru_cache(256)(self._check_host)
 

@@ -186,7 +186,7 @@ def _message(item: bytes) -> bytes | None:
 
 
 def _url_encoded_fields(body: bytes) -> list[tuple[bytes, bytes]]:
-    """Split a form into bytes. Starlette's own reader would garble the raw UTF-8 of `curl -d`."""
+    """Return a form's fields as bytes. Starlette's parser would garble raw UTF-8 from `curl -d`."""
     _check_form(body.count(b"&") + 1, len(body))
     return parse_qsl(body.strip(), keep_blank_values=True)
 

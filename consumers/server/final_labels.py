@@ -16,7 +16,8 @@ from consumers.times import now_ms
 
 _LOOK_EVERY_S = 0.005
 _LINGER_S = 30  # how long the reader stays open after the last request, as opening one is slow
-_CLOCK_SKEW_MS = 10_000  # reading starts this early, in case a scorer's clock is behind ours
+# Read labels from this long before a request began, in case a scorer's clock is behind ours.
+_CLOCK_SKEW_MS = 10_000
 
 
 class Awaited:
@@ -29,14 +30,18 @@ class Awaited:
     async def records(
         self, ids: Sequence[str], sources: Sequence[str], wait_s: float
     ) -> dict[str, bytes]:
-        """Return the messages' label records by source: all, or those that came in time."""
+        """Wait up to `wait_s` for the messages' label records, and return those that came.
+
+        The keys are `sources`, which give each message's `topic:partition:offset`.
+        """
         keys, wanted, found = {id.encode() for id in ids}, set(sources), dict[str, bytes]()
         deadline = time.monotonic() + wait_s
         while len(found) < len(wanted) and time.monotonic() < deadline:
             await asyncio.sleep(_LOOK_EVERY_S)
             while self.unread:
                 for value in (r.value for r in self.unread.pop(0) if r.key in keys and r.value):
-                    with suppress(ValueError, LookupError, TypeError):  # another program's record
+                    # Skip a record that is not in our format, as another program may write here.
+                    with suppress(ValueError, LookupError, TypeError):
                         if (source := orjson.loads(value)["source"]) in wanted:
                             found.setdefault(source, value)
         return found
@@ -51,7 +56,7 @@ class FinalLabels:
 
     @contextmanager
     def listening(self) -> Iterator[Awaited]:
-        """Enter this before publishing the messages, so that no record is missed."""
+        """Collect label records in a `with` block. Publish the messages inside it, to miss none."""
         self._awaited.add(awaited := Awaited())
         try:
             yield awaited

@@ -26,7 +26,8 @@ _ENCODER_CHUNK = 16
 
 MAX_EXPLAINED = 100
 _MAX_EXPLAINED_PAIRS = 3_000_000  # the most (bytes of text × classes) explained in one request
-_EXPLANATION_BYTES = QUICK_BYTES  # an explanation counts as this much text, so it runs on a thread
+# Count an explanation as this many bytes of text: enough that the request runs on a worker thread.
+_EXPLANATION_BYTES = QUICK_BYTES
 _PROBABILITY_BYTES = 25  # the size of one probability in the JSON answer, with its punctuation
 
 _NO_MESSAGE = BadRecord("bad_json", "an array's items must be objects or strings")
@@ -85,7 +86,8 @@ class Labeller:
             for at, source in zip(records, stored, strict=True):
                 sources[at], ids[at] = source, ids[at] or source
             if awaited:
-                # The teacher may be retried for `max_wait`, and then tested for as long again.
+                # Calls to the teacher (an LLM) are retried for up to `max_wait`. A test call to see
+                # whether it is down may then take another `max_wait`.
                 teacher = backend.settings.teacher
                 wait_s = WAIT_S + (2 * teacher.max_wait if teacher.url else 0)
                 found = await awaited.records([str(ids[at]) for at in records], stored, wait_s)

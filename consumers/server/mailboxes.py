@@ -19,12 +19,16 @@ _Key = tuple[str, str]  # an example's id, and the `variant` that tells apart th
 
 
 class Mailboxes:
-    """An index of users' reports, built from the journal. One thread updates it; any may read."""
+    """An index of the spam and ham labels ("reports") that users gave to their own mail.
+
+    The index is built from the journal. One thread updates it, and any thread may read it.
+    """
 
     def __init__(self, version: int = 0) -> None:
-        # (user, sender's domain, sender's network) -> each mail they reported -> (sender, label)
+        # {(user, sender's domain, sender's network): {mail the user labelled: (sender, label)}}
         self._by_user: dict[tuple[str, ...], dict[_Key, tuple[Sender, str]]] = defaultdict(dict)
-        # (`Sender.group`, label) -> (reporting user, mail) -> the step that learned it, if any
+        # (`Sender.group`, label) -> (reporting user, mail) -> the mail as a training `Step`.
+        # The value is None unless the model learned that label, and only recipients gave it.
         self._by_sender: dict[_Key, dict[tuple[str, _Key], Step | None]] = defaultdict(dict)
         self._version, self._lock = version, Lock()
 
@@ -40,7 +44,10 @@ class Mailboxes:
         return [label for _, label in alike] if len(dict(alike)) > FEW else []
 
     def unconfirmed(self, user: str, headers: str | None, label: str) -> list[Step]:
-        """Return the sender's mails learned as `label`, if just one user, not `user`, said so."""
+        """Return this sender's mails learned as `label`, if only one user has reported them so.
+
+        Return none if that user is `user`.
+        """
         if not (sender := sender_of(headers)):
             return []
         with self._lock:
@@ -52,8 +59,8 @@ class Mailboxes:
     def follow(self, entries: list[Entry], version: int, broker: Broker, topic: str) -> None:
         """Apply the journal's new `entries`, to catch up with the model, which is at `version`.
 
-        A model that loads a snapshot skips entries. Snapshots hold no reports, so the index is
-        then rebuilt from the whole journal.
+        If the model skipped entries by loading a snapshot, this index is rebuilt from the whole
+        journal, because snapshots do not hold the users' spam and ham reports.
         """
         self._apply(entries)
         while self._version < version:
@@ -85,7 +92,7 @@ class Mailboxes:
 
 
 def _learned_from_reports(example: Example) -> Step | None:
-    """Return the step that learned an example, if only the mail's recipients gave that label."""
+    """Return the step that learned this mail, unless a non-recipient also gave it that label."""
     learned = example.learned
     if not learned or any(v.label == learned[1] and not v.reporter for v in example.votes):
         return None

@@ -113,7 +113,10 @@ class LearnerWatch:
 
     @contextmanager
     def receipts(self) -> Iterator[dict[str, Receipt]]:
-        """Collect receipts by `topic:partition:offset`. Enter before publishing, to miss none."""
+        """Collect the learner's outcome for each feedback record, by `topic:partition:offset`.
+
+        Enter this context before publishing the feedback, so that no outcome is missed.
+        """
         collection: dict[str, Receipt] = {}
         self._collections[id(collection)] = collection
         try:

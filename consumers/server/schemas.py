@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class MessageBody(BaseModel):
-    """A message. Tweets, other posts and the fields named in the settings are read too."""
+    """A message. It may also be a tweet or other post, or use fields named in the settings."""
 
     model_config = ConfigDict(extra="allow")
 

@@ -200,7 +200,7 @@ def _ask_for_report(pipe: Connection, lock: Lock) -> Report:
 
 
 def _give_reports(pipe: Connection, report: Callable[[], Report]) -> None:
-    """Send a report for each request on the pipe, until the other process closes it."""
+    """Answer each request on the pipe with metrics and health problems, until the pipe closes."""
     with suppress(EOFError, OSError):
         while True:
             pipe.recv()

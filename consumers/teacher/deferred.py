@@ -1,4 +1,7 @@
-"""Deferred messages: copies that wait for the teacher, each with its original's id and offset."""
+"""Deferred messages: copies that wait on a topic for the teacher (an LLM) to label them.
+
+Each copy's headers hold the id and offset of the original message.
+"""
 
 import numpy as np
 
@@ -26,12 +29,13 @@ class Deferrer:
         self._spot_checks = settings.teacher.spot_checks
 
     def split(self, scored: Scored, cut: Cut) -> tuple[Scored, Outgoing]:
-        """Return the messages that the scorer labels itself, and copies of the others."""
+        """Return the messages that the scorer labels, and copies of the rest for the teacher."""
         wanted, copies = to_ask(scored.results, scored.messages.sources, self._spot_checks), []
         if cut.measured is None:
-            # `cut.confidence`, the confidence that an answer needs, is only an estimate until the
-            # teacher has checked some answers. So also defer answers up to halfway from it to 1.
-            # Those are scored again later, and cost a call only if the model is unsure then.
+            # The threshold `cut.confidence` is only an estimate until the teacher (a language
+            # model) has checked some answers. So also defer messages whose confidence is below the
+            # midpoint of that threshold and 1. They are scored again later, and the teacher is
+            # asked about them only if the classifier is unsure then.
             wanted |= scored.results.sureness < (1 + cut.confidence) / 2
         for row in np.flatnonzero(wanted).tolist():
             copy = _copy(scored.records[row], scored.messages.ids[row])

@@ -38,10 +38,10 @@ _LEARNED_WITHIN_S = 5
 
 
 class Teacher(Scorer):
-    """Scores deferred messages with the newest model, and asks the teacher about the unsure ones.
+    """Labels the messages that scorers pass on, asking an LLM if the newest model is still unsure.
 
-    The teacher is asked first. One transaction then writes the labels, and its answers as feedback.
-    Each small batch waits until the last one's answers are learned, which can save later calls.
+    Once the LLM (the "teacher") has replied, one transaction writes the labels and sends the LLM's
+    answers as feedback. The next small batch waits until those are learned, which can save calls.
     """
 
     def __init__(self, settings: Settings, gauges: Gauges, until_idle: bool = False) -> None:
@@ -77,9 +77,9 @@ class Teacher(Scorer):
     def _commit(
         self, records: list[Record], member: Member, follower: Follower, output: Output, stop: Event
     ) -> ToCommit:
-        self._state = None  # after an error, reconnect with a fresh model, not a half-updated one
+        self._state = None  # if an error leaves the model half updated, `run` will load a new one
         self._await_learner(follower, stop)
-        state = copy(follower.state)  # a copy, as `not_erased` advances the original's version
+        state = copy(follower.state)  # copied, since `not_erased` below advances `follower.state`
         scored = output.score(list(map(deferred.original, records)), state)
 
         def not_erased(rows: Iterable[int]) -> list[int]:
@@ -119,7 +119,10 @@ class Teacher(Scorer):
     def _answers_to(
         self, scored: Scored, model: Model, not_erased: Callable[[Iterable[int]], list[int]]
     ) -> dict[int, str]:
-        """Ask about the rows that need the teacher. Return its labels by row, in row order."""
+        """Ask the teacher (a language model) to label the messages that `to_ask` chooses.
+
+        Return the teacher's labels, keyed and ordered by each message's row in `scored`.
+        """
         teacher, usage = self._teacher, self._asker.usage
         if (classes := offered_classes(teacher, model)) != self._classes:
             self._classes, self._answers = classes, {}
@@ -153,11 +156,12 @@ class Teacher(Scorer):
 
 
 def offered_classes(teacher: TeacherSettings, model: Model) -> dict[str, str]:
-    """Return the classes to choose among, under the model's names, with their descriptions."""
+    """Return {class: description} for the LLM to choose from, named as the classifier has them."""
     settings, offered = model.settings, {}
     given = teacher.classes or dict.fromkeys(map(str, settings.labels or model.classes), "")
     for name, description in given.items():
-        if meant := settings.renamed.get(fold_label(name), name):  # empty after `relabel --drop`
+        # Skip a class that the `relabel --drop` command removed: its new name is empty.
+        if meant := settings.renamed.get(fold_label(name), name):
             try:
                 offered[str(class_for(meant, settings, model.classes))] = description
             except BadRecord as error:

@@ -1,4 +1,4 @@
-"""Today's use of the teacher, kept on a topic so that the daily cap on calls survives restarts.
+"""Today's calls to the teacher (an LLM), kept on a topic so that the daily cap survives restarts.
 
 A call is recorded before it is made. The topic has one partition, so all teacher processes read
 the records in the same order, and agree on whose calls are within the cap.
@@ -77,7 +77,7 @@ class UsageLog(ExitStack):
         self._read_to(self._broker.ends(self._topic)[self._topic, 0])
 
     def _begin_day(self) -> None:
-        """Reset the total for a new day, and delete records older than the day last counted."""
+        """Delete the usage records from before the previous total's day, and start a new total."""
         with suppress(BrokerError):  # if deleting is refused, the topic's retention will do it
             older = self._broker.offsets_at(self._topic, self._since_ms)
             self._broker.delete_before(*older.popitem())

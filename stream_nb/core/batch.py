@@ -122,7 +122,7 @@ class Steps:
 
 
 class Results(NamedTuple):
-    """The model's answers, a row for each step. A step that did not score has a choice of -1."""
+    """The model's answers, one row per input step. `choices` is -1 if a step was not scored."""
 
     labels: list[Label]
     probabilities: NDArray[Any]  # [step, label]
@@ -131,7 +131,7 @@ class Results(NamedTuple):
     no_evidence: NDArray[Any]  # no feature was known, so the prior answered
     unfamiliar: NDArray[Any]  # the message is unlike the examples of its likeliest class
     too_few_labels: NDArray[Any]  # too few labels so far to tell if `precision` can be met
-    low_confidence: NDArray[Any]  # no class was likely enough for the settings
+    low_confidence: NDArray[Any]  # no class reached the confidence that the settings require
     not_unlearned: NDArray[Any]  # the example could not be subtracted: it was not in the counts
     recalled: NDArray[Any]  # this exact text was learned before, so its labels decided the answer
 
@@ -143,7 +143,7 @@ class Results(NamedTuple):
 
     @property
     def answers(self) -> list[Label | None]:
-        """Return the label chosen at each step, or None."""
+        """Return the label chosen for each message, or None where the model gave no answer."""
         return list(map([*self.labels, None].__getitem__, self.choices.tolist()))
 
     @property

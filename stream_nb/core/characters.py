@@ -38,8 +38,9 @@ _UNSPACED_SCRIPTS = [
 ]
 # Fillers, joiners and selectors that show nothing, and the mark left by undecodable bytes.
 _INVISIBLE = [0x034F, 0x115F, 0x1160, 0xFFFD, *range(0x180B, 0x1810), *range(0xFE00, 0xFE10)]
-# Marks to drop, by Unicode name prefix. Arabic, Hebrew and Syriac vowel marks are usually omitted.
-# NFKC joins real accents to letters, so a leftover COMBINING mark only shows stress or decorates.
+# Combining marks to drop, by Unicode name prefix. Writers usually omit Arabic, Hebrew and Syriac
+# vowel marks. NFKC merges real accents into their letters, so any COMBINING mark that is left
+# only shows stress or is decoration.
 _OPTIONAL_MARKS = ("ARABIC", "HEBREW", "SYRIAC", "COMBINING")
 _TATWEEL = 0x0640  # stretches an Arabic word
 

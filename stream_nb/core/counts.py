@@ -47,10 +47,11 @@ _GOLDEN = u64(0x9E3779B97F4A7C15)
 
 _ROW = np.dtype([("key", np.uint64), ("tally", np.uint64)])
 _COUNT_BITS, _TILE_SHIFT, _LENGTH_SHIFT = 13, u64(52), u64(40)
-_MAX_INLINE = (1 << _COUNT_BITS) - 1  # the largest total that an inline tally can hold
+_MAX_INLINE = (1 << _COUNT_BITS) - 1  # the largest total count kept in a row, not in `Counts.pool`
 _SUM_OF_FIELDS = u64(sum(1 << _COUNT_BITS * lane for lane in range(LANES)))
 _POOLED = 0xFFF
-_HEAD, _TILE = 2, 1 + LANES  # the lengths, in the pool, of a run's header and of each tile
+# In the `pool` array, a feature has a header of _HEAD numbers, then _TILE numbers per four classes.
+_HEAD, _TILE = 2, 1 + LANES
 MAX_COLUMNS = _POOLED * LANES
 
 
@@ -68,11 +69,11 @@ CELL_TYPES = Cells(*map(np.dtype, ("<u8", "<u2", "<u2", "<u4")))  # type: ignore
 
 class Counts(NamedTuple):
     tags: Array  # [slot]: zero if empty. Padded with zeros, since tags are read 16 at a time
-    rows: Array  # [slot]
+    rows: Array  # [slot]: a feature's key, and its counts or where to find them in `pool`
     pool: Array
     totals: Array  # [group, column]: the sum of the counts
     vocabulary: Array  # [group]: the number of features
-    examples: Array  # [column]
+    examples: Array  # [column]: the number of examples in the column's class
     state: Array
 
     @classmethod
@@ -197,7 +198,10 @@ def _next(counts: Counts, slot: U64) -> U64:
 
 @inlined
 def _guess(counts: Counts, key: U64) -> U64:
-    """Guess a key's slot from the tags. A wrong guess is rare, and never past the right slot."""
+    """Guess a key's slot from `tags`, which holds one byte of each slot's hash.
+
+    A wrong guess is rare, and never past the right slot, so a search can go on from it.
+    """
     home = _home(counts, key)
     return u64(home + bytes_before(counts.tags, home, _tag(key))) & u64(len(counts.rows) - 1)
 
@@ -221,8 +225,10 @@ def warm(counts: Counts, features: Array, to_change: bool) -> None:
     for feature in features:
         home = _home(counts, feature.key)
         prefetch(counts.tags, home)
-        prefetch(counts.tags, home + u64(BYTE_LANES - 1))  # which may be on the next cache line
-        if to_change or len(features) < _MANY_FEATURES:  # in a long text, many rows go unread
+        # A lookup reads `BYTE_LANES` tags at once, and the last may be on the next cache line.
+        prefetch(counts.tags, home + u64(BYTE_LANES - 1))
+        # Skip the rows when only scoring a long text, since many of them would never be read.
+        if to_change or len(features) < _MANY_FEATURES:
             prefetch(counts.rows, home)
 
 
@@ -235,11 +241,13 @@ def warm_runs(counts: Counts, features: Array, found: Array) -> None:
 
 @compiled
 def locate(counts: Counts, features: Array, found: Array, to_change: bool) -> int:
-    """Put the features that may be known in `found`, with their tallies, and return their number.
+    """Fill `found` with the features that may be in the table, and return how many there are.
+
+    Each gets its `tally`, which encodes its counts by class. An unknown feature may be included,
+    with a tally of zero, if its tag (one byte of its hash) matches by chance.
 
     Each loop prefetches the memory that the next will read, so that cache misses overlap. Neither
-    branches on whether a feature is known, which is unpredictable. An unknown feature whose tag
-    matches by chance is included, with a tally of zero.
+    loop branches on whether a feature is known, which is unpredictable.
     """
     count = u64(0)
     for feature in features:
@@ -280,13 +288,13 @@ def run_length(tally: U64) -> U64:
 
 @inlined
 def _tile_at(tally: U64, index: int) -> U64:
-    """Return where in the pool one of a run's tiles is."""
+    """Return where in `Counts.pool` a feature's `index`th tile (four classes' counts) begins."""
     return _start(tally) + u64(_HEAD) + u64(_TILE) * u64(index)
 
 
 @inlined
 def inline_tile(tally: U64) -> tuple[U64, Lanes]:
-    """Return an inline tile's first column and its counts."""
+    """Unpack the counts of four classes from `tally`. Return the first's column, and the counts."""
     return (tally >> _TILE_SHIFT) * u64(LANES), bit_fields(tally, _COUNT_BITS)
 
 
@@ -326,7 +334,10 @@ def cells_of(tally: U64) -> int:
 
 @inlined
 def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
-    """Return the column and count (maybe 0) stored at `index`, which is below `cells_of(tally)`."""
+    """Return the class column and count (maybe 0) at `index` among one feature's counts.
+
+    `tally` encodes those counts, and `index` must be below `cells_of(tally)`.
+    """
     lane = index % LANES
     if is_pooled(tally):
         at = i64(_tile_at(tally, index // LANES))
@@ -340,7 +351,7 @@ def cell_at(counts: Counts, tally: U64, index: int) -> tuple[int, int]:
 
 @inlined
 def _pool_needed(used: int, features: int, width: int) -> int:
-    """Return the most pool space that learning one example can take, if all its runs must grow."""
+    """Return the most of `Counts.pool` that one example can take, if each feature needs more."""
     longest_run = _HEAD + 2 * _TILE * (width // LANES)
     return min(features * longest_run, 2 * used + features * (_HEAD + 2 * _TILE)) + longest_run
 
@@ -396,7 +407,7 @@ def _with_tile(pool: Array, state: Array, tally: U64, place: int, first_column: 
     start, tiles, sizes = i64(_start(tally)), i64(run_length(tally)), state[0]
     size, new_size = _run_size(tiles), _run_size(tiles + 1)
     if new_size > size:
-        if start + size < sizes.pool_used:  # move it to the pool's end, unless it is already there
+        if start + size < sizes.pool_used:  # move the feature's part to the end, where it can grow
             for at in range(size):
                 pool[sizes.pool_used + at] = pool[start + at]
             start = sizes.pool_used
@@ -426,8 +437,8 @@ def _moved_to_pool(counts: Counts, tally: U64) -> U64:
 def _add(counts: Counts, key: U64, column: int, amount: int) -> tuple[int, bool]:
     """Add to one count. A negative amount lowers it, but never below zero.
 
-    Returns the amount applied, and whether the feature is new. Rows and tiles that become zero
-    stay until `sweep`, so undoing a subtraction needs no new room.
+    Returns the amount applied, and whether the feature is new. Counts that fall to zero keep their
+    space until `sweep` frees it, so undoing a subtraction needs no new room.
     """
     slot, tile, lane = _find(counts, key), column // LANES, column % LANES
     row, is_new = counts.rows[slot], counts.tags[slot] == 0
@@ -493,7 +504,7 @@ def put_back(counts: Counts, features: Array, column: int) -> None:
 
 @compiled
 def sweep(counts: Counts, features: Array, column: int) -> None:
-    """Free the rows and tiles that subtracting an example left at zero."""
+    """After an example is subtracted, free any row or tile (four classes' counts) left at zero."""
     pool = counts.pool
     for feature in features:
         slot = _find(counts, feature.key)
@@ -598,7 +609,7 @@ def _rank(counts: Counts, key: U64, tally: U64) -> U64:
 
 @entry
 def _list_ranks(counts: Counts, ranks: Array) -> None:
-    """List every feature's rank, with the whole texts first."""
+    """Fill `ranks` with each feature's rank for eviction. Hashes of whole texts come first."""
     text, other = 0, counts.vocabulary[TEXTS]
     for row in counts.rows:
         if row.key:

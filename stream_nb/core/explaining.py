@@ -1,8 +1,8 @@
 """Explain a model to people: why a message got its scores, and which words matter most.
 
-No score is worked out here. A feature's *share* of a score is its evidence, from `weigh_each`,
-times the factors that scoring used. Its *push* is its share for the favoured class minus its share
-for the rival, which is the best of the other classes.
+This module only divides up existing scores. A feature's *share* is what it added to a class's
+score: its evidence (from `weigh_each`) times the weights that scoring used. Its *push* is its share
+for the favoured class (the answer, or else the likeliest) minus that for the best other class.
 """
 
 from typing import NamedTuple
@@ -31,7 +31,8 @@ class Answer(NamedTuple):
     label: Label | None
     probabilities: dict[Label, float]
     scores: dict[Label, float]
-    other_shares: dict[str, dict[Label, float]]  # other parts of the scores, e.g. the encoder's
+    # The parts of each class's score that do not come from features, by source, such as "encoder".
+    other_shares: dict[str, dict[Label, float]]
 
 
 def explain(
@@ -123,7 +124,7 @@ def summarise(arrays: Arrays, examples: dict[Label, int], top: int) -> Summary:
 
 
 def _evidence(arrays: Arrays, keys: Array) -> Array:
-    """Return [feature, kind, class]: each feature's evidence, as if it were a whole message."""
+    """Score each feature as a message of its own. The axes are feature, `EVIDENCE` kind, class."""
     evidence = np.zeros((len(keys), KINDS, len(arrays.scoring.classes)))
     own = arrays._replace(scores=Scores.new(arrays.scoring))
     weigh_each.call(pack(own), native(keys, np.uint64), evidence)

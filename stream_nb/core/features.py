@@ -6,9 +6,9 @@ To add a group, put its name at the end of GROUP_NAMES. Emit its features consec
 `_extract_text`, for a new tokenizer version only. Counting, scoring, fitting and storing need no
 change. `weights` can give the group its own defaults, and `explaining` can name its features.
 
-A text is reported as having no evidence only if none of its features is known. So if nearly every
-text has one of the new features, leave the group out of `informed` in `scoring.weigh`, and out of
-`is_known` in `explaining.explain`.
+A text is reported as having no evidence only if the model knows none of its features. A new group
+whose features occur in nearly every text would prevent that, so leave such a group out of
+`informed` in `scoring.weigh`, and out of `is_known` in `explaining.explain`.
 """
 
 import math
@@ -58,15 +58,19 @@ NO_SENTIMENT = LEXICON_KEY | u64(TOTAL | 15)
 _MAX_ORDINAL = 8
 _STRONG_RATING = 2.0
 
-# The key of the header token "alternatives:reversed". A mail has it if its richest alternative part
-# is not the last. Some clients show only the last, so that part is scored too, as quoted text.
+# The hash of the header token "alternatives:reversed". A mail gets that token if the richest part
+# of a multipart/alternative, such as HTML, is not the last. Some mail clients show only the last
+# part, so the last part is scored too, as if it were quoted text.
 REVERSED_ALTERNATIVES = u64(0xAC9DA2E703E9232B)
 
 GRAM_LENGTH = 4
 _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add nothing
 _GRAM_TOKENS = _LONG_TEXT // 2  # only this many tokens at each end of a text give character grams
-_MANY_HEADERS = 16  # from this many header tokens, use their pairs and grams, and no word triples
-_USUAL_GRAMS = 6  # grams computed for every word, however short; must be below LOOKAHEAD
+# With at least this many header tokens, add their pairs and character n-grams; omit word triples.
+_MANY_HEADERS = 16
+# This many character grams are computed even for a shorter word, by reading past its end. So it
+# must be below `tokenizer.LOOKAHEAD`, the number of spaces that pad the text.
+_USUAL_GRAMS = 6
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
 LISTED = np.dtype(
@@ -78,8 +82,8 @@ FEATURE = np.dtype(
         ("key", np.uint64),
         ("token", np.int32),  # the index of the feature's last token, or -1 if it has none
         ("place", np.uint16),  # for a character n-gram, where it begins in its token
-        ("counted", np.bool_),  # whether the last change to the counts included it
-        ("is_new", np.bool_),  # whether that change brought it into the model
+        ("counted", np.bool_),  # whether the last learn or unlearn changed this feature's count
+        ("is_new", np.bool_),  # whether that step added the feature to the model
     ]
 )
 FOUND = np.dtype([("key", np.uint64), ("slot", np.uint64), ("tally", np.uint64)])
@@ -100,17 +104,19 @@ class Recipe(NamedTuple):
     characters: Array
     lookalikes: Array  # `lookalike_table`, or empty if look-alike letters are left as they are
     listed: Array  # a hash table of the stop words, negators and rated words; dtype LISTED
-    listed_tags: Array  # a byte of each listed word's hash, so that 16 slots are searched at once
+    listed_tags: Array  # one hash byte per slot of `listed`, so that 16 slots are searched at once
     dropped_kinds: int  # a bit mask of the kinds of token to leave out
     binary: bool
     pairs: bool
     triples: bool
     grams: bool
     grams_by_word: bool  # count a gram once for each distinct word that has it, not once per text
-    header_parts: bool  # emit header pairs and grams, given at least _MANY_HEADERS header tokens
+    header_parts: bool  # with _MANY_HEADERS or more header tokens, add their pairs and n-grams
     negation_reach: int  # in words; zero for no negation
     lexicon: bool
-    graded: bool  # lexicon features also say "2nd strong positive word", and the ratings' sum
+    # Whether sentiment features give a word's strength and order, as in "2nd strong positive word".
+    # If so, one more feature gives the sum of the words' sentiment ratings.
+    graded: bool
     whole_text: bool
     exact_text: bool  # the whole text's hash covers link paths, stop words and unstemmed words
 
@@ -122,7 +128,7 @@ class Workspace(NamedTuple):
     offsets: Array
     tokens: Array
     features: Array
-    found: Array  # for `counts.locate`
+    found: Array  # where `counts.locate` lists the features that the model may have counts for
     firsts: Array  # for `_drop_repeats`
     undecided: Array
 
@@ -251,7 +257,10 @@ def _triple(tokens: Array, last: int) -> U64:
 def _grams(
     chars: Array, tokens: Array, length: int, features: Array, count: int, of_words: bool
 ) -> int:
-    """Emit trigrams for scripts written without spaces, and with `of_words` each word's grams."""
+    """Emit character trigrams for scripts written without spaces, such as Chinese.
+
+    If `of_words` is true, also emit the character 4-grams of words in other scripts.
+    """
     run = 0
     for index in range(length):
         if _GRAM_TOKENS <= index < length - _GRAM_TOKENS:
@@ -270,8 +279,8 @@ def _grams(
 def _word_grams(chars: Array, start: int, end: int, token: int, features: Array, count: int) -> int:
     """Emit a word's character 4-grams, counting its start and its end as characters.
 
-    `_USUAL_GRAMS` grams are written even for a short word, and the extra ones are not counted.
-    Stopping exactly at the word's end would cost a mispredicted branch for every word.
+    At least `_USUAL_GRAMS` grams are written, because stopping exactly at each word's end would
+    cost a mispredicted branch. The count returned leaves out a short word's surplus grams.
     """
     grams = end - start - 1 if end - start <= _MAX_GRAM_WORD else 0
     grams = max(grams, 0)
@@ -285,7 +294,7 @@ def _word_grams(chars: Array, start: int, end: int, token: int, features: Array,
 
 @inlined
 def _slide(window: U64, char: int) -> U64:
-    """Add a character to the window, which holds 16 bits of each of the last four."""
+    """Shift a character into `window`, which holds the last four characters at 16 bits each."""
     return window << u64(16) ^ u64(char & CODE_POINT)
 
 
@@ -402,7 +411,7 @@ def _hash_all(state: U64, tokens: Array) -> U64:
 
 @inlined
 def _exact_hash(data: bytes, work: Workspace, length: int) -> U64:
-    """Hash a text's tokens, and its links' paths as written, since their case matters."""
+    """Hash a text's tokens and the path of each link. A path keeps its case, which matters."""
     state = _NOT
     for token in work.tokens[:length]:
         state, at = mix(state, token.hash), token.end

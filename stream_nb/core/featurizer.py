@@ -52,7 +52,8 @@ log = logging.getLogger(__name__)
 _TEXTBOOK_NEGATION = ("no", "not", "never"), MAX_TEXT_BYTES
 _WEIGHTED_NEGATION = ("no", "not", "never", *"不没沒未无無"), 3
 _LINE_BREAK = ord("\n")
-_USUAL_UNUSABLE_SHARE = 0.05  # warn if more of a word list can never match; even VADER has some
+# Warn if over this share of a word list can never match a token. Even the VADER lexicon has a few.
+_USUAL_UNUSABLE_SHARE = 0.05
 
 # `fingerprint` hashes this message's features, so it should exercise every rule of the tokenizer.
 _PROBE = Document(
@@ -173,8 +174,8 @@ class Featurizer:
     def fingerprint(self) -> str:
         """Hash the features of two fixed messages, to detect a tokenizer that behaves differently.
 
-        Older model files hold the digest of `_PROBE` alone. So the digest of `_CHARACTER_PROBE` is
-        XORed with its expected value, which gives zero unless characters are handled differently.
+        The result must still match older model files, which hold the digest of `_PROBE` alone. So
+        `_CHARACTER_PROBE` alters the result only if its digest is not the expected one.
         """
         plain = Featurizer(ModelSettings.of("textbook", pairs=True, tokenizer=self._version))
         drift = plain._digest(_CHARACTER_PROBE) ^ _CHARACTER_DIGEST
@@ -212,7 +213,8 @@ class Featurizer:
         return bytes([tokenizer.STEMS_FOLLOW]) + cut(stems, MAX_STEM_BYTES).encode()
 
 
-# Threads can share this workspace: the compiled functions that use it (`brief_entry`) hold the GIL.
+# Threads can share this workspace, because the compiled functions that use it keep the GIL.
+# Those functions are the ones decorated with `@brief_entry`.
 WORKSPACE = Workspace.new()
 _spare_workspaces: list[Workspace] = []
 

@@ -73,9 +73,10 @@ _CALLEE_OPTIONS = {"no_cpython_wrapper": True, "pipeline_class": _CalleeCompiler
 
 
 class _EntryCompiler(Compiler):  # type: ignore[misc]
-    """Compiles a function that Python calls, with its copies of the inner functions made private.
+    """Compiles a function called from Python, giving its compiled callees internal linkage.
 
-    LLVM may then drop their unused arguments, of which there are hundreds: seven for each array.
+    LLVM may then drop the callees' unused arguments. There are hundreds, because numba passes each
+    array as seven arguments.
     """
 
     def compile_extra(self, function: Any) -> Any:
@@ -129,7 +130,8 @@ class entry[**P, R]:
             nogil=self._releases_gil, pipeline_class=_EntryCompiler, **_OPTIONS
         )(function)
         self._load: Callable[..., Any] = lambda *_: None
-        with suppress(RuntimeError):  # with no folder to write to, every process compiles
+        # Cache the compiled code on disk. If no folder is writable, each process compiles its own.
+        with suppress(RuntimeError):
             self._dispatcher.enable_caching()
             self._load = self._dispatcher._cache._load_overload
         self.call = cast(Callable[P, R], self._first_call)
@@ -152,7 +154,7 @@ class entry[**P, R]:
 
 
 class brief_entry[**P, R](entry[P, R]):
-    """An `entry` that does not release the GIL, for a function that takes only microseconds."""
+    """Like the `entry` decorator, but keeps the GIL, for a function that takes microseconds."""
 
     _releases_gil = False
 

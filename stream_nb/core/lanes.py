@@ -144,7 +144,7 @@ def _split(_: Any, lanes: Any) -> Any:
 
 @inlined
 def log(lanes: Lanes) -> Lanes:
-    """Take four logs at once, by the series for 2 atanh. The numbers must be positive."""
+    """Take the logs of four positive numbers, by the series for 2 atanh((x - 1) / (x + 1))."""
     factor, power = _split(lanes)
     z = (factor - 1.0) / (factor + 1.0)
     square = z * z
@@ -156,7 +156,10 @@ def log(lanes: Lanes) -> Lanes:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def bytes_before(_: Any, array: Any, index: Any, wanted: Any) -> Any:
-    """Return the position of the first of 16 bytes at `index` that is `wanted` or <= 0, or 16."""
+    """Search the 16 bytes from `index` for the first that equals `wanted` or is <= 0.
+
+    Return how many bytes come before it, or 16 if there is no such byte.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         items = builder.load(_vector_address(context, builder, array, args, BYTE_LANES), align=1)

@@ -1,4 +1,7 @@
-"""The model's Python side: it holds the arrays, and grows, prunes or refits them for `steps`."""
+"""The model's Python side, which holds the arrays that the compiled code in `steps.py` works on.
+
+It grows the arrays, prunes the counts and refits the weights when the compiled code asks.
+"""
 
 import zlib
 from collections.abc import Sequence
@@ -30,8 +33,8 @@ from stream_nb.settings import ModelSettings
 _KEPT_BY_EVICTION = 0.9
 _CELLS_PER_FEATURE, _MIN_CELLS = 3, 4_000_000  # for `max_cells`, the cap on non-zero counts
 _CHANGE_BETWEEN_FITS = 1 / 6
-# A message is "unfamiliar" if too small a share of its words were seen in its likeliest class. This
-# is the minimum share, not counting stop words, until there are enough examples to fit one.
+# A message is "unfamiliar" if its likeliest class has seen less than this share of its words, not
+# counting stop words. Once there are enough examples, a fitted threshold is used instead.
 _FAMILIAR_AT_FIRST = 1 / 3
 
 
@@ -54,7 +57,7 @@ class Model:
         self.classes: list[Label] = []  # sorted, with the starter's classes; never changed in place
         self._columns: dict[Label, int] = {}  # each learned class's column in the counts
         self._precedent: Precedent | None = None  # a summary of past weight fits, from a model file
-        self.tracker = Tracker()  # used only with the `precision` setting
+        self.tracker = Tracker()  # finds the confidence threshold for the `precision` setting
         self._featurizer = Featurizer(settings)
         self._state = steps.new_state()
         self._state["max_features"] = settings.max_features
@@ -132,7 +135,7 @@ class Model:
             counts = self._arrays.counts.lookup(keys, columns)
             return counts[:, [self._columns.get(label, -1) for label in classes]]
 
-    # One message
+    # Methods that take one message at a time
 
     def predict_one(self, content: Content) -> Label | None:
         with self.lock:
@@ -185,7 +188,7 @@ class Model:
             return replace(why, unfamiliar=bool(results.unfamiliar[0]))
 
     def other_shares(self, content: Content) -> dict[str, dict[Label, float]]:
-        """Return a subclass's extra terms in the log scores, as {name for `explain`: by class}."""
+        """Return what a subclass adds to the log scores, as {source's name: {class: amount}}."""
         return {}
 
     def summarise(self, top: int) -> Summary:
@@ -195,7 +198,11 @@ class Model:
             return explaining.summarise(self._arrays._replace(work=work), examples, top)
 
     def _step(self, content: Content, action: int, label: Any = None) -> tuple[int, int, bool]:
-        """Score, learn or unlearn. Return (stop code, choice, unfamiliar or without evidence)."""
+        """Score, learn or unlearn one message.
+
+        Return a status such as `steps.DONE`, the chosen class's index, and whether the answer is
+        doubtful because the message is unlike that class's examples or has no known feature.
+        """
         data = self._featurizer.encode(content)
         if self._readers and action != SCORE:
             self._access.await_readers()
@@ -235,7 +242,7 @@ class Model:
             return self._take_in_parts(steps) if self.fits_itself else self._take_tracked(steps)
 
     def _answer(self, contents: Sequence[Content]) -> Results:
-        """Score messages. A subclass overrides this to change scoring, and `_take` for learning."""
+        """Score messages. Override this to change scoring; override `_take` to change learning."""
         return self._score(contents, with_probabilities=True)
 
     def _take(self, steps: Steps) -> Results:
@@ -256,7 +263,8 @@ class Model:
     def score_without(self, contents: Sequence[Content], examples: Sequence[Step]) -> Results:
         """Score messages with some learned examples taken out, and then put those back.
 
-        An example that has lost features to eviction stays in, as learning it would add them back.
+        An example is not taken out if the model has evicted some of its features, because putting
+        the example back would restore those features and so change the model.
         """
         with self.lock, ExitStack() as put_back:
             for step in examples:
@@ -293,8 +301,8 @@ class Model:
     def _run(self, contents: Sequence[Content], actions: Array, labels: Sequence[Any]) -> Results:
         data, size = self._featurizer.encode_many(contents), len(contents)
         with self._access.changing(), borrowed_workspace() as work:
-            # `starter`, the built-in sentiment guesser, calls its class "positive" again once the
-            # last "Positive" example is unlearned. So the results need a column for that name too.
+            # Unlearning the last "Positive" example makes `starter`, the built-in sentiment
+            # guesser, go back to its own spelling, "positive". Give that spelling a column too.
             respelled = starter.lines(self.settings, []) if (actions & UNLEARN).any() else {}
             every = in_order({*self.classes, *respelled, *labels} - {None})
             number = {label: index for index, label in enumerate([*every, None])}
@@ -324,10 +332,13 @@ class Model:
         return results
 
     def _take_in_parts(self, steps: Steps) -> Results:
-        """Score each example, then learn it. Pause to update `tracker` where `learn_one` would."""
+        """Score each example, then learn it.
+
+        The batch is split so that `tracker` updates after the same examples as with `learn_one`.
+        """
         learned = np.cumsum(steps.actions & LEARN > 0)
         if not len(steps.scored) and is_bulk(learned[-1], self.n_examples + learned[-1]):
-            # A bulk load may be sorted by class, so its running accuracy would mislead.
+            # Learn a bulk load without scoring: if it is sorted by class, its accuracy misleads.
             return self._take_tracked(steps)
         self._featurizer.encode_many(steps.contents)  # raise any TypeError before learning begins
         steps, parts, start = steps.scoring_first(), [], 0
@@ -447,7 +458,8 @@ class Model:
         """Return the classes that can be predicted, and a `Scoring` of the settings and weights."""
         settings, columns = self.settings, self._columns
         if lines := starter.lines(settings, in_order(columns)):
-            # A class that only `starter` knows has no column, so lend it an unused one, of zeros.
+            # `starter`, the built-in sentiment lexicon, can predict classes that were never
+            # learned. Such a class has no column of counts, so lend it an unused column of zeros.
             columns = columns | self._free_columns([c for c in lines if c not in columns])
         classes = in_order(columns)
         scoring = Scoring.new(settings, list(map(columns.__getitem__, classes)))
@@ -509,7 +521,7 @@ class Model:
                 self.set_weights(self.fit())
 
     def fit(self) -> Weights:
-        """Fit weights to the examples learned so far. Pass them to `set_weights` to use them."""
+        """Return weights fitted to the examples learned so far. `set_weights` puts them to use."""
         with self.lock:
             held = self.weights.confidence if self.weights and self.only_mistakes else None
             return fit.weights(held) if (fit := self._fit()) else weights.defaults(self.settings)
@@ -616,7 +628,7 @@ def _by_class(values: dict[str, float], classes: list[Label]) -> Array:
 
 @entry.warm_ups.append
 def _compile_everything() -> None:
-    """Exercise a tiny model, so that every `entry` function is compiled and cached now."""
+    """Exercise a tiny model, so that numba compiles and caches every `@entry` function now."""
     model = Model(ModelSettings.of(stemming=True, max_features=10))
     model.learn(["one example", "and another"], ["a", "b"])
     model.explain("another example")

@@ -37,7 +37,7 @@ class Names(NamedTuple):
     def current(self, counts: Counts) -> tuple[Array, Array]:
         """Return the keys and spellings of the features still in `counts`.
 
-        They are sorted by key, as the order in which words were learned would reveal sentences.
+        They are sorted by key, since words left in the order learned would leak the training texts.
         """
         keys, text = self.logged()
         rows = np.flatnonzero(counts.lookup(keys, np.zeros(MAX_COLUMNS, np.int64)))

@@ -1,4 +1,4 @@
-"""Sum the effects of a message's features by word or phrase, as its reader would see them."""
+"""Explain a prediction to a person, by summing the features' effects for each word or phrase."""
 
 from stream_nb.core import features as f
 from stream_nb.core.characters import BREAK, CODE_POINT, UNSPACED
@@ -32,9 +32,10 @@ _MAIL_TOKENS = {
 def phrases(
     message: Extracted, features: Array, pushes: Array, others: dict[str, float]
 ) -> list[Phrase]:
-    """Total the features' pushes (see `explaining`) by word or phrase, strongest first.
+    """Add up the features' pushes by word or phrase, and return the strongest first.
 
-    `others` are the pushes that belong to no feature, by name.
+    A push is how much a feature favours the chosen class over the best other class. `others` has
+    the pushes that come from no feature, keyed by their source, such as "encoder".
     """
     found = [
         Phrase(*_described(message, group, token), push)
@@ -54,7 +55,7 @@ def phrases(
 
 
 def _described(message: Extracted, group: int, last: int) -> tuple[str, bool]:
-    """Name the feature that ends at the token `last`, and tell whether the name is a quotation."""
+    """Describe the feature that ends at token `last`, and tell if that quotes the message."""
     tokens = message.tokens
     if last < 0:
         return _GROUPS.get(f.GROUP_NAMES[group], "the whole text"), False

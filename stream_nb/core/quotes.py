@@ -11,8 +11,9 @@ from stream_nb.content import FIELD_BREAK
 
 _COLON = r"(?::|：)"
 _MARKED_LINES = r"(?:\n(?:\ *+\n){0,2}\ *+(?:>|＞).*+)++"
-# The last line of "On Monday, Sam wrote:". In some languages Gmail omits the verb, so an address
-# and ">:" match too. For speed, the line's last bytes are checked first (9A ends a wide colon).
+# A line that introduces a quote, such as "On Monday, Sam wrote:", or its last line if it wraps.
+# In some languages Gmail omits the verb, so a line that ends "<sam@example.org>:" matches too.
+# For speed, the line's end is checked for a colon first (0x9A is the last UTF-8 byte of "：").
 _WROTE = rf"""
     (?=.{{0,240}}+(?<=[:\x9a\ ])(?<![^:\x9a\ ]\ )$)(?=.*{_COLON}\ *+$)
     .*?(?:wrote|writes|schrieb|écrit|escribió|escreveu|scritto|schreef|skrev|kirjoitti|napisał
@@ -55,7 +56,8 @@ _DISCLAIMER = r"""
     )(?=(?s:.){0,300}?(?:onfiden|privileged|vertraulich|riservat|vertrouwelijk|solely))
     (?=(?s:.){0,400}?(?:intended|recipient|addressee|adressat|empf|destina|geadresseerde))
 """
-# A quote marked with ">" ends with its last marked line. Any other runs to the end of the text.
+# Finds quoted text. A quote whose lines begin with ">" ends at the last such line. For a quote
+# without ">" marks, only the start is matched, and the quote runs to the end of the text.
 _QUOTE = re.compile(
     rf"""\n[\ *]*+(?=.)(?:
         (?:>|＞).*+(?:{_MARKED_LINES})?(?P<marked>)
@@ -80,7 +82,8 @@ def split_quotes(text: bytes) -> tuple[bytes, bytes]:
     """
     fields, quoted = [], []
     for field in text.translate(_CONTROLS_AS_SPACES).split(_FIELD_BREAK):
-        lines = b"\n" + field  # the pattern is quick because it starts only at a line break
+        # `_QUOTE` is quick because it matches only from a line break, so give the first line one.
+        lines = b"\n" + field
         new = bytearray(lines)
         for start, end in _quoted_spans(lines.lower()):
             quoted.append(lines[start:end])
@@ -90,7 +93,10 @@ def split_quotes(text: bytes) -> tuple[bytes, bytes]:
 
 
 def _quoted_spans(lines: bytes) -> list[tuple[int, int]]:
-    """Find one field's quoted parts. Text forwarded with no comment counts as new, not quoted."""
+    """Find the quoted parts of one of a message's text fields.
+
+    If the sender forwarded a text and added nothing, that text does not count as quoted.
+    """
     spans: list[tuple[int, int]] = []
     at, is_bare, has_marks = 0, True, False
     for found in _QUOTE.finditer(lines):

@@ -22,8 +22,8 @@ _ABSOLUTE_TOLERANCE, _RELATIVE_TOLERANCE = 0.1, 0.0005  # the least gain in log-
 class Problem(NamedTuple):
     """The data to fit. Each example has a few candidate classes, and the first is its true one."""
 
-    evidence: Array  # [candidate, example, shared weight]
-    classes: Array  # [candidate, example]
+    evidence: Array  # [candidate, example, input]; each input has a weight that all classes share
+    classes: Array  # [candidate, example]: the index of the candidate's class
     offsets: Array  # [candidate, example]: the fixed part of the score, which is not fitted
     lengths: Array  # [example]
     n_classes: int
@@ -57,9 +57,9 @@ class Problem(NamedTuple):
 
 
 class Pull(NamedTuple):
-    """A penalty matrix or Hessian: dense among the shared weights, and diagonal for the rest."""
+    """A penalty matrix or Hessian: dense for the weights that all classes share, else diagonal."""
 
-    shared: Array  # [shared weight, shared weight]
+    shared: Array  # the square matrix for the weights that all classes share
     by_class: Array  # the diagonal for the classes' biases, and then for their slopes
 
     def times(self, weights: Array) -> Array:
@@ -74,7 +74,7 @@ class Pull(NamedTuple):
 def minimise(problem: Problem, centre: Array, pull: Pull, floors: Array) -> Array:
     """Find the weights, none below its floor, that minimise log-loss + pull × (w - centre)² / 2.
 
-    Newton's method always starts from the centre, so the result depends on the data alone.
+    Newton's method starts at `centre`, not at the last fit, so the same data gives the same result.
     """
 
     def assess(weights: Array) -> tuple[float, Array]:

@@ -21,8 +21,9 @@ from stream_nb.core.jit import (
 )
 
 SIZE = 2000
-MAX_KEYS = 2_000_000  # the most feature keys in the sample, so it holds fewer long messages
-_MAIL_SCALE = 3  # mail gets a sample this many times larger, to include enough of its rare errors
+MAX_KEYS = 2_000_000  # caps the sample's total feature keys; if messages are long, fewer fit in
+# Mail is rarely misclassified, so its sample is this many times larger, to include enough errors.
+_MAIL_SCALE = 3
 MEMBER = np.dtype(
     [("hash", "<u8"), ("column", "<i8"), ("copies", "<i8"), ("start", "<i8"), ("length", "<i8")]
 )
@@ -30,7 +31,7 @@ NO_LIMIT = 2**64 - 1
 GONE = -1  # a column number that means "no class", or that an example has left the sample
 
 _SURE_EXAMPLES = 100
-_MEMORY = 12  # accuracy (`right`) and confidence (`sure`) are means of about this many examples
+_MEMORY = 12  # the moving averages of accuracy and confidence span about this many examples
 _FAIR = 0.4
 
 
@@ -44,7 +45,7 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, members: Array, keys: Array, memory: Memory, room: int = 0) -> Sample:
         state = record(
-            limit=np.uint64,  # larger hashes are not admitted
+            limit=np.uint64,  # an example whose content hash is above this is not sampled
             right=np.float64,
             sure=np.float64,
             last_column=np.int64,
@@ -71,11 +72,14 @@ class Sample(NamedTuple):
         return bool(as_python(is_closed)(self.state.view(np.recarray)[0], examples))
 
     def held(self) -> tuple[Array, Array]:
-        """Return the members that have not been unlearned, and their keys."""
+        """Return the sampled examples that have not been unlearned, and their feature keys."""
         return _packed(self._alive(), self.keys)
 
     def chosen(self, has_mail: bool) -> tuple[Array, Array, Memory]:
-        """Return as many of the lowest-hashed members as fit, their keys, and the new state."""
+        """Choose the examples that stay: those with the smallest hashes, up to the size limits.
+
+        Return them, their feature keys, and `memory` with its `limit` lowered to bar the rest.
+        """
         members, memory = self._alive(), self.memory
         _, firsts, which = np.unique(members["hash"], return_index=True, return_inverse=True)
         copies = np.bincount(which, members["copies"], len(firsts))
@@ -130,10 +134,10 @@ def has_room(sample: Sample, count: int) -> bool:
 
 @inlined
 def note_verdict(sample: Sample, right: bool, confidence: float) -> None:
-    """Update the running averages of the model's accuracy and confidence, for `is_closed`.
+    """Update the running averages of the model's accuracy and confidence.
 
-    If users report only mistakes, accuracy falls far below confidence. Those examples are learned
-    but not sampled, since weights fitted on them would treat good evidence as misleading.
+    If users label only mistakes, accuracy falls far below confidence, and `is_closed` stops the
+    sampling (not the learning): weights fitted on mistakes would treat good evidence as misleading.
     """
     state = sample.state[0]
     state.right += (right - state.right) / _MEMORY

@@ -74,18 +74,21 @@ LIKELIHOOD, RARE, LOPSIDED, STRONGEST, DISTINCTIVE = map(u64, range(KINDS))
 # An extra row of `Scores.evidence` for a running product of likelihoods, to take fewer logs.
 _PRODUCT = u64(KINDS)
 
-# Rows of `smoothing`: 1 / α, the class's share of a group's counts, log P(an unseen feature), and
-# a factor that shrinks DISTINCTIVE evidence for a large class, which has seen more by chance.
+# The rows of `Scoring.smoothing`, each with a value per class: 1 / α; the class's share of a
+# feature group's counts; log P(an unseen feature); and a factor that shrinks DISTINCTIVE evidence
+# for a large class, because a large class contains more features by chance alone.
 _PER_ALPHA, _USUAL, _LOG_UNSEEN, _PER_SIZE = map(u64, range(4))
 
 _MAX_PRODUCT = 1e270  # take a product's log at this size, before one more factor can overflow it
 _COMMON_SHARE = 0.02  # RARE evidence is halved for a feature found in this share of the examples
-_MAIL_RARITY = 4  # a model of mail divides that share by this
+_MAIL_RARITY = 4  # a model that has learned mail divides `_COMMON_SHARE` by this
 # These multipliers bring each kind of evidence to about the size of the log-likelihood.
 _RARE_UNIT, _LOPSIDED_UNIT, _DISTINCTIVE_UNIT = 4.0, 8.0, 2.0
 _LOG_TYPICAL_WORDS = 2.5
 _MIN_DISTINCTIVE_CLASSES = 4  # with fewer classes, DISTINCTIVE evidence is not used
-_NO_EXAMPLES = 1e-9  # avoids a prior of zero for a class that `starter` adds, with no examples
+# The size assumed for a class with no examples, so that its prior is not zero. The `starter`
+# setting adds such classes, to answer from a sentiment lexicon until there are labels.
+_NO_EXAMPLES = 1e-9
 # If the likeliest of three or more classes misses its threshold, another class may be the answer,
 # but only with at least this probability.
 _PLAUSIBLE = 0.1
@@ -102,7 +105,8 @@ CLASS = np.dtype(
         ("bias", np.float64),
         ("slope", np.float64),
         ("log_prior", np.float64),
-        # The prior with `prior_examples` more in each class. Used if a message has a known feature.
+        # The log prior, smoothed by adding `prior_examples` to each class's number of examples.
+        # It is used in place of `log_prior` if a message has any feature that has been learned.
         ("softened_log_prior", np.float64),
         ("starter_base", np.float64),
         ("starter_slope", np.float64),
@@ -118,7 +122,7 @@ class Scoring(NamedTuple):
     weights: Array  # [group, kind of evidence]
     smoothing: Array  # [group, term, column]; the four terms are described at `_PER_ALPHA`
     distinctiveness: Array  # [how many classes have seen a feature]; empty if it is not used
-    ignored: Array  # the keys of words that `familiarity` does not count
+    ignored: Array  # the keys of stop words, which `familiarity` omits from a message's words
     state: Array
 
     @classmethod
@@ -129,9 +133,10 @@ class Scoring(NamedTuple):
             min_confidence=float,
             cut=float,  # the least confidence that meets the `precision` setting, or zero
             too_few_labels=bool,
-            familiar=float,  # the least `familiarity` of a familiar message
+            # A message is unfamiliar if its likeliest class has seen under this share of its words.
+            familiar=float,
             stale=bool,
-            prior_examples=float,  # added to every class's examples
+            prior_examples=float,  # added to each class's count of examples, to smooth the priors
             unfixed_share=float,  # the prior probability left for classes with no fixed prior
             least_alpha=float,
             examples=float,
@@ -165,13 +170,13 @@ class Scoring(NamedTuple):
 class Scores(NamedTuple):
     """The working values and results for one message. Each thread that scores has its own."""
 
-    known: Array  # [group]: how many of the message's features the model has
+    known: Array  # [group, such as words or pairs]: how many of the message's features are known
     evidence: Array  # [group, kind, column], before `damping`; set only where `known` is not zero
     damping: Array  # [group, kind]: scales down a sum over many features, as they are correlated
     factors: Array  # [group, kind]: the damping times the weight
     weighed: Array  # [column]: the sum of the evidence times the factors
-    labelled: Array  # [column]: how often this very text was given the class
-    bases: Array  # [class]: log prior + bias + slope × `length_term`
+    labelled: Array  # [column]: how many times this exact text was learned with each class's label
+    bases: Array  # [class]: log prior + bias + slope × `length_term` (for the message's length)
     by_starter: Array  # [class]: what the sentiment lexicon (`starter`) added to the log score
     log_scores: Array  # [class]
     probabilities: Array  # [class]
@@ -216,7 +221,7 @@ def refresh(counts: Counts, scoring: Scoring) -> None:
         per_token = all_alphas / (sum_of(counts.totals[group, :width]) + classes)
         for column in range(u64(0), u64(width), u64(LANES)):
             tokens = load(counts.totals, (group, column))
-            if state.weighted:  # α is in proportion to the class's share of this group's counts
+            if state.weighted:  # scale the pseudo-count by the class's share of this group's counts
                 alpha, vocabulary = (tokens + 1.0) * per_token, counts.vocabulary[group]
             else:
                 alpha, vocabulary = tokens * 0.0 + state.alpha, sum_of(counts.vocabulary)
@@ -244,7 +249,10 @@ class _Terms(NamedTuple):
 
 
 class _Sums(NamedTuple):
-    """Running sums of evidence for four classes. `_finish` adds what zero counts contribute."""
+    """Running sums of evidence, for four classes at once (one in each SIMD lane).
+
+    `_finish` later adds the evidence from features whose count in a class is zero.
+    """
 
     product: Lanes
     rare: Lanes
@@ -289,9 +297,10 @@ def weigh(counts: Counts, scoring: Scoring, found: Array, scores: Scores) -> boo
 def _add_features(
     counts: Counts, scoring: Scoring, found: Array, sums: Array, rare_sum: float, square_sum: float
 ) -> tuple[U64, int, float, float, float]:
-    """Add features from `found` to the sums, until the feature group changes or overflow nears.
+    """Add features from `found` to `sums`, until their group changes or a product nears overflow.
 
-    Returns how many were taken, how many of those are known, their total rarity, and the two sums.
+    Returns how many features were read, how many of them the model has seen, the total rarity of
+    the seen ones, and the updated `rare_sum` and `square_sum`.
     """
     state, group = scoring.state[0], group_of(found[0].key)
     smoothing, least_key = scoring.smoothing[group], key_of(group, u64(0))
@@ -404,7 +413,8 @@ def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -
         store(sums, (LOPSIDED, column), lopsided * _LOPSIDED_UNIT)
         distinctive = load(sums, (DISTINCTIVE, column)) * load(smoothing, (_PER_SIZE, column))
         store(sums, (DISTINCTIVE, column), distinctive)
-        # Log odds ratio: the class's share of the feature that favours it most, to its usual share.
+        # Take the feature that favours the class most. The evidence is the log odds ratio between
+        # the class's share of that feature's counts (usual + lean) and its `usual` share.
         lean = load(sums, (STRONGEST, column))
         odds = 1.0 + lean / (larger(1.0 - usual - lean, 1e-15) * usual)
         store(sums, (STRONGEST, column), log(odds))
@@ -412,7 +422,7 @@ def _finish(sums: Array, smoothing: Array, rare_sum: float, square_sum: float) -
 
 @inlined
 def _damp(scoring: Scoring, known: int, rarities: float, damping: Array) -> None:
-    """Fill in a group's damping, which is one over the root of how many features were summed."""
+    """Fill `damping` with a multiplier for each kind of evidence: as a rule, 1 / √feature count."""
     damped = 1 / math.sqrt(known) if known and scoring.state[0].weighted else 1.0
     for kind in range(u64(KINDS)):
         damping[kind] = 1.0 if kind == STRONGEST else damped
@@ -457,9 +467,10 @@ def score(
     if suspect or is_alternative or (quoted and not words):
         as_usual, share = _spam_probability(scoring, scores), words / max(words + quoted_words, 1)
         weight, bar = 1.0, 0.5
-        if is_alternative:  # the "quote" is a MIME alternative, all that some mail clients show
+        # If the "quote" is really a MIME alternative part, some mail clients show only that part.
+        if is_alternative:
             share = 0.0
-        elif scores.known[HEADER_PAIRS]:  # a mail: a quoted footer must not outweigh its body
+        elif scores.known[HEADER_PAIRS]:  # in a mail, a quoted footer must not outweigh the body
             weight, bar = 1 - share, _SURELY_SPAM
         log_total = _combine(scoring, scores, informed, words + quoted_words, share, weight)
         if words and _spam_probability(scoring, scores) <= max(as_usual, bar):
@@ -486,7 +497,7 @@ def _combine(
 ) -> float:
     """Turn the evidence into probabilities, and return the log of the normalising constant.
 
-    `new` scales the evidence of the new text, and `quote` that of the quoted text.
+    `new` scales the evidence of a message's unquoted text, and `quote` that of its quoted text.
     """
     width = u64(len(scores.weighed))
     for column in range(u64(0), width, u64(LANES)):
@@ -551,7 +562,7 @@ def _mix_in_starter(scoring: Scoring, features: Array, log_total: float, scores:
 
 @inlined
 def _recall(counts: Counts, scoring: Scoring, text: U64, log_total: float, scores: Scores) -> None:
-    """Let labels learned for this exact text outvote its score, so that corrections take effect."""
+    """Let the labels learned for this exact text outweigh the prediction, so corrections work."""
     labelled = scores.labelled
     for column in range(u64(len(labelled))):
         labelled[column] = 0
@@ -597,8 +608,8 @@ def familiarity(
 def decide(scoring: Scoring, probabilities: Array, doubtful: bool) -> int:
     """Return the likeliest class that reaches its threshold, or -1 for none.
 
-    A `doubtful` message, which is unfamiliar or has no evidence, gets -1 if `min_confidence` or
-    `precision` is set.
+    A message is `doubtful` if the model knows too few of its words, or none of its features. Such
+    a message gets -1 if the `min_confidence` or `precision` setting is in use.
     """
     state, choice, confidence, top = scoring.state[0], -1, -1.0, 0.0
     if doubtful and (state.min_confidence or state.cut):

@@ -15,11 +15,13 @@ NOT_SENTIMENT = -math.inf, 0.0
 _LINES = {"neutral": (0.5, 0.0), "negative": (0.225, -0.45), "positive": (-0.225, 0.45)}
 
 _WORTH = 50  # the `starter` lexicon and the learned counts weigh about the same at 50 examples
-_ENOUGH = 1000  # from this many examples on, the starter is ignored
+_ENOUGH = 1000  # from this many examples on, the lexicon's prediction is ignored
 
 
 def lines(settings: ModelSettings, learned: list[Label]) -> dict[Label, tuple[float, float]]:
-    """Return the base and slope of each sentiment class, keyed by the model's spelling of it.
+    """Return each sentiment class's (intercept, slope), keyed by the model's name for the class.
+
+    A class's score is a straight-line function of the sum of a text's word ratings.
 
     >>> list(lines(ModelSettings.of(starter="sentiment"), ["Positive"]))
     ['neutral', 'negative', 'Positive']
@@ -33,7 +35,7 @@ def lines(settings: ModelSettings, learned: list[Label]) -> dict[Label, tuple[fl
 
 @inlined
 def say(examples: float) -> float:
-    """Return the weight, from 0 to 1, of the lexicon's probabilities against the learned ones."""
+    """Return the sentiment lexicon's share, 0 to 1, in a blend with the learned probabilities."""
     return _WORTH / (_WORTH + examples) * max(1 - examples / _ENOUGH, 0.0)
 
 

@@ -1,7 +1,7 @@
 """One step of the model: score a message, learn it, or unlearn it.
 
 When a step needs something that only Python can do, such as growing an array, it returns a stop
-code. `model` does that work and calls again. Single messages and batches both go through `_step`.
+code. model.py does that work and calls again. Single messages and batches both go through `_step`.
 """
 
 from typing import NamedTuple
@@ -56,9 +56,10 @@ from stream_nb.core.scoring import (
     weigh,
 )
 
-LEAVE_OUT = 8  # with SCORE: as if this example had not been learned
+LEAVE_OUT = 8  # a flag to add to SCORE: score the example as if it had not been learned
 
-# Stop codes that mean the step is over, though Python may have to tidy up after it.
+# Compiled code returns a stop code to Python after a step (scoring, learning or unlearning one
+# message). These codes mean that the step is over, though Python may have to tidy up after it.
 DONE, NOT_THERE, OVER_CAP, EMPTY_CLASS = range(4)
 # Stop codes that mean Python must prepare something, and then run the step again.
 NEEDS_FIT, NEEDS_CLASS, TABLE_FULL, NAMES_FULL, SAMPLE_FULL = range(4, 9)
@@ -72,7 +73,7 @@ class Arrays(NamedTuple):
     scoring: Scoring
     names: Names
     sample: Sample
-    label_hashes: Array  # [column]
+    label_hashes: Array  # a hash of each class's label, indexed by the class's column
     state: Array
     work: Workspace
     scores: Scores
@@ -104,7 +105,8 @@ def _before_whole_text(features: Array) -> int:
 def _sampled(features: Array, quote: Array) -> int:
     """Return how many of an example's features to store in the sample used for fitting weights.
 
-    The last feature is the whole text's hash. It is kept only as a divider before those in `quote`.
+    `features` ends with a hash of the whole text. That hash is stored only if the example has
+    quoted text, to separate the example's own features from the quoted text's features (`quote`).
     """
     return len(features) + len(quote) if len(quote) else _before_whole_text(features)
 
@@ -113,7 +115,8 @@ def _sampled(features: Array, quote: Array) -> int:
 def _take_out(packed: Array, features: Array, column: int) -> bool:
     """Subtract an example's features, or return False and change nothing if it was not learned.
 
-    A missing feature means it was not learned, unless the model has evicted features to stay small.
+    If the counts lack one of its features, the example is taken as never learned. That check is
+    skipped once the model has evicted features to stay small.
     """
     arrays = unpack(packed)
     if column < 0:
@@ -140,7 +143,10 @@ def _unlearn(arrays: Arrays, features: Array, quote: Array, column: int) -> int:
 
 @inlined
 def _offer(packed: Array, features: Array, quote: Array, column: int, scored: bool) -> bool:
-    """Add an example to the sample if it qualifies. Return False if the sample must grow first."""
+    """Add an example, if it qualifies, to the sample that the weights are fitted on.
+
+    Return False if the sample needs more room first.
+    """
     arrays = unpack(packed)
     sample, probabilities = arrays.sample, arrays.scores.probabilities
     sampled = arrays.work.features[: _sampled(features, quote)]
@@ -149,8 +155,8 @@ def _offer(packed: Array, features: Array, quote: Array, column: int, scored: bo
         return True
     if not sampling.has_room(sample, len(sampled)):
         return False
-    # Track accuracy, to notice if users report only mistakes. Skip a repeat of the last label: a
-    # run of one label, as in a sorted file, says nothing about how examples are being picked.
+    # Track accuracy, to notice if users report only mistakes. Skip an example with the same label
+    # as the previous one: in a sorted file, say, such repeats reveal nothing about what users pick.
     if arrays.state[0].fitted and column != sample.state[0].last_column:
         if not scored:
             _score(packed, features, quote)
@@ -225,7 +231,8 @@ def _step(packed: Array, data: bytes, at: int, action: int, column: int) -> Outc
         left_out = action & LEAVE_OUT != 0 and examples[column] > 1
         if left_out:
             examples[column] -= 1
-        # When leaving out, skip the whole-text feature, or a duplicate's label would decide alone.
+        # In leave-one-out scoring, skip the feature that is a hash of the whole text. Otherwise, if
+        # the text was learned twice, the other copy's label alone would decide the answer.
         weighed = _before_whole_text(features) if action & LEAVE_OUT else count
         informed, recalled = _score(packed, features[:weighed], quote)
         recalled |= weighed < count and is_known(arrays.counts, features[weighed].key)
@@ -250,10 +257,10 @@ def _step(packed: Array, data: bytes, at: int, action: int, column: int) -> Outc
 class Batch(NamedTuple):
     """What to do with each message. A label is an index into the batch's own list of labels."""
 
-    actions: Array  # [message]
-    labels: Array  # [message]
+    actions: Array  # one for each message
+    labels: Array  # one for each message
     columns: Array  # [label]: its column in the model, or -1
-    places: Array  # for each class of the model, the number that its label has in this batch
+    places: Array  # for each class of the model, its index in the batch's list of labels
 
 
 class Out(NamedTuple):
@@ -272,7 +279,10 @@ class Out(NamedTuple):
 
 @brief_entry
 def run_one(packed: Array, data: bytes, action: int, column: int) -> tuple[int, int, int, bool]:
-    """Take one step. Return (stop code, choice, feature count, unfamiliar or without evidence)."""
+    """Score, learn or unlearn one message. Return (stop code, choice, feature count, doubtful).
+
+    `doubtful` means the message is unlike its likeliest class's examples, or gives no evidence.
+    """
     outcome = _step(packed, data, i64(0), action, column)
     doubtful = outcome.unfamiliar or not (outcome.informed or outcome.recalled)
     return outcome.stop, outcome.choice, outcome.features, doubtful
@@ -318,7 +328,7 @@ def refresh_if_stale(packed: Array) -> None:
 
 @entry
 def weigh_each(packed: Array, keys: Array, evidence: Array) -> None:
-    """Fill in `evidence[feature, kind, class]`, scoring each known feature as a whole message."""
+    """Fill in `evidence[feature, kind, class]` by scoring each feature in `keys` on its own."""
     arrays = unpack(packed)
     one = arrays.work.features[:1]
     for index, key in enumerate(keys):

@@ -51,8 +51,8 @@ class Access:
 def in_parts(work: Callable[[slice], None], contents: Sequence[Content]) -> None:
     """Call `work` for each part of a batch, on as many threads as are worth starting.
 
-    `ThreadPoolExecutor` is slower on batches of a thousand, and refuses work once the program's
-    main thread has ended.
+    This starts its own threads because `ThreadPoolExecutor` is slower on batches of a thousand
+    messages, and refuses work once the program's main thread has ended.
     """
     some = contents[:: len(contents) // 16 + 1]
     lengths = [len(text_of(one)) if isinstance(one, Content) else 0 for one in some]

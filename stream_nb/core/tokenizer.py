@@ -43,7 +43,7 @@ _unescaped = lru_cache(1024)(html.unescape)
 # "Settled" characters: NFKC never changes them, or `character_table` makes the same change anyway.
 # Most text holds only these, and so skips NFKC.
 _SETTLED_RANGES = [
-    "……",  # NFKC makes this three dots. It is so common that we replace it ourselves
+    "……",  # the range from … to …; NFKC makes it "...", but it is so common that we do so ourselves
     *("\0\x7f", "Àı", "Ĵľ", "Łň", "Ŋž", "Αώ", "Ѐ҂"),
     *("\u200d\u200d", "‒‖", "‘‣", FIELD_BREAK * 2, "€€"),
     *("\u3000】", "ぁゖ", "ァー", "一\u9fff", "가힣", "！～"),
@@ -128,9 +128,10 @@ def _code_point(data: Any, at: int) -> tuple[int, int]:
 def decode(
     data: bytes, at: int, table: Array, chars: Array, offsets: Array, count: int
 ) -> tuple[int, int]:
-    """Append one section of valid UTF-8 to `chars`, and each character's position to `offsets`.
+    """Decode valid UTF-8 from `data[at:]`, up to the next separator byte such as `END_OF_QUOTE`.
 
-    Returns the position of the byte that ends the section, and the new number of characters.
+    Appends each character to `chars`, and its byte position to `offsets`. Returns the position at
+    which decoding stopped, and the new number of characters.
     """
     while at < len(data) and data[u64(at)] < END_OF_QUOTE:
         offsets[u64(count)] = at
@@ -141,7 +142,7 @@ def decode(
         point, at = _code_point(data, at)
         if point < TABLE_SIZE:
             char = table[u64(point)]
-        else:  # above the table, planes 2 and 3 are Han; the rest are tags, selectors, private use
+        else:  # Unicode planes 2 and 3 are Han; higher ones hold tags, selectors and private use
             char = (UNSPACED if point < 0x40000 else INVISIBLE) << KIND_SHIFT | point
         chars[u64(count)] = char
         count += char >> KIND_SHIFT != INVISIBLE
@@ -167,7 +168,9 @@ def fold_lookalikes(data: bytes, twins: Array, chars: Array, offsets: Array, len
                 is_disguised |= script == LATIN
                 break
         start, scripts = end + 1, 0
-    if is_disguised:  # other words may consist only of look-alikes, so try the whole text as Latin
+    # A Latin word was disguised with look-alike letters. Other words may consist wholly of
+    # look-alikes, which the loop above misses, so try to respell the whole text as Latin.
+    if is_disguised:
         _respell(data, twins[LATIN], chars, offsets, i64(0), length)
 
 
@@ -198,7 +201,7 @@ TOKEN = np.dtype(
         ("start", np.int32),  # its characters are chars[start:end]
         ("end", np.int32),
         ("kind", np.int32),
-        ("spelling", np.int32),  # index of the token shown as its name: itself, or its stem
+        ("spelling", np.int32),  # index of the token to display for this one: itself or its stem
         ("negated", np.bool_),
         ("rating", np.float32),
     ],
@@ -364,7 +367,7 @@ def _other_token(chars: Array, at: int, kind: int) -> tuple[int, int, int, int]:
 
 @compiled
 def split_headers(chars: Array, at: int, length: int, tokens: Array, count: int) -> int:
-    """Append a token for each run between spaces in `chars[at:length]`; return the new count."""
+    """Append each space-separated word of `chars[at:length]` to `tokens`; return the new count."""
     while at < length:
         start = at
         while chars[at] >> KIND_SHIFT != SPACE:

@@ -40,7 +40,8 @@ _OWN_DEFAULTS: dict[str, tuple[float, ...]] = {
     "header_pair": (0.05, 0.2, 0.0, 0.2, 0.1),
     "header_gram": (0.05, 0.2, 0.0, 0.2, 0.1),
     "quoted_word": (0.0, 0.0, 0.0, 0.0, 0.0),
-    "quote": (0.2, 0.0, 0.0, 0.0, 0.0),  # quoted text has one score, so only one weight is used
+    # The quoted text of a message is scored as a whole, so only the first weight is used.
+    "quote": (0.2, 0.0, 0.0, 0.0, 0.0),
 }
 _DEFAULTS = {
     name: _OWN_DEFAULTS.get(name, (0.2, 0.1, 0.1, 0.1, 0.1))
@@ -48,8 +49,9 @@ _DEFAULTS = {
     if name != GROUP_NAMES[TEXTS]
 }
 # A mail model has twice as many weights and few mistakes to fit them on, so it is regularised more.
-# A mail's common features come in blocks, such as a list's footer, so its defaults trust rare ones.
 _MAIL_PULL = 4
+# In mail, common features tend to occur together, as in a mailing list's footer, and so repeat the
+# same evidence. These default weights therefore rely on rare features instead.
 _MAIL_DEFAULTS = {
     name: own if "quote" in name else (0.0, 0.2, 0.0, 0.3, own[-1])
     for name, own in _DEFAULTS.items()
@@ -57,10 +59,13 @@ _MAIL_DEFAULTS = {
 _PRIOR_EXAMPLES = 20  # added to each class's count, so that the first labels barely move the prior
 _MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 _FEW_EXAMPLES = 200
-# A saved fit goes stale as a model grows: with n times the examples, its weight is 1 / n**_FADING.
+# Fitted weights that were loaded from a file count for less as the model grows. Once the model has
+# n times as many examples, their influence is multiplied by 1 / n**_FADING.
 _FADING = 2
 _RECENT_LABELS = 8
-_MOST_FAMILIAR = 2 / 3  # a text with this share of known words is familiar, whatever the fit says
+# A text with at least this share of known words is never flagged as unfamiliar, even if the fitted
+# threshold is higher.
+_MOST_FAMILIAR = 2 / 3
 _CANDIDATES = 16  # classes that an example is scored against, its own included
 
 
@@ -81,7 +86,7 @@ _ON_MISTAKES = _Restraint(8, 2, 4, 0.4, 0)
 
 
 def defaults(settings: ModelSettings) -> Weights:
-    """Return the weights in force until the first fit, and for any group that a fit omits."""
+    """Return the weights used before the first fit, and for any feature group that a fit omits."""
     if settings.weighted:
         return Weights(groups=_DEFAULTS, prior_examples=_PRIOR_EXAMPLES, familiar=None)
     return Weights(groups=dict.fromkeys(_DEFAULTS, (1.0,)))
@@ -106,7 +111,8 @@ class Fit:
         self._usual = _ON_MAIL if (is_mail := arrays.counts.has_mail) else _USUAL
         self._firmness, centres = (_MAIL_PULL, _MAIL_DEFAULTS) if is_mail else (1, _DEFAULTS)
         self._defaults = np.reshape([centres[name] for name in self._names], (-1, KINDS))
-        # Pick rival classes with the default weights, so the result does not depend on past fits.
+        # Each example is fitted against a few wrong classes. Choose those with the default weights,
+        # so that the result does not depend on past fits.
         scoring = Scoring.new(settings, arrays.scoring.classes["column"].tolist())
         scoring.weights[groups], scoring.state["prior_examples"] = self._defaults, _PRIOR_EXAMPLES
         held = _held_out(arrays._replace(scoring=scoring, scores=Scores.new(scoring)), groups)
@@ -123,8 +129,9 @@ class Fit:
             growth = np.log((examples + _PRIOR_EXAMPLES) / (table[4] + _PRIOR_EXAMPLES))
             self._kept = math.exp(-_FADING * np.abs(growth).mean())
             self._sampled += self._kept * past.sampled
-            # The examples learned since loading may cover only a few classes. To keep that from
-            # raising those classes' biases, use each class's share of recent labels as its prior.
+            # The examples learned since the model file was loaded may cover only a few classes,
+            # whose biases would then be fitted too high. To prevent that, use each class's share
+            # of the recent labels as its prior.
             self._recent = (past.recent + self._recent)[-max(len(self._recent), _RECENT_LABELS) :]
             recent = np.array([self._recent.count(label) + 1e-9 for label in labels])
             offsets = offsets + np.log(recent / examples.clip(1))
@@ -134,9 +141,10 @@ class Fit:
     def weights(self, confidence: float | None) -> Weights:
         """Find the best weights, or return the defaults if there are too few examples.
 
-        If users are reporting only mistakes, pass the current mean `confidence`. Learning only
-        mistakes makes the counts look unreliable, so the likelihood weights get a higher floor.
-        It also makes the classes' counts more alike, so scores are scaled to keep that confidence.
+        If users label only the model's mistakes, pass the model's current mean `confidence`.
+        Learning only from mistakes has two effects. The counts look unreliable, so the likelihood
+        weights get a higher minimum. The classes' counts grow more alike, so the scores are scaled
+        to keep the mean confidence at `confidence`.
         """
         problem = self._problem
         if self._sampled < _MIN_EXAMPLES:
@@ -147,7 +155,8 @@ class Fit:
             return self._named(self._best()[0])
         best = self._best(_ON_MISTAKES)[0]
         priors, low, high = np.zeros_like(best), 0.1, 10.0
-        problem.split(priors)[1][:] = self._log_priors  # as biases, so `factor` scales them too
+        # Put the log priors where a weight vector has its class biases, so `factor` scales both.
+        problem.split(priors)[1][:] = self._log_priors
         for _ in range(12):
             factor = (low * high) ** 0.5
             found = factor * (best + priors) - priors
@@ -155,7 +164,7 @@ class Fit:
         return self._named(found).model_copy(update={"confidence": confidence})
 
     def precedent(self) -> Precedent | None:
-        """Summarise this fit, for a model file that is saved without its sampled examples."""
+        """Summarise this fit, for a model file that omits the examples that the fit was made on."""
         if not len(self._problem.lengths):
             return self._past
         found, pull = self._best()
@@ -184,7 +193,7 @@ class Fit:
         return minimise(self._problem, centre, pull, lowest), pull
 
     def _with_past(self, past: Precedent, centre: Array, pull: Pull) -> tuple[Array, Pull]:
-        """Merge two penalties: for moving from the defaults, and from a saved fit's weights."""
+        """Merge two penalties: one pulls towards the default weights, one towards saved weights."""
         groups, size = past.weights.groups, len(pull.shared)
         theirs = [(name, kind) for name in groups for kind in range(len(groups[name]))]
         ours = [(name, kind) for name in self._names for kind in range(KINDS)]
@@ -234,11 +243,14 @@ class Fit:
 class _HeldOut(NamedTuple):
     """Each example's leave-one-out evidence for a few candidate classes, its true class first."""
 
-    evidence: Array  # [candidate, example, group and kind], minus that of the true class
+    # The candidate's evidence minus the true class's, for each feature group and kind of evidence.
+    evidence: Array  # [candidate, example, group × kind]
     classes: Array  # [candidate, example]
     stands_for: Array  # [candidate, example]: 1 / the chance that this candidate was sampled
-    lengths: Array  # [example]
-    familiarities: Array  # [example]; NaN for one that was learned more than once
+    lengths: Array  # [example]: the log of its number of known words, relative to a typical text
+    # [example]: the share of the example's words that its likeliest class has seen, or NaN if the
+    # example was learned more than once.
+    familiarities: Array
 
 
 def _held_out(arrays: Arrays, groups: Array) -> _HeldOut:

@@ -22,9 +22,10 @@ DEFAULT_WEIGHTS = {"counts": 0.6, "values": 0.05, "magnitudes": 0.01}
 MIN_EXAMPLES = 20  # with fewer examples, the default weights are used
 SAMPLE_SIZE = 2000
 
-_SAMPLE_CHARS = 4_000_000  # limits a sample's total text, so long messages make a smaller one
+_SAMPLE_CHARS = 4_000_000  # limits the sample's total text, so it holds fewer messages if long
 _PULL, _BIAS_PULL = 10.0, 3.0  # the penalty's strength, for the weights and the classes' biases
-_ACCURACY_GIVEN_UP = 0.0015  # the accuracy that may be lost by not encoding the easiest messages
+# The slow encoder is skipped where Naive Bayes alone is surest. This much accuracy may be lost.
+_ACCURACY_GIVEN_UP = 0.0015
 
 
 class EncodedExample(NamedTuple):
@@ -38,14 +39,16 @@ class EncodedExample(NamedTuple):
 
 
 class EncodedSample:
-    """A sample of examples for fitting. The smallest hashes are kept, whatever the order given."""
+    """A sample for fitting: the examples with the smallest hashes, whatever order they came in."""
 
     NO_LIMIT = 2**56
 
     def __init__(self) -> None:
         self.members: dict[int, tuple[EncodedExample, int]] = {}  # hash: (example, times learned)
         self.limit = self.NO_LIMIT  # only examples with a smaller hash may join the sample
-        self.awaited = 0  # if loaded without its sample, how many examples a refit waits for
+        # If a model file was saved without its sample, the file's weights are not refitted until
+        # the new sample has this many examples.
+        self.awaited = 0
 
     def add(self, example: EncodedExample, copies: int) -> None:
         """Add copies of an example, or remove them if `copies` is negative."""
@@ -69,7 +72,7 @@ class EncodedSample:
         return sample
 
     def is_awaited(self) -> bool:
-        """Tell whether the sample is still too small to replace the weights from a model file."""
+        """Tell whether a refit must wait for more examples, and keep the model file's weights."""
         if len(self.members) >= self.awaited:
             self.awaited = 0
         return self.awaited > 0
@@ -105,7 +108,7 @@ def fit(evidence: Table, log_priors: Table, columns: NDArray[Any]) -> tuple[Tabl
 
 
 def confidence_to_ask_below(of_counts: Table, of_both: Table) -> float:
-    """Find the confidence above which the counts' answer is good enough to skip the encoder.
+    """Find the confidence above which the Naive Bayes answer is good enough to skip the encoder.
 
     `of_counts` and `of_both` are a sample's probabilities without and with the encoder. The loss of
     accuracy is estimated from `of_both`, as the sample has too few mistakes to measure it.

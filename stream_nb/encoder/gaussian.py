@@ -128,7 +128,7 @@ class Solved(NamedTuple):
         return self._evidence(distances, sizes)
 
     def _evidence(self, distances: Table, sizes: Table) -> Table:
-        """Return log-likelihoods, shrinking distances to small classes, whose means are unsure."""
+        """Return log-likelihoods. Distance from a small class counts less: its mean is unsure."""
         return np.asarray(-0.5 * self.freedom * distances * sizes / (sizes + 1))
 
 

@@ -22,18 +22,21 @@ from stream_nb.settings import ModelSettings
 # A model with the `starter` setting begins with a sentiment lexicon. The encoder's share of the
 # score then grows with the number of examples, and is one half at this many.
 _STARTER_EXAMPLES = 40
-_FEW_IN_A_CLASS = 10  # a model has few examples if its classes average fewer than this
-_FITTED_WITH_VECTORS = "encoder", "encoder_biases", "left_out"  # fields of `Weights`
+# With fewer examples per class than this, on average, the priors are evened out and
+# `encode_below="auto"` encodes every message.
+_FEW_IN_A_CLASS = 10
+# The fields of `Weights` that are fitted on the encoder's vectors.
+_FITTED_WITH_VECTORS = "encoder", "encoder_biases", "left_out"
 _TINY = 1e-300
-_CHUNK = 4096  # vectors that are held as floats at a time
+_CHUNK = 4096  # how many stored vectors are decoded into floats at a time, to limit memory use
 
 
 class EncoderModel(Model):
-    """Scores by Naive Bayes counts, and also by the text's vector if the counts are unsure."""
+    """Scores a text by Naive Bayes and, if that is unsure, by its sentence embedding too."""
 
     def __init__(self, settings: ModelSettings, fits_itself: bool = True) -> None:
         super().__init__(settings, fits_itself)
-        self.gaussians = Gaussian(), Gaussian()  # one for each of `_views`
+        self.gaussians = Gaussian(), Gaussian()  # for the vectors, and for their absolute values
         self._examples = EncodedSample()
         self._prefix = prefix_for(str(settings.encoder_sha256))
 
@@ -43,7 +46,7 @@ class EncoderModel(Model):
         return self._score_with(contents, {})
 
     def _score_with(self, contents: Sequence[Content], vectors: dict[int, str]) -> Results:
-        """Score messages. `vectors` holds any that are already encoded, by row."""
+        """Score messages. `vectors` maps an index in `contents` to its vector, if already known."""
         encoder = load(self.settings)
 
         def encode_unsure() -> tuple[Results, list[int]]:
@@ -85,7 +88,10 @@ class EncoderModel(Model):
         return [row for row in rows if text_of(contents[row]).strip()]
 
     def _revise(self, results: Results, rows: list[int], vectors: Table) -> None:
-        """Use the vectors to redistribute the probability among classes that have vectors."""
+        """Revise the probabilities in `rows` of `results`, using those messages' sentence vectors.
+
+        Probability moves only between classes that have learned some vectors.
+        """
         columns, views = self._vector_columns(), zip(self.gaussians, _views(vectors), strict=True)
         fitted = self.weights or Weights(groups={})
         cells = np.ix_(rows, columns)
@@ -97,13 +103,14 @@ class EncoderModel(Model):
         scores = log_priors + [biases.get(self.classes[column], 0) for column in columns]
         for (kind, default), table in zip(DEFAULT_WEIGHTS.items(), evidence, strict=True):
             scores = scores + fitted.encoder.get(kind, default) * table
-        if self.settings.starter:  # with few examples, rely more on the starter's lexicon
+        if self.settings.starter:
+            # With few examples, rely more on `counted`, which includes the sentiment lexicon.
             trust = 1 / (1 + _STARTER_EXAMPLES / sum(self.gaussians[0].sizes.values()))
             scores = trust * scores + (1 - trust) * np.log(counted + _TINY)
         total = np.minimum(counted.sum(axis=1, keepdims=True), 1)
         results.probabilities[cells] = total * softmax(scores, axis=1)
-        # A message is unfamiliar if its vector is far from every class's mean. This overrules the
-        # test for unknown words, which would also catch a paraphrase.
+        # A message is unfamiliar if its vector is far from every class's mean. This replaces the
+        # test for unknown words, which would wrongly flag a familiar message put in new words.
         results.unfamiliar[rows] = evidence[1].max(axis=1) < fitted.encoder.get("familiar", -np.inf)
         results.choices[rows] = self.decide(results.probabilities[rows], results.unfamiliar[rows])
         results.no_evidence[rows] = False
@@ -111,8 +118,8 @@ class EncoderModel(Model):
     def _softened_priors(self, added: float) -> Table:
         """Return the log priors, as if each class had `added` more examples.
 
-        A small class's share of the labels says little about its share of the messages, above all
-        if the labels were asked for where the model was unsure.
+        This evens out the priors, because a small class's share of the labels says little about
+        its share of the messages, especially if people labelled those that the model was unsure of.
         """
         if not added or self.settings.priors != "learned":
             return self.log_priors
@@ -121,7 +128,10 @@ class EncoderModel(Model):
         return np.asarray(np.log(sizes / sizes.sum()))
 
     def _vector_columns(self) -> list[int]:
-        """Return the columns of classes that have vectors. A built-in sentiment class may not."""
+        """Return the columns of the classes that have learned at least one embedding vector.
+
+        A class that comes from the built-in sentiment lexicon may have no examples yet.
+        """
         known = self.gaussians[0].sizes
         return [column for column, label in enumerate(self.classes) if label in known]
 
@@ -218,7 +228,7 @@ class EncoderModel(Model):
     # Fitting and storing
 
     def fit(self) -> Weights:
-        """Fit and apply the counts' weights, then the encoder's weights, which depend on them."""
+        """Fit and apply the Naive Bayes weights, then the encoder's, which depend on the former."""
         with self.lock:
             before, weights = self.weights, super().fit()
             self.set_weights(weights)
@@ -241,7 +251,8 @@ class EncoderModel(Model):
         truths = np.array(list(map(classes.index, labels)))
         left_out = self.leave_one_out(contents, labels)
         counted = left_out.probabilities[:, columns]
-        # If examples are few, the priors are evened out and `encode_below="auto"` encodes all.
+        # With few examples, the priors are made more even. Also no `encode_below` threshold is
+        # fitted, so that under its "auto" setting every message goes through the encoder.
         are_few = self.n_examples < _FEW_IN_A_CLASS * len(classes)
         log_priors = self._softened_priors(prior_examples if are_few else 0)[columns]
         kinds = [np.log(counted + _TINY) - log_priors]
@@ -253,7 +264,8 @@ class EncoderModel(Model):
         learned = log_priors
         if self.settings.priors != "learned":
             learned = np.log([sizes[label] for label in classes])
-        fair = ~left_out.recalled  # skip texts learned twice: in use, a known text is not encoded
+        # Do not fit on texts learned twice: real scoring never encodes a text that was learned.
+        fair = ~left_out.recalled
         if fair.sum() < fitting.MIN_EXAMPLES:
             fair[:] = True
         weights, biases = fitting.fit(evidence[fair], learned, truths[fair])
@@ -285,7 +297,8 @@ class EncoderModel(Model):
 def _views(vectors: Table) -> tuple[Table, Table]:
     """Return the vectors and their magnitudes (the absolute value of each component).
 
-    The classes share one covariance, so only the magnitudes show how spread out a class is.
+    A Gaussian classifier is fitted to each. Its classes share one covariance, so the vectors alone
+    cannot show that one class is more spread out than another, but their magnitudes can.
     """
     return vectors, np.abs(vectors)
 

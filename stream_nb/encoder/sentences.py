@@ -66,7 +66,8 @@ class EncoderFiles(NamedTuple):
     max_tokens: int
     revision: str | None
     prompt: str  # put before every text
-    # Layers that the encoder declares after pooling. We cannot run them, so its graph has to.
+    # Steps that the encoder needs but this module cannot run, such as a Dense layer after pooling.
+    # The ONNX file (`graph`) must include them.
     extra_steps: list[str]
 
     def sha256(self) -> str:
@@ -95,7 +96,8 @@ class Encoder:
         tokenizer.padding, tokenizer.truncation = None, Truncation(files.max_tokens)
         self.tokenizer = tokenizer.compile()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # one text on each core is faster than sharing each text
+        # Giving each core its own text is faster than splitting one text's work among the cores.
+        options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(files.graph, options, ["CPUExecutionProvider"])
         self._inputs = [node.name for node in self.session.get_inputs()]
         if unknown := [name for name in self._inputs if name not in _INPUTS]:
@@ -129,7 +131,7 @@ class Encoder:
         return found
 
     def _encode(self, text: str) -> str:
-        """Encode one text. In a batch, a quantised model's output would vary with the others."""
+        """Encode a text alone, as other texts in a batch would alter a quantised model's output."""
         ids = np.array([self.tokenizer.encode(self.files.prompt + text).ids or [0]], np.int64)
         given = {name: _INPUTS[name](ids) for name in self._inputs}
         states = self.session.run(self._output, given)[0][0]
@@ -143,7 +145,7 @@ def prefix_for(sha256: str) -> str:
 
 
 def as_array(vectors: Sequence[str]) -> NDArray[np.float64]:
-    """Decode stored vectors into rows. Values are whole numbers, so their sums are exact."""
+    """Decode stored vectors into rows, rounded to whole numbers so that sums of them are exact."""
     rows = [np.frombuffer(b64decode(vector[_PREFIX_LENGTH:]), np.int8) for vector in vectors]
     small = np.array(rows, np.float64)
     lengths = np.sqrt((small**2).sum(axis=1, keepdims=True))
@@ -170,14 +172,14 @@ def load(settings: ModelSettings) -> Encoder:
         files = _find(settings)
         sha256 = files.sha256()
         encoder = _loaded.get((name, sha256)) or Encoder(files)
-        # Refuse an ONNX graph that lacks a step such as Dense, since its vectors would be wrong.
-        # An existing model (`wanted` is its hash) may go on with the graph that it was trained on.
+        # Refuse an ONNX graph that lacks one of the encoder's layers, as its vectors would be
+        # wrong. But allow it if `wanted` is set: an existing model was trained on that graph.
         if files.extra_steps and not (encoder.is_pooled or wanted):
             raise ValueError(
                 f"it needs {files.extra_steps[0]}, which its graph leaves out;"
                 " export it with a sentence_embedding output"
             )
-    except Exception as error:  # the three libraries raise errors of many kinds
+    except Exception as error:  # onnxruntime, tokenizers and huggingface_hub raise many error types
         problem = " ".join(str(error).split()) or type(error).__name__
         where = "" if _is_folder(name) else " from Hugging Face"
         raise SettingsError(f"cannot load the encoder {name}{where}: {problem}") from error
@@ -208,8 +210,8 @@ def _find(settings: ModelSettings) -> EncoderFiles:
             super().__init__(*arguments, **options | {"disable": None, "delay": 1, "leave": False})
 
     def download(graph: str, cached: bool = False) -> Path:
-        # The cache may lack the optional config files, so do not require them of it. If a missing
-        # one matters, the hash will differ, and the caller then downloads everything.
+        # Do not ask the local cache for the optional config files, which it may lack. If a missing
+        # file matters, the SHA-256 check below fails, and everything is then downloaded.
         patterns = ["tokenizer.json", f"{graph}*", *([] if cached else [*_CONFIGS, _MODULES])]
         return Path(
             snapshot_download(
@@ -251,7 +253,8 @@ def _files(folder_with: Callable[[str], Path], settings: ModelSettings) -> Encod
     )
     prompt = settings.encoder_prompt
     if prompt is None and (default := usage.get("default_prompt_name")):
-        # Use the encoder's default prompt, unless the saved hash is that of its files without one.
+        # Use the encoder's default prompt, unless the model was built with no prompt. The hash in
+        # the settings shows that, since a prompt changes the hash and `files` has no prompt yet.
         prompt = "" if files.sha256() == settings.encoder_sha256 else usage["prompts"][default]
     if prompt and not pooling.get("include_prompt", True):
         steps = [*steps, "pooling that skips the prompt"]

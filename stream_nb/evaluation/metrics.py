@@ -38,7 +38,7 @@ class Classes:
         return np.fromiter(map(known.__getitem__, listed), np.int64, len(listed))
 
     def aligned(self, parts: Sequence[Answers]) -> list[Answers]:
-        """Renumber answers by this numbering, so that each has a column for every class."""
+        """Convert each of `parts` to this object's class numbers, with a column for every class."""
         aligned = []
         for part, columns in [(part, self.numbers(part.classes)) for part in parts]:
             probabilities = np.zeros((len(part.choices), len(self.names)))
@@ -129,11 +129,12 @@ class Tally:
         self._loss = 0.0
         self._untrained = 0
         self._bins = np.zeros((3, BINS))  # rows: messages, summed confidence, right answers
-        self._by_cut = np.zeros((2, len(_CUTS) + 1))  # by confidence: messages, and right ones
+        # Rows: messages, right answers. Columns: the ranges of confidence that `_CUTS` separates.
+        self._by_cut = np.zeros((2, len(_CUTS) + 1))
         self._log_odds = [array("f"), array("f")]  # log P(1)/P(0); an array for each true class
 
     def add(self, truths: Array, answers: Answers) -> None:
-        """Count a batch. One `Classes` must have numbered both `truths` and `answers`."""
+        """Count a batch. `truths` and `answers` must give each class the same number."""
         if not len(truths):
             return
         self._names, probabilities, choices = answers
@@ -146,7 +147,7 @@ class Tally:
         self._untrained += int((~trained).sum())
         self._loss -= float(np.log(np.maximum(of_truth[trained], _LEAST_PROBABILITY)).sum())
 
-        # Calibration judges the likeliest class. In a tie, that is the class that was answered.
+        # Calibration is measured on the likeliest class. In a tie, use the class the model chose.
         on_top = (choices >= 0) & (probabilities[rows, choices] == confidence)
         right = trained & (np.where(on_top, choices, probabilities.argmax(axis=1)) == truths)
         bins = np.linspace(0, 1, BINS + 1)[1:-1].searchsorted(confidence)
@@ -212,7 +213,7 @@ def share(part: Any, whole: Any) -> float:
 
 
 def f1_scores(right: Array, answered: Array, support: Array) -> Array:
-    """Return each class's F1, or NaN for a class that is neither a truth nor an answer."""
+    """Return each class's F1, or NaN for a class that is never the true or the predicted one."""
     with np.errstate(invalid="ignore"):
         return np.asarray(2 * right / (answered + support))
 

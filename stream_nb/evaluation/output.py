@@ -98,7 +98,8 @@ _COLUMNS = ["id", "label", "ours", "theirs", "text", "headers", "source"]
 
 # Matches a cell that a spreadsheet would run as a formula, or round as a number.
 _NOT_KEPT_AS_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|(\d{12,}|0\d+)$")
-_GUARD = "\N{NO-BREAK SPACE}"  # put before such a cell to keep it text; stripped on reading
+# Put before a cell that matches `_NOT_KEPT_AS_TEXT`, to keep it as text. Our readers strip it off.
+_GUARD = "\N{NO-BREAK SPACE}"
 
 
 class Disagreements:

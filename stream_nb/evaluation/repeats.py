@@ -1,4 +1,4 @@
-"""Leaving out of the figures any text that the model had learned before it was tested on it."""
+"""Finds test texts that the model has already learned, and leaves them out of the metrics."""
 
 from collections.abc import Iterator
 
@@ -9,11 +9,12 @@ from stream_nb.evaluation.metrics import Array
 
 
 class Repeats:
-    """Counts the tested texts that had been learned, and how many were answered correctly."""
+    """Counts the test texts that the model had already learned, and how many it got right."""
 
     def __init__(self) -> None:
         self.count = self._right = 0
-        self.recalled: list[Array] = []  # whether each text since `set_aside` was a repeat
+        # For each text scored since the last call of `set_aside`, whether it was already learned.
+        self.recalled: list[Array] = []
 
     def set_aside(self, truths: Array, choices: Array) -> Array:
         """Return the true classes of the messages just scored, with -1 for texts learned before."""
@@ -32,7 +33,7 @@ class Repeats:
 
 
 class Watched:
-    """A model that tells `Repeats` which of the texts that it scores it had learned."""
+    """Wraps a model, and tells `Repeats` whether each scored text had already been learned."""
 
     def __init__(self, model: Model, repeats: Repeats) -> None:
         self._model, self._repeats = model, repeats
@@ -41,7 +42,8 @@ class Watched:
     def run(self, steps: Steps) -> Results:
         results = self._model.run(steps)
         recalled = results.recalled.copy()
-        if not self._model.settings.weighted:  # the textbook model does not fill in `recalled`
+        # An unweighted model does not mark texts that it learned before, so mark them here.
+        if not self._model.settings.weighted:
             for at, step in enumerate(steps):
                 recalled[at] = hash(step.content) in self._learned
                 if step.change:

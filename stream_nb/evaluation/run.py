@@ -33,7 +33,7 @@ class Classifier(Protocol):
 
 
 class Answerer(Protocol):
-    """Gives the answers to be evaluated: a model on a `Schedule`, or a copy of the labels topic."""
+    """Gives the answers to evaluate, by running a model or by looking up its published labels."""
 
     def answer(self, batch: MessageBatch) -> Answers: ...
 
@@ -75,7 +75,7 @@ class Evaluation:
     explainer: Callable[[], Schedule]  # makes our model afresh, to explain its mistakes
     in_order: bool = True  # batches follow the messages' own order
     notes: list[str] = field(default_factory=list)
-    notes_on: Callable[[Metrics], Iterable[str]] = lambda _: ()  # notes that need the figures
+    notes_on: Callable[[Metrics], Iterable[str]] = lambda _: ()  # makes more notes from our metrics
     facts: dict[str, Any] = field(default_factory=dict)  # for the JSON result
     repeats: Repeats | None = None  # if given, texts already learned are left out of the metrics
 
@@ -97,7 +97,7 @@ Observer = Callable[[MessageBatch, Array, list[Answers]], None]
 
 
 class Comparison(NamedTuple):
-    """The metrics of a classifier compared with ours. `Pairs` defines the last three fields."""
+    """A rival classifier's results. `Pairs.__init__` explains `changed`, `fixed` and `broken`."""
 
     name: str
     metrics: Metrics

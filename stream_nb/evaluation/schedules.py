@@ -1,4 +1,7 @@
-"""When a model learns a file's labels: after each is tested, never, or from the other folds."""
+"""Schedules for evaluating a model on a file.
+
+The model learns each label after it is tested on the message, or never, or by cross-validation.
+"""
 
 import heapq
 from collections import Counter
@@ -31,7 +34,7 @@ class Immediate(Schedule):
 
 
 class Delayed(Schedule):
-    """Learns each label late: just before the first message `delay` or more after its message."""
+    """Learns each message's label only once `delay` has passed, in time or in later messages."""
 
     def __init__(self, model: Classifier, delay: Delay) -> None:
         self.model, self._delay, self._seen = model, delay, 0

@@ -76,7 +76,7 @@ def position_of(names: tuple[str, ...], asked: str) -> int | None:
 
 @lru_cache(maxsize=256)
 def candidates(names: tuple[str, ...], role: Role, wanted: Wanted) -> list[list[int]]:
-    """Return the positions of the columns with a usual name for a role, in groups, best first."""
+    """For each usual name pattern of `role`, best first, list the positions of matching columns."""
     patterns = _USUAL_NAMES[role][: {"nothing": 0, "our name": 1}.get(wanted.otherwise)]
     short = {at: plain(name) for at, name in enumerate(names) if _is_name(name)}
     return [[at for at in short if re.fullmatch(pattern, short[at])] for pattern in patterns]
@@ -89,7 +89,7 @@ def guess(
     fits: Callable[[int], bool],
     sample: Callable[[int], object],
 ) -> int | None:
-    """Return the position of a role's column. Raise if several fit as the text or the label."""
+    """Find the column of the text, label or id. Raise if several could be the text or label."""
     for preference, group in enumerate(candidates(names, role, wanted)):
         fitting = list(filter(fits, group)) if preference else group
         if len(fitting) > 1 and preference and role != "id":
@@ -174,7 +174,7 @@ class ColumnSample:
         return sum(len(_WORD.findall(cell)) for cell in cells) / max(len(cells), 1)
 
     def _copies(self, at: int, label_at: int | None) -> bool:
-        """Tell whether a column restates the label, as `label_text` does beside a numeric one."""
+        """Tell whether a column restates the label column, e.g. as "spam"/"ham" beside 1/0."""
         if label_at is None:
             return False
         cells, labels = self._columns[at], self._columns[label_at]

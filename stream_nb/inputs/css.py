@@ -42,7 +42,8 @@ _HTML_COLOUR = re.compile(r"#?([0-9a-f]{6})|#[0-9a-f]{3}|(?!transparent|current|
 # These properties cannot hide text or bring it back, so they are skipped.
 _IDLE = re.compile(r"mso-|font-(?:fam|w|st)|text-(?:al|dec|tr)|line-|border(?!-i)|cursor|vertical")
 _MAX_WORK = 1_000_000  # for one document's style sheets, in units of about a microsecond
-_CACHE_CHARS, _ENTRY_CHARS = 2_000_000, 400  # the size of each cache, and what an entry adds
+# The size limit of each `cached` function's cache, and the overhead counted for each entry in it.
+_CACHE_CHARS, _ENTRY_CHARS = 2_000_000, 400
 _NARROWEST, _WIDEST = 320, 2500  # the range of screen widths assumed for media queries, in pixels
 _TOKEN = re.compile(
     r"""[^][(){};,"'/\\]++|/\*.*?(?:\*/|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|\\?.""",

@@ -1,7 +1,8 @@
 """Turn HTML into text as models with tokenizer 1 or 2 learned it: flat, and with any hidden text.
 
-A change here would change the answers of those stored models. Every pattern runs to the end of
-the input if its closing mark is missing, so the time is linear.
+A change here would change the answers of those stored models.
+
+To keep the time linear, a pattern whose closing mark is missing matches to the end of the input.
 """
 
 import html

@@ -32,7 +32,8 @@ _SIGNATURE_NAME = re.compile(r"(?:.*[_-]|applemail)?signature(?:_block)?")
 
 _INLINE = "a b big br code em font i img o:p s small span strike strong sub sup tbody td th thead u"
 _KNOWN = "|".join([*sorted(BLOCKS), *_INLINE.split(), "html"])
-# An end tag, a break, a quoted attribute or an opening block, which prose would not contain.
+# Markup that prose would not contain: an end tag, `<br>`, `<hr>`, a tag with a quoted attribute,
+# or `<p>`, `<div>` or `<html>` at the very start.
 _SIGN_OF_HTML = re.compile(
     rf"""<(?:/(?:{_KNOWN})\s*+>|[bh]r\s*+/?>|(?<!..)(?:p|div|html)>|(?:{_KNOWN})\s++[\w-]++=["'])""",
     re.IGNORECASE | re.DOTALL,
@@ -68,15 +69,15 @@ def field_text(text: str) -> str:
     if _STARTS_AS_HTML.match(markup):
         return read_html(markup).text
     if 2 * len(_COMMON_TAG.findall(markup)) <= len(_ANY_TAG.findall(markup)):
-        return text  # this is prose about code
+        return text  # half or more of the tags are not common HTML, so this is prose about code
     return read_html(f"<pre>{markup}").text  # prose with some tags keeps its own line breaks
 
 
 def read_html(markup: str) -> Page:
     """Read HTML. Inline tags and comments leave no gap, so `fr<b></b>ee` is one word."""
     has_doctype = bool(_DOCTYPE.match(markup))
-    # A `<frameset>` would replace the body, whose text webmail still shows. The parser ignores one
-    # that follows `<body>`, so that tag is put first. A space is also put before each table cell.
+    # Start with `<body>`, so that the parser ignores any `<frameset>`. A frameset would replace the
+    # body, whose text webmail still shows. Also put a space before each table cell.
     markup = f"{'<!doctype html>' * has_doctype}<body>{_CELL.sub(' <', markup[:MAX_MARKUP])}"
     document = turbohtml.parse(markup, positions=False, allow_declarative_shadow_roots=False)
     document.remove("template")
@@ -90,7 +91,8 @@ def read_html(markup: str) -> Page:
     for element in document.select("blockquote, [class], [id], div[style]"):
         _mark(element)
 
-    # Make other blocks divs: `to_text` pads tables and indents lists, which could fill the memory.
+    # Turn tables, lists and other block elements into divs. Otherwise `to_text` would pad and
+    # indent them, which could use up all the memory.
     for element in document.iter_elements(_OTHER_BLOCKS):
         element.tag = "div"
     for element in document.select("pre :is(br, div, p)"):  # `to_text` adds no break in a `<pre>`

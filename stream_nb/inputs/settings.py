@@ -67,7 +67,7 @@ class InputSettings(BaseModel):
     id_path: str | None = None
     id_from_key: bool = False
     schema_registry: RegistrySettings | None = None
-    header: bool | None = None  # only for tables
+    header: bool | None = None  # whether a table, such as a CSV file, has a header; None to guess
 
     @field_validator("schema_registry", mode="before")
     @classmethod
@@ -126,7 +126,7 @@ class FileOptions:
 
     @cached_property
     def fields(self) -> Fields:
-        """The fields to read. A flag overrides a setting, and its column must exist."""
+        """The fields to read. A column named on the command line beats a setting and must exist."""
         flags = self.text_column, self.label_column, self.id_column, self.fact_columns
         fields = Fields._make(
             Wanted(tuple(_as_list(flag)), "nothing") if flag else setting
@@ -135,7 +135,7 @@ class FileOptions:
         return _with_remembered(fields, self.model) if self.model else fields
 
     def for_model(self, model: Remembered) -> Self:
-        """Return these options, using the model's own fields wherever the user named none."""
+        """Return a copy that reads the fields the model was trained on, if the user named none."""
         return replace(self, model=model)
 
     def model_overrides(self) -> dict[str, tuple[str, ...]]:
@@ -144,20 +144,23 @@ class FileOptions:
 
 
 def _with_remembered(fields: Fields, model: Remembered) -> Fields:
-    """Add the fields that a model was trained on. Input that lacks them is read as usual."""
+    """Default to the fields that the model was trained on. The input need not have them."""
     # A field called `text` is found by default, so it is not added. Naming it would make the reader
     # take a long tweet's truncated `text`, rather than look for its full text.
     if not fields.text.names and list(map(plain, model.text_fields)) != ["text"]:
         fields = fields._replace(text=Wanted(tuple(model.text_fields)))
     fields = fields._replace(text=fields.text._replace(is_legacy=model.tokenizer < 3))
-    # A fact is learned as a token like `Tier=gold`, so its name must keep the model's spelling.
+    # A field in `facts` is learned as a token like `Tier=gold`, so spell it as the model does.
     spellings = {plain(name): name for name in model.facts}
     names = tuple(spellings.get(plain(name), name) for name in fields.facts.names)
     return fields._replace(facts=fields.facts._replace(names=names or tuple(model.facts)))
 
 
 def _to_remember(fields: Fields) -> dict[str, tuple[str, ...]]:
-    """Return the text and fact names to save, unless given by position, which varies by file."""
+    """Return the `text_fields` and `facts` settings, both lists of field names, to save in a model.
+
+    A list that holds a column number is left out, since column order differs from file to file.
+    """
     named = {"text_fields": fields.text.names, "facts": fields.facts.names}
     return {
         key: names for key, names in named.items() if names and not any(map(str.isdecimal, names))

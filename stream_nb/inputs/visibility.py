@@ -18,7 +18,7 @@ Colour = tuple[float, ...]  # red, green, blue and alpha, from 0 to 1
 
 _UNKNOWN_COLOUR = (nan, nan, nan, 1)  # NaN is never close to another colour
 _FAINTEST = 0.06  # the least difference from the background that can be read
-_SMALLEST = 3  # pixels, for a font or a box
+_SMALLEST = 3  # a font or a box smaller than this many pixels counts as invisible
 _PIXELS = dict(px=1, pt=1.33, pc=16, cm=38, mm=3.8, rem=16, vw=30, vh=10) | {"in": 96}  # noqa: C408
 _LENGTH = re.compile(r"([+-]?(?:\d*+\.)?\d++)([a-z%]*+)")
 _FONT_SIZE = re.compile(
@@ -41,7 +41,7 @@ _MAY_HIDE = re.compile(
     r"|(?:left|right|top|bottom|margin|text-indent).*:.*(?:-|\d{3})"
 )
 _OVERLAPS = re.compile(r"position:(?:abs|fix|rel)|margin(?:-top|-bottom)?:.*-")
-# These properties can bring back text that its colour, size or place would hide.
+# These CSS properties can make text visible even if its colour, size or position would hide it.
 _EFFECT = re.compile(
     r"(?:-webkit-)?(?:zoom|scale|translate|transform:|(?:backdrop-)?filter|mix-blend-mode"
     r"|(?:text|box)-shadow|text-(?:stroke|fill)|background-clip|border-image|animation)"
@@ -52,11 +52,11 @@ class Look(NamedTuple):
     """How an element's own text appears. Its children inherit these values."""
 
     is_shown: bool = True
-    is_visible: bool = True  # by the `visibility` property alone
+    is_visible: bool = True  # false only if the CSS property `visibility` hides the element
     is_clipped: bool = False
     has_effects: bool = False
     is_layered: bool = False  # whether boxes on this page overlap, so that no background is known
-    opacity: float = 1  # 0 if no descendant can be made visible
+    opacity: float = 1  # 0 hides the element and all its descendants, whatever their own styles
     font_size: float = 16
     colour: Colour = (0, 0, 0, 1)
     background: Colour = (1, 1, 1, 1)
@@ -78,7 +78,7 @@ def remove_hidden(document: Document, has_doctype: bool, mark: str) -> str:
             element = element.parent
         for element in reversed(path):
             look = _look(look, cascade.declarations(element))
-            if look.indent and element.find("br"):  # only a first line is indented
+            if look.indent and element.find("br"):  # `text-indent` cannot hide lines after a <br>
                 look = _look(look._replace(indent=0), ())
             looks[element] = look
         return look
@@ -106,7 +106,8 @@ def remove_hidden(document: Document, has_doctype: bool, mark: str) -> str:
                     hidden.append(node.data)
                     gap = mark + gap
                 node.data = gap
-    for element in gone:  # a removed element must leave no line break, link or quote
+    # Make invisible elements plain spans, so that they add no line break, link or quote.
+    for element in gone:
         element.tag = "span"
         element.attrs.clear()
     return " ".join(hidden)
@@ -162,7 +163,8 @@ def _look(parent: Look, declarations: Declarations) -> Look:
     behind = look.background
     if look.is_layered or style.get("background-image", "none") != "none":
         behind = _UNKNOWN_COLOUR
-    elif paint[3] and paint != behind:  # text can overflow a sized box onto another colour
+    elif paint[3] and paint != behind:
+        # Text can overflow a box that has a set width or height, so its background is then unknown.
         is_solid = paint[3] == 1 and is_visible and _SIZES.isdisjoint(style)
         behind = paint if is_solid else _UNKNOWN_COLOUR
 

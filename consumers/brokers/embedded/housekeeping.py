@@ -10,7 +10,7 @@ _SPARE_BYTES = 1 << 20  # left free, so that scorers can go on committing
 
 
 class EmbeddedHousekeeping(Housekeeping):
-    """Keeps track of every reader's offset, trims what all have read, and overwrites records."""
+    """Tracks readers' offsets, trims old records that all have read, and erases unwanted ones."""
 
     erases_records = True
 

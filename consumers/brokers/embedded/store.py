@@ -166,7 +166,7 @@ class Store:
         self.empty_log()
 
     def vacuum(self) -> None:
-        """Rewrite the file. SQLite wipes freed pages, but live pages can hold deleted rows."""
+        """Rewrite the file to remove traces of deleted rows, as SQLite wipes only freed pages."""
         try:
             with self._explained():
                 self._execute("PRAGMA auto_vacuum = FULL")  # it was off in formats 1 and 2
@@ -274,8 +274,8 @@ class Store:
 
     def _create(self) -> sqlite3.Connection:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Only SQLite may open the file once it exists: closing any other descriptor of it would
-        # drop this process's locks. So it is made private by chmod, while it is still empty.
+        # Let SQLite create the file, and make it private by chmod while it is still empty. If we
+        # opened the file ourselves, closing it would drop the locks that this process has on it.
         db = self._connect()
         self._file.chmod(0o600)
         db.execute("PRAGMA auto_vacuum = FULL")  # so that the file shrinks when records are deleted

@@ -97,11 +97,14 @@ class KafkaBroker(KafkaCluster):
 
     def _create_topic(self, spec: TopicSpec, replicas: int, dry_run: bool) -> None:
         """Create a topic with as many of our settings as the cluster's policy accepts."""
-        wishes = {"min.insync.replicas": "2" if replicas > 2 else "1"}  # one broker may be down
+        # Require few enough in-sync replicas that writes still succeed with one broker down.
+        wishes = {"min.insync.replicas": "2" if replicas > 2 else "1"}
         if spec.permanent or self._default_limit() < DEFAULT_LIMIT:
             wishes["max.message.bytes"] = str(DEFAULT_LIMIT)
         partitions, needs = spec.partitions, {}
-        if spec.permanent:  # if a wish is refused, `require_permanent` checks the default later
+        # If the cluster refuses a `_PERMANENT` setting, the topic gets the cluster's default value.
+        # `require_permanent` later checks that this value cannot lose records.
+        if spec.permanent:
             partitions, needs, wishes = 1, {"retention.ms": "-1"}, wishes | _PERMANENT
         refusals = []
         for size in range(len(wishes), -1, -1):

@@ -71,9 +71,9 @@ class KafkaCluster:
         return cluster
 
     def topic(self, name: str) -> TopicInfo | None:
-        """Look up a topic. If it is expected but not found, try again for a moment.
+        """Look up a topic. If it is not found but we think that it exists, retry for a moment.
 
-        Any broker may answer, and one may not yet have heard of a topic that another has shown us.
+        The retries are needed because the broker that answers may not have heard of a new topic.
         """
         deadline = time.monotonic() + _SPREAD_S * (name in self._expected)
         while True:

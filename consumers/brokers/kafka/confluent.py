@@ -406,7 +406,7 @@ class ConfluentConsumer:
         if code == KafkaError._PARTITION_EOF:  # move to the end, past any compacted offsets
             self._advance((event.topic(), event.partition()), event.offset())
         elif code == KafkaError.GROUP_AUTHORIZATION_FAILED and self._group is None:
-            pass  # a reader never joins its placeholder group, so it needs no right to it
+            pass  # a reader's group id is only a placeholder, so it needs no access to that group
         elif code not in _PASSING:
             raise KafkaException(event.error())
 
@@ -435,7 +435,8 @@ class ConfluentProducer:
     ) -> None:
         produce, report = self._producer.produce, None
         with self._first_cause():
-            if topic not in self._known_topics:  # or the library may delay the first send by 1 s
+            # Fetch a new topic's metadata now, or the library may delay the first send by 1 s.
+            if topic not in self._known_topics:
                 self._producer.list_topics(topic, self._patience_s)
                 self._known_topics.add(topic)
             for value, key, headers, timestamp_ms in rows:
@@ -471,7 +472,8 @@ class ConfluentProducer:
 
     def close(self) -> None:
         def close() -> None:
-            producer, self._producer = self._producer, None  # dropping it closes it
+            # The library closes the producer when the last reference to it is dropped.
+            producer, self._producer = self._producer, None
             producer.purge(blocking=False)
             if self._in_transaction:
                 with suppress(KafkaException):
@@ -500,7 +502,7 @@ class ConfluentProducer:
 
 
 def _metadata(found: TopicPartition) -> str:
-    """Return an offset's metadata. The library adds stray bytes to any not ending in NUL."""
+    """Return an offset's metadata. Unless it ends in NUL, the library appends stray bytes to it."""
     try:
         return found.metadata or ""
     except UnicodeDecodeError as error:

@@ -171,8 +171,8 @@ class KafkaMember:
     A rebalance begins a new generation of the group. Whatever was fetched is dropped, and reading
     resumes from the committed offsets, once no open transaction can change them. Offsets are
     committed with the generation in which their records were polled, so the broker refuses a member
-    that has been replaced. A member rejoins only inside `poll`, once its last commit has ended, and
-    the group waits for it. So an ordinary rebalance never costs a batch.
+    that has been replaced. A member rejoins only inside `poll`, after its last commit has ended,
+    and the group waits for the member. So an ordinary rebalance never makes it redo a batch.
     """
 
     def __init__(
@@ -199,7 +199,7 @@ class KafkaMember:
             self._consumer = cluster.client.consumer(group)
             opened.callback(self._consumer.close)
             self._consumer.subscribe(topic)
-            if is_new and start:  # join now, which commits the `start` offsets for any restart
+            if is_new and start:  # joining commits the `start` offsets, so they survive a restart
                 self._join(time.monotonic() + cluster.timeout_s)
             self._opened = opened.pop_all()
 
@@ -211,13 +211,14 @@ class KafkaMember:
             try:
                 records = reader.poll(max(deadline - time.monotonic(), 0), max_records)
             except OutOfRange:
-                self._reader = None  # retention deleted unread records; `_resume` skips them
+                # Retention deleted unread records. The next poll opens a new reader past them.
+                self._reader = None
                 return []
             if records:
                 self._owes_commit = True
                 return records
             if self._consumer.assignment is self._assignment:
-                self.commit([])  # pass any transaction markers, or they would look like lag
+                self.commit([])  # commit past any transaction markers, or they would look like lag
                 break
         return []
 
@@ -245,7 +246,10 @@ class KafkaMember:
         self._opened.close()
 
     def _anchoring(self) -> Positions:
-        """Once a minute, return an offset to commit on the `anchor` topic: see `Broker.member`."""
+        """Once a minute, return an offset to commit on `anchor`, a topic that is never deleted.
+
+        That offset keeps the group from looking new if the topic that it reads is recreated.
+        """
         if self._anchor is None or time.monotonic() < self._anchor_due:
             return {}
         self._anchor_due = time.monotonic() + _ANCHOR_EVERY_S

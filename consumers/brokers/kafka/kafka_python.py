@@ -98,7 +98,8 @@ class KafkaPythonClient:
         self._lock = Lock()
         self._offset_readers: dict[str, Any] = {}
         self._timed_out: set[tuple[str, Partition]] = set()
-        self._has_logged_in = False  # once true, a refused login may only mean an expired token
+        # After one successful login, a refusal may only mean an expired token, so it is retried.
+        self._has_logged_in = False
         self._admin = self._open(KafkaAdminClient)
         self._has_logged_in = True
         self._timeout_s = settings.connect_timeout_s
@@ -196,7 +197,8 @@ class KafkaPythonClient:
         if operation == "Describe":
             self._ask("list_group_offsets", group)
             return
-        nowhere = {TopicPartition(" ", 0): OffsetAndMetadata(0, "", -1)}  # no topic has this name
+        # Test the right by committing an offset for a topic that cannot exist, so nothing changes.
+        nowhere = {TopicPartition(" ", 0): OffsetAndMetadata(0, "", -1)}
         refused = codes.GroupAuthorizationFailedError
         if refused in self._ask("alter_group_offsets", group, nowhere).values():
             raise refused
@@ -272,7 +274,8 @@ class KafkaPythonConsumer(ConsumerRebalanceListener):  # type: ignore[misc]
         self.assignment, self._reading = None, []
 
     def on_partitions_assigned(self, assigned: Iterable[Any]) -> None:
-        for partition in assigned:  # pause until `start` is called; even so, each needs an offset
+        # Pause each partition until `start` is called. Even a paused partition needs an offset.
+        for partition in assigned:
             self._consumer.pause(partition)
             self._consumer.seek(partition, 0)
         share = [(topic, number) for topic, number in sorted(assigned)]
@@ -340,7 +343,7 @@ class KafkaPythonProducer:
             raise
 
     def flush(self) -> None:
-        """Wait for each record's result, as the library would commit even after a failed send."""
+        """Wait for every send, and raise if one failed. kafka-python would commit regardless."""
         with suppress(codes.KafkaTimeoutError):
             self._producer.flush(0.1)  # send at once, without waiting for linger_ms
         sent, self._sent = self._sent, []

@@ -15,7 +15,7 @@ _Wrapper = Callable[..., Any]  # takes the instance, the original method and its
 
 
 class _Null(bytes):
-    """Stands in for None, which the producer refuses in a header or a record with no key."""
+    """Stands in for None, which kafka-python refuses as a header's or a keyless record's value."""
 
 
 NULL_HEADER, NULL_VALUE = _Null(), bytearray()

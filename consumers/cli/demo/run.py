@@ -81,7 +81,7 @@ class _Outcome(NamedTuple):
 
 
 class _Display(Live):
-    """A live panel on a terminal, and a line for each round elsewhere."""
+    """Shows a live panel on a terminal. Otherwise it prints a line for each batch of messages."""
 
     def __init__(self) -> None:
         super().__init__(console=terminal.console(), auto_refresh=False)
@@ -194,7 +194,7 @@ def _serve(broker: Broker, settings: Settings, pairs: _Examples, url: str, stop:
 
 
 def _sample_of_file(file: str, options: FileOptions, settings: Settings) -> _Examples:
-    """Draw a shuffled sample. In a file sorted by label, accuracy would look far too good."""
+    """Draw a sample, shuffled because examples sorted by label would give far too high accuracy."""
     model, deadline = new_model(ModelSettings.of(**settings.model)), time.monotonic() + _READING_S
 
     def pairs() -> Iterator[tuple[Content, str]]:

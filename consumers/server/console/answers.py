@@ -49,7 +49,7 @@ class ReviewItem(BaseModel):
 
 
 class _Shown(BaseModel):
-    """Names a message on a page. `SearchableLedger.find` says how the fields are used."""
+    """Identifies a message that the console showed. See `SearchableLedger.find` for the fields."""
 
     id: str
     variant: str | None = None
@@ -61,7 +61,8 @@ class _Page(BaseModel):
     """What an open page shows, and wants to be kept up to date on."""
 
     shown: list[_Shown] = Field([], max_length=1000)
-    held: list[int] = Field([], max_length=1000)  # text hashes not to offer other reviewers
+    # The text hashes of the messages that this page reserves, so other reviewers do not get them.
+    held: list[int] = Field([], max_length=1000)
     sent: list[tuple[int, int]] = []  # the partitions and offsets of feedback not yet answered
     labellers: bool = False  # whether the page wants the list of labellers
 

@@ -32,10 +32,11 @@ _FOLLOW_EVERY_S = 1
 _PATIENCE_S = 3  # how long a page's request waits for the cache to catch up
 _RETRY_S = 10
 _FEW = 1000  # up to this many new messages are read as soon as a reviewer asks
-_READING_SHARE = 0.2  # larger reads are spaced out to take at most this fraction of the time
-_FIRST_MESSAGES = 2000  # only this many are read while the examples are still being read
+# Reads of more than `_FEW` messages are spaced out, to take at most this fraction of the time.
+_READING_SHARE = 0.2
+_FIRST_MESSAGES = 2000  # the most messages read at once until all labelled examples are loaded
 _ENTRIES_AT_ONCE = 2000
-_RECEIPTS = 50_000  # how many of the learner's latest outcomes of feedback are remembered
+_RECEIPTS = 50_000  # how many are kept; a receipt says what the learner did with a feedback record
 
 
 class ConsoleCache:
@@ -52,16 +53,20 @@ class ConsoleCache:
         self._journal_position: journal.Position | None = None
         self._receipts: OrderedDict[tuple[int, int], tuple[int, journal.Receipt]] = OrderedDict()
         self._feedback_read: dict[int, int] = {}  # the learner's offset in each partition
-        self._messages_read: tuple[str | None, Positions] = None, {}  # the topic's id, and how far
+        # The id of the messages topic, and how far that topic has been read.
+        self._messages_read: tuple[str | None, Positions] = None, {}
         self._many_due = 0.0  # when a read of over `_FEW` messages is next allowed
         self._failure = ""  # why the last read did not work
         self._turn = Condition()
-        # Calls of `follow` are numbered. These are the latest call made, the latest that `run`
-        # has served, and the latest that asked for messages as well as the journal.
+        # Calls of `follow` are numbered. `_asked` is the latest call, `_answered` the latest that
+        # `run` has served, and `_wants_messages` the latest with `messages=True`.
         self._asked = self._answered = self._wants_messages = 0
 
     def follow(self, messages: bool = False, patience_s: float = _PATIENCE_S) -> bool:
-        """Have `run` read the journal, and the messages if asked. Tell whether it did in time."""
+        """Ask the `run` thread to catch up with the journal, and with the messages if `messages`.
+
+        Return whether it did so within `patience_s`.
+        """
         if self._backend.is_fixed:
             self._backend.check_writable()
         with self._turn:
@@ -138,7 +143,7 @@ class ConsoleCache:
         return views.stored(examples.find(id, variant, source, key)) if is_loaded else None
 
     def unprompted(self, messages: list[Candidate]) -> tuple[Results, int | None]:
-        """Score messages, each as if any label that the teacher gave it had not been learned."""
+        """Score each message as if its own label, such as one from an LLM, had not been learned."""
         found = [self.examples.find(m.id, None, m.source, m.text_hash) for m in messages]
         learned = [example.learned if example else None for example in found]
         if not any(learned):
@@ -148,7 +153,10 @@ class ConsoleCache:
             return model.leave_one_out([p[0] for p in pairs], [p[1] for p in pairs]), version
 
     def _unlabelled(self, messages: list[Candidate]) -> list[Candidate]:
-        """Drop the labelled messages. Until `is_loaded`, also drop any that the model learned."""
+        """Return the messages that have no label in `self.examples`.
+
+        While `self.examples` is still loading, also leave out texts that the model has learned.
+        """
         messages = messages and self.examples.unlabelled(messages)
         if self.is_loaded or not messages:
             return messages
@@ -168,7 +176,8 @@ class ConsoleCache:
                 self._follow(broker, stop)
             except journal.Compacted:
                 self._forget_examples()
-            except sqlite3.OperationalError as error:  # such as a full disk: predictions go on
+            # An error such as a full disk must not stop the server from making predictions.
+            except sqlite3.OperationalError as error:
                 self._failure = f"the examples cannot be kept in a temporary file: {error}"
                 self._forget_examples()
                 self._answer(self._asked)
@@ -192,8 +201,8 @@ class ConsoleCache:
                         self._apply(some)
                         if stop.is_set():
                             return
-                        # Serve reviewers during a long first read. That cannot show an erased
-                        # message, since the journal lists erased ids before the examples.
+                        # Answer waiting requests during a long first read. Erased messages stay
+                        # hidden even so, since the journal lists erased ids before the examples.
                         if not self.is_loaded and some[-1].seq >= since + _ENTRIES_AT_ONCE:
                             self._reply(self._asked, broker, stop)
                     self._journal_position = reader.position
@@ -202,7 +211,7 @@ class ConsoleCache:
                 self._await_request(stop)
 
     def _reply(self, asked: int, broker: Broker, stop: Event) -> None:
-        """Read messages if wanted, then let the `follow` calls numbered up to `asked` return."""
+        """Read new messages if wanted, then wake the `follow` calls up to call number `asked`."""
         if self._answered < self._wants_messages:
             self._failure = ""
             try:
@@ -225,7 +234,7 @@ class ConsoleCache:
                 self._turn.wait(0.1)
 
     def _apply(self, entries: Sequence[journal.Entry]) -> None:
-        # Holding the queue's lock throughout keeps this work from slowing a `take` in progress.
+        # Wait for any `take` call to finish, so that this work does not run beside it and slow it.
         with self._queue_lock:
             self.examples.write(body for _, body in entries)
             for version, body in entries:

@@ -17,7 +17,9 @@ from consumers.times import DAY_MS
 _MINUTE_MS = 60_000
 _QUIET_MINUTES = 10
 _REFUSED_MINUTES, _REFUSED_SHARE = 5, 0.05
-_RECOVERED_WITHIN = 0.02  # recent accuracy this close to the overall one has recovered
+# After a drift alarm, the model has recovered if its recent accuracy and share of messages answered
+# are each at most this far below their overall values.
+_RECOVERED_WITHIN = 0.02
 
 
 class Check(NamedTuple):
@@ -36,7 +38,7 @@ def run(
     def has_waited(topic: str, read: Positions, allowed_s: float = 0) -> bool:
         """Tell whether an unread record has waited for a minute more than `allowed_s`."""
         due = broker.offsets_at(topic, now_ms - _MINUTE_MS - int(1000 * allowed_s))
-        # Read a record, since on Kafka an unread offset may be only the end of a transaction.
+        # Comparing offsets is not enough: on Kafka, an unread offset may be a transaction marker.
         return first_record(broker, read, due) is not None
 
     def teacher() -> Check:

@@ -64,7 +64,8 @@ class SearchableLedger(Ledger):
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536")
         super().__init__(db, text_hash)
         db.executescript(_INDEXES)
-        self._labellers: tuple[int, dict[str, int]] = -1, {}  # cached as of `total_changes`
+        # A cache: (SQLite's `total_changes` when it was filled, each labeller's count of examples).
+        self._labellers: tuple[int, dict[str, int]] = -1, {}
 
     def write(self, bodies: Iterable[Body]) -> None:
         with self._lock:
@@ -84,9 +85,9 @@ class SearchableLedger(Ledger):
         return [m for m in rest if m.id not in known or not _is_taught(m, known[m.id])]
 
     def find(self, id: str, variant: str | None, source: str, key: int) -> Example | None:
-        """Return an example with this id, which several texts may share.
+        """Return one of the examples with this id. Several, with different texts, may share an id.
 
-        `variant` names one of those texts in the ledger. If it is None, find the example by its
+        `variant` is the key that tells them apart. If it is None, find the example by its
         message's `source` (`topic:partition:offset`), or else by `key`, the hash of its text.
         """
         examples = self._with_ids([id]).get(id, {})
@@ -152,7 +153,7 @@ class SearchableLedger(Ledger):
         return int(self._rows(["n"], query, (after_ms, until_ms))[0][0])
 
     def _with_ids(self, ids: Sequence[str]) -> dict[str, dict[str, Example]]:
-        """Return the examples that have any of these ids, by id and variant."""
+        """Return these ids' examples, by id and then by the `variant` that tells them apart."""
         found: dict[str, dict[str, Example]] = {}
         query = f"SELECT * FROM examples WHERE id IN ({'?,' * len(ids)} NULL)"
         for row in self._rows(_COLUMNS, query, ids):

@@ -22,11 +22,11 @@ from consumers.teacher.settings import NAME as TEACHER
 _Z = 1.96  # standard errors in a 95% interval
 _POINTS = 24
 _LEAST_REVIEWS = 5
-_WINDOW = 30  # accuracy is over the last 30 spot checks, or the last quarter if that is more
+_WINDOW = 30  # accuracy is over the latest 30 random reviews, or the latest 25% if that is more
 
 
 class Accuracy(NamedTuple):
-    """With `labels` examples learned, the model got `right` out of `reviews` random messages."""
+    """Accuracy after `labels` examples were learned: `right` of `reviews` random messages."""
 
     labels: int
     right: int
@@ -55,9 +55,9 @@ class Accuracy(NamedTuple):
 
 
 class Learning(NamedTuple):
-    reviews: int  # how many spot checks there have been
+    reviews: int  # the number of spot checks: messages drawn at random and then labelled
     curve: list[Accuracy]  # empty while there are too few spot checks
-    first: Accuracy | None  # on the earliest spot checks, to compare with; None if too few
+    first: Accuracy | None  # the baseline: accuracy on the earliest spot checks; None if too few
 
 
 def learning(examples: SearchableLedger) -> Learning:
@@ -110,7 +110,7 @@ class Letter(NamedTuple):
 
 
 def letter_in(record: Record) -> Letter | None:
-    """Read a dead letter. Ignore `nothing_to_undo`, which a page causes when it resends an undo."""
+    """Read a dead letter. Skip `nothing_to_undo`, which arises when the console resends an undo."""
     with suppress(ValueError, KeyError, TypeError):
         fields = orjson.loads(record.value or b"")
         if fields["reason"] != "nothing_to_undo":
@@ -131,7 +131,7 @@ def refusals(bars: Sequence[Bar[Letter]]) -> list[tuple[Letter, int, int]]:
 
 
 def by(counts: Counter[Labelled], name: str = "label") -> Counter[Any]:
-    """Add up the counts by one field of the answers."""
+    """Group the counts by the `Labelled` field called `name`, and add up each group."""
     found: Counter[Any] = Counter()
     for answer, count in counts.items():
         found[getattr(answer, name)] += count

@@ -1,4 +1,4 @@
-"""The server's themes (see `review/themes.py`), found among what `ConsoleCache` holds."""
+"""Finds themes in `ConsoleCache`: groups of recent messages that no class seems to cover."""
 
 import time
 from dataclasses import replace

@@ -89,7 +89,7 @@ class TopicCounter[Kind: Hashable]:
     def _spans(
         self, broker: Broker, period: Period, now_ms: int
     ) -> dict[int, tuple[Positions, Positions]]:
-        """Find each bar's first and last offsets, by its starting time."""
+        """Map the start time of each bar of the chart to the offsets where it starts and ends."""
         if self._topic_id != (topic_id := broker.topic_id(self._topic)):
             self._topic_id, self._bars = topic_id, {}
         width_ms, ends = period.minutes * 60_000, broker.ends(self._topic, stable=True)
@@ -113,7 +113,7 @@ class TopicCounter[Kind: Hashable]:
         spans: dict[int, tuple[Positions, Positions]],
         step: int,
     ) -> Iterator[None]:
-        """Bring every bar up to date, yielding after each short piece of work."""
+        """Update the counts in each bar of the chart, yielding after each short piece of work."""
         bars, held = self._bars[period], broker.starts(self._topic)
         for at, (starts, ends) in spans.items():
             bar = bars.get(at)
@@ -137,7 +137,10 @@ class TopicCounter[Kind: Hashable]:
 
 
 def _step_for(records: int) -> int:
-    """Choose N, to sample one record in N. A power of two seldom changes, which saves recounts."""
+    """Choose N, to sample one record in N.
+
+    N is a power of two so that it seldom changes, since a change can mean counting records again.
+    """
     return 1 << max((records // (SAMPLE * 5 // 4)).bit_length() - 1, 0)
 
 

@@ -42,7 +42,10 @@ def envelope_of(raw: bytes | None) -> Envelope:
 def message(
     model: Model, content: Content, pieces: Pieces, envelope: Envelope = ()
 ) -> dict[str, Any]:
-    """Describe a message for `message.js`. Headers not in `envelope` are rebuilt from tokens."""
+    """Describe a message for the console's `message.js` script to show.
+
+    Mail headers come from `envelope`, or else are rebuilt from the header tokens in `content`.
+    """
     headers, about = parts_of(content)[1] or "", dict(envelope)
     for name, pattern in _FROM_TOKENS.items():
         if found := ["".join(m.groups()) for m in re.finditer(rf"(?<!\S){pattern}(?!\S)", headers)]:

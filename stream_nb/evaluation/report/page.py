@@ -60,7 +60,7 @@ def explain_in_hindsight(
     """Explain the messages at these positions, and also return the final model.
 
     The final model has learned their labels, so it cannot say why they were answered wrongly. The
-    evaluation therefore runs again, and stops at each one.
+    evaluation is therefore repeated, and each message is explained by the model as it was then.
     """
     found: dict[int, Explanation] = {}
     schedule, seen = evaluation.explainer(), 0

@@ -24,10 +24,10 @@ FEW_CLASSES = 6  # with at most this many, three plots share a row
 
 _SIDES = ["#2563eb", "#ea8a0c"]
 _GREY, _RED = "#6b7280", "#dc2626"
-_THIRD, _HALF = (3.3, 3.1), (5, 3.8)  # inches
+_THIRD, _HALF = (3.3, 3.1), (5, 3.8)  # sizes in inches of plots that fill a third or half of a row
 _NOT_IN_XML = dict.fromkeys([0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}")
 _POINTS = 400
-_SHORTEST_SPAN_S = 600  # if the messages span less time, the x axis shows their numbers
+_SHORTEST_SPAN_S = 600  # if messages span less time, the x axis counts them instead of giving times
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -88,7 +88,7 @@ def _timeline(candidates: Sequence[tuple[str, Metrics]], details: Details) -> Fi
 
 
 def _time_axis(axes: Axes, details: Details) -> Array:
-    """Return each judged message's x: its time if the times are usable, or else its number."""
+    """Set up the x-axis, and return each message's x value: its time if usable, else its number."""
     times = np.frombuffer(details.times_s, np.uint32)
     clock = np.maximum.accumulate(times)
     span = int(clock[-1] - clock[0])

@@ -115,7 +115,7 @@ def batches(
     summary: ReadSummary | None = None,
     classes: int = 1,
 ) -> Iterator[list[Row | BadRow]]:
-    """Yield the files' rows in batches, which are smaller if they are scored for many `classes`.
+    """Yield the files' rows in batches. More `classes` mean smaller batches, to limit memory.
 
     Raises `BadFile` at the end if there were rows and not one could be used.
     """

@@ -60,7 +60,7 @@ def confined[T](items: Iterator[T], file_bytes: int) -> Iterator[T]:
 
 
 def _send(items: Iterator[object], memory: int, seconds: int, unused_end: int, end: int) -> None:
-    """In the child, send lists of items, and last an empty list or a `BadFile`."""
+    """In the child process, pipe `items` to the parent in lists. End with [] or a `BadFile`."""
     import resource
 
     os.close(unused_end)  # so that a write fails if the parent is gone

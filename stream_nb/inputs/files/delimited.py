@@ -44,7 +44,7 @@ def _dialect(head: str, delimiter: str, file: InputFile) -> Dialect:
     first = rows[0] if header_at is None else top[header_at]
     width = usual_width(top) if header_at is None else len(first)
     regularity = [len(cells) for cells in rows].count(width) / len(rows) if width > 1 else 0
-    # In prose, a space follows a comma, and a tab only indents.
+    # Do not mistake prose for a table: in prose, a space follows a comma, and a tab only indents.
     is_tight = delimiter == "\t" or delimiter + " " not in head.lstrip().partition("\n")[0]
     is_regular = is_tight and regularity > 0.9 and any(cells[0] or cells[2:] for cells in rows)
     if header_at is not None and (first is rows[0] or width == usual_width(top) > 1):
@@ -65,11 +65,12 @@ def standard_quotes(lines: Iterator[str], head: str, delimiter: str) -> Iterator
 
 
 def split_cells(lines: Iterator[str], delimiter: str) -> NumberedCells:
-    """Split lines into cells. After a stray quote, reading starts again on the next line."""
+    """Split lines into cells. A line with a stray quote is one row, and does not swallow others."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
     top = next(lines, "")
     lines = chain([top], lines)
-    padded = 0 < top.count(delimiter) == top.count(delimiter + " ")  # as in `text, label`
+    # Whether a space follows every delimiter in the first line, as in "text, label".
+    padded = 0 < top.count(delimiter) == top.count(delimiter + " ")
     number, reread = 1, 0
     while True:
         ahead, lines = tee(lines)  # `lines` stays at the start of the row being read
@@ -94,7 +95,8 @@ def split_cells(lines: Iterator[str], delimiter: str) -> NumberedCells:
                 continue  # earlier rows counted towards the limits, so retry with a new reader
             first = next(lines)
         reread += start + reader.line_num - number
-        if reread > 2 * MAX_VALUES + 10 * number:  # unlimited rereading takes quadratic time
+        # The lines after an unclosed quote are read again. Limit that, or the time is quadratic.
+        if reread > 2 * MAX_VALUES + 10 * number:
             raise OSError(f"too many quotes are opened and not closed, from line {number}")
         yield number, _split_alone(first.rstrip("\r\n"), delimiter)
         number += 1
@@ -105,7 +107,10 @@ class _PastLimit(Exception):
 
 
 def _up_to_limits(lines: Iterator[str], delimiter: str) -> Iterator[str]:
-    """Yield lines until they exceed one row's limits. An unclosed quote could join them all."""
+    """Yield lines, but raise once together they have more cells or characters than a row may have.
+
+    Without this limit, an unclosed quote could join all the remaining lines into one row.
+    """
     cells = size = 0
     for line in lines:
         cells += line.count(delimiter) + 1

@@ -31,7 +31,7 @@ _TRASHED = re.compile(r"[:;!]2,[A-Za-z]*T[A-Za-z]*$")  # a Maildir file with the
 
 
 class Tree(NamedTuple):
-    """Each folder with its files by name. The folders' paths start with the root's."""
+    """A folder tree. `folders` maps each folder's path, including `root`, to its files by name."""
 
     name: str  # the root's name, as the user knows it
     root: PurePath
@@ -116,7 +116,8 @@ def input_files(tree: Tree) -> dict[PurePath, list[str]]:
     found = {
         folder: sorted(filterfalse(_NOT_INPUT.match, files))
         for folder, files in tree.folders.items()
-        if is_input(folder) and folder not in maildirs  # mail is in `cur` and `new`, not above
+        # A maildir's mail is in its `cur` and `new` subfolders, so skip the files at its top level.
+        if is_input(folder) and folder not in maildirs
     }
     return {folder: names for folder, names in found.items() if names}
 

@@ -36,7 +36,7 @@ _DATA_SUFFIXES = (*_TABLE_SUFFIXES, *_JSON_LINES_SUFFIXES, ".json")
 _MBOX_SUFFIXES = (".mbox", ".mbx")
 _STRUCTURED_SUFFIXES = (".js", ".py", ".sql", ".xml", ".yaml", ".yml", ".toml", ".srt", ".vtt")
 _SUFFIX = re.compile(r"(\.\w+)(?:\.(?:gz|xz|bz2|zstd?))?$")
-_JOB_MARKER = re.compile(r"(?:^|/)_\w+$")  # such as Spark's `_committed_17`
+_JOB_MARKER = re.compile(r"(?:^|/)_\w+$")  # a job's status file, like Spark's `_committed_17`
 _MAX_ARCHIVE_DEPTH = 2
 _LINES_SURVEYED = 8  # lines read from a file to tell a document from a data file
 _JSON_LINES_START = re.compile(
@@ -94,7 +94,7 @@ def read_files(
     `on_progress` gets the number of bytes read since its last call. `on_open` is called before each
     file, and `on_last_at_hand` before the last row that standard input has supplied so far.
     """
-    for path in paths:  # first, so that a mistyped name does not leave a job half done
+    for path in paths:  # check all before reading any, so a typo does not leave a job half done
         if str(path) != "-" and not Path(path).exists():
             raise BadFile(f"{printable(str(path))}: No such file or directory")
     reader = _Reader(options, kind, on_open)
@@ -294,7 +294,7 @@ def _refusal(entry: FolderItem, container: OuterFormat, file: InputFile) -> BadR
 
 
 def _text_format(head: str, file: InputFile) -> tuple[TextFormat, str]:
-    """Return the format, and the delimiter in case it is read as a table."""
+    """Return the file's format, and the delimiter to use if the file is read as a table."""
     suffix = _suffix(file.name)
     stated = "auto" if suffix in _DATA_SUFFIXES else file.options.input.format
     if stated != "text":

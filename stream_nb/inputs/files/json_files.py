@@ -73,7 +73,10 @@ def _check_values(text: str, place: str) -> None:
 
 
 def _take(texts: Iterator[str], size: int) -> str:
-    """Read over `size` characters. This doubles the caller's buffer, so it is re-parsed less."""
+    """Read more than `size` characters from `texts`, or all that are left.
+
+    The caller doubles its buffer this way, so that a long JSON value needs few attempts to parse.
+    """
     taken = []
     for text in texts:
         taken.append(text)
@@ -116,7 +119,7 @@ def read_json_rows(values: NumberedJson, file: InputFile, at_hand: int) -> Rows:
 def _rows(values: NumberedJson, file: InputFile) -> Rows:
     fields, kind, own_labels = file.options.fields, file.kind, file.has_own_labels
     given_label, options = file.given_label, file.options
-    # `send` can publish a record's original bytes, unless a flag changes which keys are read.
+    # The `send` command may publish a record unchanged, unless a flag changes which keys are read.
     keeps_raw = not (options.text_column or options.id_column or options.fact_columns)
 
     def read(record: JsonObject, place: tuple[int, bytes | None]) -> Row:
@@ -169,7 +172,7 @@ def _rows(values: NumberedJson, file: InputFile) -> Rows:
 
 
 def _check_note(record: JsonObject, text: Wanted) -> None:
-    """Raise if feedback has a key, such as `review`, that may be the message or just a note."""
+    """Raise if a key such as `review` could hold either the message or the labeller's note."""
     if key := stand_in_key(record, "text", text):
         check_is_note(key, record[key])
 
@@ -187,7 +190,10 @@ def _is_by_column(record: JsonObject) -> bool:
 
 
 def _survey(records: list[JsonObject], file: InputFile) -> None:
-    """Record in `file` which keys are read. Raise if the text key's values are not like text."""
+    """Note in `file` which keys hold the text, label, id and facts.
+
+    Raise if the text's key was guessed and its values do not look like text.
+    """
     fields = file.options.fields
 
     def present(wanted: Wanted) -> list[str]:
@@ -210,7 +216,7 @@ def _survey(records: list[JsonObject], file: InputFile) -> None:
     if shown_label and label[0] in texts + facts:
         raise BadRecord("no_text", f"{label[0]!r} is the label, so it cannot be learned")
     if not records or not POST_KEYS.isdisjoint(records[0]):
-        return  # tweets and other posts have known keys, so there is no guess to check
+        return  # tweets and other posts have standard keys, so the text's key was not a guess
 
     names = tuple(islice(dict.fromkeys(chain(*records)), _MAX_KEYS_SURVEYED))
     sample = ColumnSample(

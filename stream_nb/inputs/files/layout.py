@@ -104,7 +104,8 @@ def _choose_columns(sample: ColumnSample, file: InputFile) -> Layout:
     def shown(*positions: int | None) -> list[str]:
         return [names[at].strip() or f"column {at + 1}" for at in positions if at is not None]
 
-    # Find the label column even for `predict`, so a column that repeats it is not taken as text.
+    # Find the label column even if no labels are needed (as in `stream-nb predict`), so that a
+    # column that repeats the labels is not mistaken for the text.
     needed = file.has_own_labels
     [label] = choose("label", fields.label) if needed else [_likeliest(names, "label", file)]
     [id] = choose("id", fields.id) or [None]

@@ -18,7 +18,7 @@ _CLASS_ADVICE = (
 
 
 class ItemLine(int):
-    """The line number of a JSON object that holds a list of records. It prints as "3, item 2"."""
+    """A record's place in a JSON list: a line number and an item `number`, as in "3, item 2"."""
 
     number = 0
 
@@ -67,7 +67,8 @@ class InputFile:
 
     format: str = ""
     encoding: str | None = None
-    columns: dict[str, list[str]] = field(default_factory=dict)  # the names used as text, label...
+    # The names of the columns that were read, under "text", "label", "id" and "facts".
+    columns: dict[str, list[str]] = field(default_factory=dict)
     unused_texts: list[str] = field(default_factory=list)  # unused columns that look like text
     absent: list[str] = field(default_factory=list)  # columns asked for, but not found
 

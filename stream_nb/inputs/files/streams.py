@@ -18,7 +18,7 @@ BLOCK_BYTES = 256 * 1024
 
 _PACKED_READ = 8192  # the most bytes given to a decompressor at a time
 _ZSTD = "compression.zstd"
-_ZSTD_WINDOW_LOG = 31  # the largest; dumps such as Reddit's are made with `--long=31`
+_ZSTD_WINDOW_LOG = 31  # allow zstd's largest window: dumps such as Reddit's use `zstd --long=31`
 _COMPRESSION = {
     "gzip": re.compile(rb"\x1f\x8b"),
     "lzma": re.compile(rb"\xfd7zXZ\0"),
@@ -125,7 +125,7 @@ def spooled(blocks: Iterable[bytes]) -> Iterator[IO[bytes]]:
 
 
 def decode(blocks: Iterator[bytes], file: InputFile) -> Iterator[str]:
-    """Decode strictly. An unnamed encoding is detected from the first block that is not ASCII."""
+    """Decode strictly. If no encoding was given, detect it from the first non-ASCII block."""
     line, encoding = 1, file.options.encoding
     file.encoding = encoding or "ASCII"
     if encoding is None:
@@ -169,7 +169,7 @@ def _detect(sample: bytes, file: str) -> str:
 
 
 def whole_lines(texts: Iterable[str]) -> Iterator[str]:
-    """Regroup text into blocks of whole lines. A line is cut short soon after the size limit."""
+    """Regroup text into blocks of whole lines. Truncate a line soon after `MAX_RECORD_BYTES`."""
     pending: list[str] = []
     size = 0
     for text in texts:

@@ -168,10 +168,11 @@ def _unswallowed(
         return
     # Blank labels are left out, or a line such as "Dear team," would pass for a row.
     known = {cells[at] for cells in top if at < len(cells) and cells[at].strip()}
-    # Numeric ids need three lines as proof: in prose, two may hold a number there by chance.
+    # With no labels, require three lines: two lines of prose may have numbers in the id column by
+    # chance.
     fits, fewest = (str.isdecimal, 3) if layout.label is None else (known.__contains__, 2)
     if any(text is not None and text < at for text in layout.texts):
-        at -= layout.width  # counted from the end, since the text may hold delimiters
+        at -= layout.width  # index from the row's end, as a text column before `at` may get split
     for line, cells in table:
         if type(cells) is list and "\n" in (joined := delimiter.join(cells)):
             rows = [text.removesuffix("\r").split(delimiter) for text in joined.split("\n")]
@@ -213,7 +214,7 @@ def read_workbook(stream: IO[bytes], file: InputFile) -> Rows:
 
 
 def read_parquet(stream: IO[bytes], file: InputFile) -> Rows:
-    """Read Parquet. A struct's fields become columns with dotted names, and line 1 is the names."""
+    """Read Parquet, counting the column names as line 1. A struct's fields get dotted names."""
     try:
         import pyarrow
         from pyarrow.parquet import ParquetFile
@@ -234,7 +235,8 @@ def read_parquet(stream: IO[bytes], file: InputFile) -> Rows:
                 if number == 0:
                     yield table.column_names
                 yield from zip(*(column.to_pylist() for column in table.columns), strict=True)
-        except MemoryError:  # pyarrow's is also an ArrowException; do not call the file damaged
+        # pyarrow's MemoryError is also an ArrowException, but does not mean the file is damaged.
+        except MemoryError:
             raise
         except (pyarrow.ArrowException, OSError) as error:
             raise BadFile(f"{file.name}: not a readable Parquet file ({error})") from None

@@ -106,7 +106,10 @@ def _mails(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
 
 
 def _pieces(blocks: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
-    """Yield the file, cut before each line that may start a mail. Latin-1 keeps every byte."""
+    """Yield (line number, piece), splitting the file before each line that may start a mail.
+
+    The file is searched as Latin-1 text, which converts back to exactly the same bytes.
+    """
     piece, start, line = bytearray(), 1, 1
     for block in whole_lines(block.decode("latin-1") for block in blocks):
         cuts = [match.start() for match in MBOX_SEPARATOR.finditer("\n" + block)]

@@ -1,4 +1,4 @@
-"""Undo mail's encodings. Like a mail client, read a damaged one as far as it goes."""
+"""Undo mail's encodings. Damaged data is decoded as far as possible, as a mail client would do."""
 
 import binascii
 import codecs
@@ -21,7 +21,8 @@ _NOT_CHARSETS = {"idna", "punycode", "unicode-escape", "raw-unicode-escape", "un
 _META_CHARSET = re.compile(rb"""<meta\s[^<>]{0,200}?charset\s*+=[\s"']*+([\w.:-]{1,40})""", re.I)
 _META_WITHIN_BYTES = 4096
 
-# The charset, perhaps a language, the encoding, and the text, which may hold a few stray `?`.
+# An encoded word in a header, `=?charset*language?encoding?text?=`. The language is optional, and
+# the text may hold a few stray `?`.
 _WORD = r"=\?([\w.:-]{1,40})(?:\*[\w-]*+)?\?([bBqQ])\?([^?]*+(?:\?(?!=)[^?]*+){0,9})\?="
 _ENCODED_WORD = re.compile(_WORD, re.ASCII)
 _ENCODED_WORDS = re.compile(rf"{_WORD}(?:\s*+{_WORD})*", re.ASCII)

@@ -1,6 +1,6 @@
 """The headers of a mail or a part, and the parameters in their values.
 
-Most values are never asked for. So they are kept as written, in Latin-1, which keeps every byte.
+Most headers are never used, so values are stored undecoded, as Latin-1, which keeps every byte.
 """
 
 import re
@@ -10,12 +10,13 @@ from urllib.parse import unquote
 from stream_nb.content import MAX_TEXT_BYTES
 from stream_nb.inputs.mail.decoding import decode_charset, decode_header
 
-# The first value of each lower-case name. `received` has every value, with "\r" between them.
+# Maps each header's lower-case name to its first value, but `received` to all, joined by "\r".
 MailHeaders = dict[str, str]
 
 _MAX_PARAMETERS_CHARS = 4000
 
-NAME = rb"(?!--)[!-9;-~]++[ \t]*+:"  # not a MIME boundary, which may also hold a colon
+# A header's name and colon. `(?!--)` rules out a MIME boundary, which may also contain a colon.
+NAME = rb"(?!--)[!-9;-~]++[ \t]*+:"
 _FAULTY_HEADER = rb"(?!--)[^:\n]*+:.*+(?:\n[ \t].*+)*+\n"
 _FIRST = re.compile(NAME)
 # Headers end at the first non-header line, unless it is a malformed header before a good one.
@@ -60,7 +61,7 @@ def first(headers: MailHeaders, name: str, charset: str = "") -> str:
 
 
 def as_text(value: str, charset: str = "") -> str:
-    """Decode a header as a mail client does. `charset`, the body's, is for non-UTF-8 bytes."""
+    """Decode a header as a mail client does. Non-UTF-8 bytes are read in the body's `charset`."""
     value = value[:MAX_TEXT_BYTES]
     value = _FOLD.sub(" ", value).lstrip() if "\n" in value else value.lstrip(" \t")
     is_plain = value.isascii() and "=?" not in value and "\x1b" not in value
@@ -99,7 +100,7 @@ def _extended(parameters: dict[str, str]) -> dict[str, str]:
                 charsets[name], value = start[1].lower(), value[start.end() :]
             value = unquote(value, "latin-1")
         joined[name] = joined.get(name, "") + value
-    for name, charset in charsets.items():  # to UTF-8, which `as_text` expects
+    for name, charset in charsets.items():  # re-encode each value as UTF-8, as `as_text` expects
         text = decode_charset(joined[name].encode("latin-1"), charset)
         joined[name] = text.encode().decode("latin-1")
     return joined

@@ -71,9 +71,10 @@ def _legacy_pages(parts: list[Part]) -> Iterator[Page]:
 def _pages(shown: list[Part], charset: str) -> Iterator[Page]:
     """Yield the text of each part, and the subject of each mail that is forwarded in one.
 
-    Lines of forwarded mails get "> ", to be weighed as quotes, unless the mail has no other text.
-    So do those of the last MIME alternative, if it is not the richest. As it is also scored alone,
-    other parts are then put on one line each, or their quotes and signatures would be mixed in.
+    Forwarded mails are marked as quoted text with "> ", unless the mail has no other text. The last
+    MIME alternative is marked in the same way if it is not the richest, and the quoted text is then
+    also scored alone. In that case each other part is joined into one line, so that its own quotes
+    and signature are not scored as part of that alternative.
     """
     room, has_own_text = MAX_MARKUP, any(part.body.strip() and not part.is_aside for part in shown)
     has_second_alternative = any(part.is_reversed for part in shown)

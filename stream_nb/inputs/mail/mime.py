@@ -13,7 +13,7 @@ from stream_nb.inputs.limits import MAX_MIME_DEPTH, MAX_MIME_PARTS
 from stream_nb.inputs.mail.decoding import decode_charset, decode_transfer, is_encoded, meta_charset
 from stream_nb.inputs.mail.headers import NAME, MailHeaders, first, read_headers, with_parameters
 
-Boundaries = frozenset[bytes]  # the lines that end a part, less their first two dashes
+Boundaries = frozenset[bytes]  # the MIME boundary lines that end a part, without the leading "--"
 Stop = tuple[bytes | None, int, int]  # a boundary (None at the mail's end), its start and its end
 
 _MAX_LINES = 1_000_000
@@ -36,8 +36,9 @@ class Part:
     def __init__(self, headers: MailHeaders, depth: int, default_type: str) -> None:
         self.headers, self.depth, self.body = headers, depth, b""
         self.is_mail = False  # whether these are the headers of a whole mail, with its subject
-        self.is_aside = False  # in a forwarded mail, or an alternative that only some clients show
-        self.is_reversed = False  # whether it holds alternatives, and the richest is not the last
+        # Whether this part is in a forwarded mail, or is an alternative that not all clients show.
+        self.is_aside = False
+        self.is_reversed = False  # this part's alternatives are out of order: plain text after HTML
         written, self.parameters = with_parameters(headers, "content-type")
         self.content_type = (
             found[0] if (found := _TYPE.search(written)) else written or default_type
@@ -47,7 +48,7 @@ class Part:
         self.charset = charset[0].lower() if charset else ""
         self.transfer_encoding = with_parameters(headers, "content-transfer-encoding")[0]
         self.disposition, file = with_parameters(headers, "content-disposition")
-        self.filename = file.get("filename") or self.parameters.get("name", "")  # as written
+        self.filename = file.get("filename") or self.parameters.get("name", "")  # not decoded
 
     def says(self, parameter: str, value: str) -> bool:
         return self.parameters.get(parameter, "").lower() == value
@@ -104,7 +105,8 @@ class _Reader:
 
     def __init__(self) -> None:
         self.parts: list[Part] = []
-        self._room = MAX_MARKUP  # bytes still allowed for attached mails and for excess parts
+        # How many more bytes may be read from encoded attached mails, or past `MAX_MIME_PARTS`.
+        self._room = MAX_MARKUP
 
     def read_mail(self, raw: bytes, at: int, outer: Boundaries, depth: int) -> Stop:
         skipped, count = _BEFORE_HEADERS.match(raw, at), len(self.parts)
@@ -161,7 +163,7 @@ class _Reader:
 
 
 def _next_stop(raw: bytes, at: int, boundaries: Boundaries) -> Stop:
-    """Find the next boundary from the line at `at`. The line break before it is not text."""
+    """Find the next MIME boundary from `at` on. Its span includes the line break before it."""
     if boundaries:
         for line in _DASHED_LINE.finditer(raw, at - 1):
             if (boundary := line[1].rstrip()) in boundaries:
@@ -180,7 +182,7 @@ def decoded(part: Part, max_bytes: int) -> str:
 
 
 def wrapped_original(parts: list[Part]) -> list[Part]:
-    """Return the parts of the spam that SpamAssassin attached to its report, if this is one."""
+    """If this mail is a SpamAssassin report, return the parts of the spam attached to it."""
     if first(parts[0].headers, "x-spam-flag").strip().upper() == "YES":
         for after, part in enumerate(parts, 1):
             if part.depth == 1 and part.says("x-spam-type", "original"):

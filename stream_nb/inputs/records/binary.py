@@ -15,7 +15,8 @@ _BINARY_START = re.compile(
     rb"(?s).?%b(?:[\0-\x7f]|.{1,9}%b)|\f\S"  # a Protobuf tag, or a short string's length
     rb"|H[\da-f]{8}(?:-[\da-f]{4}){3}-" % (_CONTROLS, _CONTROLS)  # a UUID as an Avro string
 )
-_INVALID_START = re.compile(rb"[\x80-\xff][^ -~]|[\xa1-\xb7][a-x]")  # MessagePack, CBOR or a number
+# Matches the first two bytes of MessagePack, CBOR or a number in binary form.
+_INVALID_START = re.compile(rb"[\x80-\xff][^ -~]|[\xa1-\xb7][a-x]")
 _INVALID_RUN = re.compile("(?:\ufffd[^\0-\x7f]?){3}")  # a sign of binary data or another charset
 _BASE64 = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/]{32}[A-Za-z\d+/\r\n]*+={0,2}\s*")
 

@@ -18,7 +18,10 @@ _KEYS_WITHOUT_TEXT = frozenset({"id", "label", "ts", "source", *MARKS})
 
 
 class Feedback(NamedTuple):
-    """A label for a message, given by id, content or both. None retracts an earlier label."""
+    """A label for a message, which is identified by id, content or both.
+
+    A `label` of None retracts an earlier label.
+    """
 
     id: str | None
     label: str | None
@@ -26,12 +29,12 @@ class Feedback(NamedTuple):
     ts_ms: int | None
     source: str | None
     by: str | None = None  # who gave the label
-    seed: bool = False  # a starting example
+    seed: bool = False  # an initial training example, which later feedback overrides
     random: bool = False  # the message was drawn at random for review
-    predicted: str | None = None  # the model's answer when it was drawn
+    predicted: str | None = None  # the model's answer at the time the message was drawn for review
     machine: bool = False  # a program gave the label
     undo: bool = False  # withdraw the latest label that `by` gave this id
-    own_mail: bool = False  # `by` is reporting a mail that was sent to them
+    own_mail: bool = False  # the message is a mail, and the labeller (`by`) is its recipient
 
 
 def read_feedback(

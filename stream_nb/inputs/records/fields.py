@@ -108,7 +108,10 @@ def ts_ms_if_valid(value: Any) -> int | None:
 
 
 def as_source(value: Any) -> str | None:
-    """Return `value` if it is a `topic:partition:offset`. A tweet's own `source` gives None."""
+    """Return `value` if it is a `topic:partition:offset`, or else None.
+
+    Other values are not errors, since data such as tweets has an unrelated field named `source`.
+    """
     return value if type(value) is str and _SOURCE.fullmatch(value) else None
 
 

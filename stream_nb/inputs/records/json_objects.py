@@ -62,7 +62,7 @@ def check_size(value: bytes) -> None:
 
 
 def _check_depth(text: str) -> None:
-    """Apply orjson's limit on depth, since the standard parser's depends on the stack's size."""
+    """Apply orjson's fixed limit on nesting, as the `json` module's limit varies with the stack."""
     try:
         orjson.loads(text)
     except orjson.JSONDecodeError as error:

@@ -1,4 +1,4 @@
-"""Find a message's id, texts and facts under the keys of a JSON object."""
+"""Find a message's id, texts and facts (other fields, such as its priority) in a JSON object."""
 
 import re
 from collections.abc import Callable
@@ -76,7 +76,7 @@ def id_and_content(
 
 
 def keys_of(record: JsonObject) -> tuple[str, ...]:
-    """Return the keys to search, limited in size because searches are cached by them."""
+    """Return a record's keys, or only some if they are too long in all to serve as a cache key."""
     if len("".join(record)) <= _MAX_KEY_CHARS:
         return tuple(record)
     return tuple(islice((key for key in record if len(key) < 60), _MAX_KEY_CHARS // 10))
@@ -84,7 +84,7 @@ def keys_of(record: JsonObject) -> tuple[str, ...]:
 
 @lru_cache(maxsize=256)
 def evident_keys(keys: tuple[str, ...], is_feedback: bool = False) -> tuple[str, str] | None:
-    """Choose the id's key and the text's by name alone, or return None if names are not enough."""
+    """Return the JSON keys that hold the id and the text, or None if their names do not show it."""
     ids, texts = (
         next(filter(None, candidates(keys, role, Wanted())), []) for role in ("id", "text")
     )
@@ -96,7 +96,7 @@ def evident_keys(keys: tuple[str, ...], is_feedback: bool = False) -> tuple[str,
 
 @lru_cache(maxsize=256)
 def may_wrap(keys: tuple[str, ...]) -> bool:
-    """Tell quickly whether an object could wrap a list of messages, as under `results`."""
+    """Tell from its keys whether an object may wrap a list of messages, like {"results": [...]}."""
     return "text" not in keys and ("payload" in keys or bool(WRAPPER_NAMES & {*map(plain, keys)}))
 
 
@@ -152,7 +152,7 @@ def stand_in_key(
 
 
 def _facts(record: JsonObject, inner: JsonObject, names: tuple[str, ...]) -> dict[str, Any]:
-    """Return the named facts. An object gives one for each key, such as `priority.name`."""
+    """Return the named fields' values. An object is flattened, into keys like `priority.name`."""
     facts: dict[str, Any] = {}
     for name in names:
         value = named_value(record, inner, name)

@@ -172,7 +172,7 @@ def _layout(part: dict[str, Any]) -> Any:
 
 
 def _read_leniently(read: Callable[..., Any], value: Any, *schemas: Any) -> Any:
-    """Read a logical type. An impossible time or UUID stays the plain number or string."""
+    """Convert an Avro logical type, such as a time or UUID. Return an invalid value unchanged."""
     with suppress(ArithmeticError, KeyError, TypeError, ValueError):
         return read(value, *schemas)
     return value
@@ -189,7 +189,7 @@ def _protobuf(schemas: Schemas) -> Decoder:
     added = set()
 
     def add(name: str) -> Any:
-        """Add a file and its imports. Google's own come from the library, not the registry."""
+        """Add a .proto file and its imports. Google's standard files come from the library."""
         added.add(name)
         file = descriptor_pb2.FileDescriptorProto()
         if name in schemas:
@@ -224,7 +224,7 @@ def _decode_protobuf(file: Any, payload: bytes) -> Any:
 
 
 def _as_dict(message: Any, pool: Any) -> Any:
-    """Convert a Protobuf message, blanking any impossible time or `Any` of an unknown type."""
+    """Convert a Protobuf message, blanking out-of-range times and `Any` fields of unknown type."""
     from google.protobuf import json_format
 
     convert = partial(
@@ -256,7 +256,8 @@ def _with_bytes_as_text(record: Any, message: Any) -> Any:
                 return base64.b64decode(value).decode()
         return _with_bytes_as_text(value, field.message_type) if field.message_type else value
 
-    if message.file.package == "google.protobuf":  # the built-in types have JSON of their own
+    # Protobuf's built-in types, such as Timestamp, have special JSON forms, so are left unchanged.
+    if message.file.package == "google.protobuf":
         return record
     fields = message.fields_by_name
     if message.GetOptions().map_entry:

@@ -54,8 +54,9 @@ def check_is_message(record: JsonObject, has_id: bool, text: Wanted, doubts: boo
 def records_within(wrapper: JsonObject, text: Wanted) -> list[Any]:
     """Return the items of the list most likely to hold a wrapper's messages, or [] on a tie.
 
-    A list in a nested object counts only under a key such as `data`, since it may be just a post's
-    hashtags. Each item gets the wrapper's `includes`, where X's API puts the originals of retweets.
+    A list in a nested object may be just a post's hashtags, so it is considered only if its
+    outermost key is a usual one for messages, such as `data`. The wrapper's `includes` field is
+    copied into each item, because X (Twitter) puts the originals of retweets there.
     """
     wrapper = without_envelope(wrapper)
     if "id" in wrapper or "text" in wrapper:

@@ -1,4 +1,4 @@
-"""Writing messages and feedback as records, which `messages` and `feedback` read back."""
+"""Writing messages and feedback as records, which `messages.py` and `feedback.py` read back."""
 
 from datetime import UTC, datetime
 
