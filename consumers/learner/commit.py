@@ -277,7 +277,7 @@ class Committer:
 
     @contextmanager
     def _reporting(self, request: Record | None, consequence: str) -> Iterator[None]:
-        """Log a lack of rights or disk space, dead-letter the request if any, and carry on."""
+        """Log a lack of rights or disk space, write a dead letter for any request, and go on."""
         try:
             yield
         except Fenced, Interrupted:

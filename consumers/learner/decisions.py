@@ -408,7 +408,7 @@ class Decisions:
             yield from self._take_if_full()
 
     def _drop_overdue(self) -> Iterator[Decided]:
-        """Dead-letter feedback that has waited too long for its message, or is over the limit."""
+        """Give up on feedback that has waited too long for its message, or if too much waits."""
         learner, limit_ms = self._settings.learner, self._clock_ms - self._grace_ms
         while self._waiting > learner.max_waiting or (
             self._waiting and self._waited_since_ms < limit_ms

@@ -1,9 +1,10 @@
 """Logistic regression that picks each example's true class from a few candidate classes.
 
-A candidate's score is its evidence times weights that all classes share, plus its class's own
-bias, plus its class's slope times the example's length. The weights are one vector: the shared
-ones, then every class's bias, then every class's slope. No classes × classes matrix is ever made,
-so a thousand classes cost little more than ten.
+    score = shared weights · evidence + the class's bias + the class's slope × the example's length
+
+`evidence` is a vector of inputs for one example and candidate. All the weights are kept in one
+vector: the shared ones, then the biases, then the slopes. The fit never builds the full Hessian,
+which grows with the square of the number of classes, so a thousand cost little more than ten.
 """
 
 from typing import NamedTuple
