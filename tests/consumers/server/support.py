@@ -7,6 +7,7 @@ import httpx
 from consumers.learner.service import Learner
 from consumers.monitor import Monitor
 from consumers.server.service import serving
+from tests.consumers.brokers.support import until
 
 EXAMPLES = [{"text": "good tea", "label": "up"}, {"text": "bad seat", "label": "down"}]
 
@@ -22,6 +23,7 @@ def served(pipeline, learner=True, load_model=None, **server):
         # There is no TLS here, and loading the certificates to verify it would be slow.
         httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client,
     ):
+        until(lambda: stop.is_set() or not monitor.report().problems)  # some parts start later
         yield client
 
 

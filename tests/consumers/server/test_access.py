@@ -13,7 +13,6 @@ from fastapi import Request, Response
 from consumers.server import access
 from consumers.server.settings import ServerSettings
 from stream_nb.inputs.limits import MAX_RECORD_BYTES
-from tests.consumers.brokers.support import until
 from tests.consumers.server.support import EXAMPLES, connect, rest_of
 
 TOKEN = "a-token-for-the-tests"
@@ -53,7 +52,6 @@ def test_a_request_from_a_foreign_page_or_host_is_refused(pipeline, serve):
 @pytest.mark.parametrize("path", ["/healthz", "/metrics", "/livez"])
 def test_a_probe_may_ask_by_address_when_hosts_are_listed(serve, path):
     http = serve(allowed_hosts=["labels.example.org"])
-    until(lambda: http.get("/healthz").status_code != 503)  # the learner may still be starting
     for host in "192.0.2.7:8080", "[2001:db8::7]:8080":
         assert http.get(path, headers={"Host": host}).status_code == 200
         assert http.get("/v1/status", headers={"Host": host}).status_code == 403
