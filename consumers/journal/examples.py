@@ -107,7 +107,7 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
     @property
     def spot_check(self) -> Vote | None:
-        """The first label that a person gave in a random review. It is used to measure accuracy."""
+        """The oldest vote from a random review, for measuring accuracy. `votes` is newest first."""
         return next((v for v in reversed(self.votes) if v.random and not v.machine), None)
 
     def with_votes(self, votes: Iterable[Vote]) -> Example | None:

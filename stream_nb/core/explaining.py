@@ -124,7 +124,7 @@ def summarise(arrays: Arrays, examples: dict[Label, int], top: int) -> Summary:
 
 
 def _evidence(arrays: Arrays, keys: Array) -> Array:
-    """Score each feature as a message of its own. The axes are feature, `EVIDENCE` kind, class."""
+    """Return [feature, measure, class]: the measures in `scoring.EVIDENCE` for a lone feature."""
     evidence = np.zeros((len(keys), KINDS, len(arrays.scoring.classes)))
     own = arrays._replace(scores=Scores.new(arrays.scoring))
     weigh_each.call(pack(own), native(keys, np.uint64), evidence)

@@ -23,7 +23,8 @@ def served(pipeline, learner=True, load_model=None, **server):
         # There is no TLS here, and loading the certificates to verify it would be slow.
         httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client,
     ):
-        until(lambda: stop.is_set() or not monitor.report().problems)  # some parts start later
+        if not load_model:  # a pipeline's learner, or the console's cache, may still be starting
+            until(lambda: stop.is_set() or not monitor.report().problems)
         yield client
 
 
