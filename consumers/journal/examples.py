@@ -107,7 +107,8 @@ class Example(Struct, frozen=True, omit_defaults=True):
 
     @property
     def spot_check(self) -> Vote | None:
-        """The oldest vote from a random review, for measuring accuracy. `votes` is newest first."""
+        """The earliest vote that a person gave in a random review, which measures accuracy."""
+        # A later vote outranks an earlier one, and so comes before it in `votes`.
         return next((v for v in reversed(self.votes) if v.random and not v.machine), None)
 
     def with_votes(self, votes: Iterable[Vote]) -> Example | None:
