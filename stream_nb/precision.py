@@ -43,8 +43,8 @@ _CAUTION = 1.3
 # Predicted error rates are scaled up to match the errors seen, but by at most this factor, because
 # people may simply report wrong answers more often than right ones.
 _MOST_SCALE = 2
-# People are taken to label wrong answers more often than right ones only if the estimated
-# difference is at least this many standard errors.
+# People may report the model's wrong answers more often than its right ones. The estimate of that
+# bias is ignored if it is smaller than this many standard errors.
 _SIGNIFICANT = 1.5
 
 _Bins = Annotated[

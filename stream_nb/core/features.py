@@ -68,8 +68,8 @@ _LONG_TEXT = 64  # tokens. In shorter texts, triples of words cost time and add 
 _GRAM_TOKENS = _LONG_TEXT // 2  # only this many tokens at each end of a text give character grams
 # With at least this many header tokens, add their pairs and character n-grams; omit word triples.
 _MANY_HEADERS = 16
-# This many character grams are computed even for a shorter word, by reading past its end. So it
-# must be below `tokenizer.LOOKAHEAD`, the number of spaces that pad the text.
+# To save a branch, every word gets at least this many character grams, and any that run past the
+# word's end are then discarded. Keep this below `tokenizer.LOOKAHEAD`, the padding after a text.
 _USUAL_GRAMS = 6
 _MAX_GRAM_WORD = 32  # longer words are encoded data, whose grams are noise
 
