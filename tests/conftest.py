@@ -33,7 +33,7 @@ def pytest_xdist_auto_num_workers(config):
         address = threads.submit(shared.enter_context, any_kafka())
         TextClassifier()  # compile once, and not in every worker
         os.environ["STREAM_NB_TEST_KAFKA"] = address.result()  # one broker for all the workers
-    return min(2 * os.process_cpu_count(), 4)  # more than the cores, as many tests wait
+    return min(os.process_cpu_count() + 1, 4)  # one more than the cores, as many tests wait
 
 
 def pytest_collection_modifyitems(items):
