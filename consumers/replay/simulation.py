@@ -145,7 +145,7 @@ def simulate(
     period: TimeRange,
     starts: Positions,
 ) -> None:
-    """Replay records into `timeline`. Feedback after `period` is used only to judge answers."""
+    """Replay records into `timeline`. Labels after `period` count as truth, but are not learned."""
     ours, changes = learners[0], deque(origin.changes)
 
     def apply_next_settings() -> None:

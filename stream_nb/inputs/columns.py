@@ -42,7 +42,8 @@ class Wanted(NamedTuple):
 
     names: tuple[str, ...] = ()
     otherwise: Literal["nothing", "our name", "usual names"] = "usual names"
-    is_legacy: bool = False  # read HTML and mail the old way, for a model with tokenizer 1 or 2
+    # For a model from before tokenizer 3, which learned HTML as written and mail's hidden text.
+    is_legacy: bool = False
 
 
 class Fields(NamedTuple):
