@@ -146,6 +146,9 @@ class Results(NamedTuple):
         """Return the label chosen for each message, or None where the model gave no answer."""
         return list(map([*self.labels, None].__getitem__, self.choices.tolist()))
 
+    def probabilities_of(self, step: int) -> dict[Label, float]:
+        return dict(zip(self.labels, self.probabilities[step].tolist(), strict=True))
+
     @property
     def sureness(self) -> NDArray[Any]:
         """Return each top probability; zero where untrained, without evidence, or unfamiliar."""

@@ -97,8 +97,7 @@ class Counts(NamedTuple):
 
     @property
     def has_mail(self) -> bool:
-        """Tell whether any example had many header tokens, as a mail has."""
-        return bool(self.vocabulary[HEADER_PAIRS])
+        return as_python(has_learned_mail)(self)
 
     def with_room(self, features: int, width: int) -> Counts:
         """Return these counts with room for `features` more. Do not use `self` again."""
@@ -388,6 +387,12 @@ def _place_in_run(counts: Counts, tally: U64, first_column: int) -> int:
         before = counts.pool[_tile_at(tally, middle)] < first_column
         low, high = (middle + 1, high) if before else (low, middle)
     return low
+
+
+@inlined
+def has_learned_mail(counts: Counts) -> bool:
+    """Tell whether any example had many header tokens, as a mail has."""
+    return bool(counts.vocabulary[HEADER_PAIRS])
 
 
 @inlined

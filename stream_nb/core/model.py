@@ -178,7 +178,7 @@ class Model:
             results = self._answer([content])
             answer = explaining.Answer(
                 results.answers[0],
-                dict(zip(results.labels, results.probabilities[0].tolist(), strict=True)),
+                results.probabilities_of(0),
                 self.log_scores_one(content),
                 self.other_shares(content),
             )

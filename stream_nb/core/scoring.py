@@ -24,6 +24,7 @@ from stream_nb.core.counts import (
     cells_of,
     classes_of,
     has_class,
+    has_learned_mail,
     inline_tile,
     is_pooled,
     locate,
@@ -201,7 +202,7 @@ def _prior_sizes(examples: int, extra: float) -> tuple[float, float]:
 def refresh(counts: Counts, scoring: Scoring) -> None:
     state, classes, width = scoring.state[0], len(scoring.classes), scoring.smoothing.shape[2]
     state.examples = sum_of(counts.examples[:width])
-    state.has_mail = counts.vocabulary[HEADER_PAIRS] > 0
+    state.has_mail = has_learned_mail(counts)
     unfixed = softened_unfixed = 0.0
     for row in scoring.classes:
         if not (row.fixed_prior and state.unfixed_share):

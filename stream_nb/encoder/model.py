@@ -142,8 +142,7 @@ class EncoderModel(Model):
         return self.predict([content])[0]
 
     def probabilities_one(self, content: Content) -> dict[Label, float]:
-        results = self._answer([content])
-        return dict(zip(results.labels, results.probabilities[0].tolist(), strict=True))
+        return self._answer([content]).probabilities_of(0)
 
     def log_scores_one(self, content: Content) -> dict[Label, float]:
         with self.lock:
